@@ -1,0 +1,1 @@
+"""Tools for working on clipmill: a local broker, a tiny model, the demo. Not part of the package."""

@@ -1,0 +1,155 @@
+"""The values passed between stages: from a span of video, to frames, to a request, to an answer."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clipmill.messages import Frames, Job
+
+
+class Flag(StrEnum):
+    """A doubt about a result. Readers must accept flags that they do not know."""
+
+    RANGE_CLAMPED = "range_clamped"
+    DAMAGED_FRAMES = "damaged_frames"
+    BLACK_FRAMES = "black_frames"
+    FROZEN_FRAMES = "frozen_frames"
+    REDUCED_RESOLUTION = "reduced_resolution"
+    REDUCED_FRAME_RATE = "reduced_frame_rate"
+    WINDOWED = "windowed"
+    RETRIED = "retried"
+    SHORT_ANSWER = "short_answer"
+    REPETITIVE_ANSWER = "repetitive_answer"
+
+
+@dataclass(frozen=True)
+class Span:
+    """A range as a job states it: in frames (end inclusive) or seconds (end exclusive), either end left open."""
+
+    start_frame: int | None = None
+    end_frame: int | None = None
+    start_seconds: float | None = None
+    end_seconds: float | None = None
+
+    @classmethod
+    def of(cls, job: Job) -> Self:
+        return cls(job.start_frame, job.end_frame, job.start_seconds, job.end_seconds)
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What is known of a span before its frames are chosen. The size is as displayed: upright, with square pixels."""
+
+    frame_count: int
+    duration: float
+    width: int
+    height: int
+
+
+@dataclass(frozen=True)
+class FramePlan:
+    """How many frames to take and at what size; or, with more than one window, that the span must be split."""
+
+    count: int
+    width: int
+    height: int
+    flags: tuple[str, ...] = ()
+    windows: int = 1
+
+
+Planner = Callable[[Shape], FramePlan]
+"""Pure and picklable, since it runs in a decoder process."""
+
+
+@dataclass(frozen=True, eq=False)
+class Clip:
+    """The sampled frames of a span, distinct and in time order. There are at most as many as the plan asked for."""
+
+    pixels: NDArray[np.uint8]  # frame, row, column, RGB
+    indices: tuple[int, ...]  # from the start of the video
+    seconds: tuple[float, ...]  # from the start of the span
+    start_frame: int
+    end_frame: int
+    duration: float
+    key: str  # equal keys mean equal pixels and times; engines cache by it
+    flags: tuple[str, ...] = ()  # the plan's and the decoder's
+    timings: Mapping[str, float] = field(default_factory=dict)  # `fetch` and `decode`, in seconds
+
+    @property
+    def frames(self) -> Frames:
+        _, height, width, _ = self.pixels.shape
+        return Frames(
+            indices=list(self.indices), seconds=[round(time, 3) for time in self.seconds], width=width, height=height
+        )
+
+
+@dataclass(frozen=True)
+class Window:
+    """A part of a long span. Its seconds count from the start of that span."""
+
+    start_frame: int
+    end_frame: int
+    start_seconds: float
+    end_seconds: float
+
+
+@dataclass(frozen=True)
+class Split:
+    """A span that its plan cut into windows of about equal time. They tile it, and none is empty."""
+
+    start_frame: int
+    end_frame: int
+    windows: tuple[Window, ...]
+    flags: tuple[str, ...] = ()
+    timings: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Generation:
+    """How to choose an answer's tokens. The defaults are greedy."""
+
+    max_tokens: int = 1024
+    min_tokens: int = 0
+    temperature: float = 0.0
+    top_p: float = 1.0
+    top_k: int = 0  # 0 keeps every token
+    presence_penalty: float = 0.0
+    repetition_penalty: float = 1.0
+    seed: int | None = None
+    logit_bias: Mapping[int, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Request:
+    """One question to the model. The clip, if any, goes before the text, and the text is never read as markup."""
+
+    text: str
+    clip: Clip | None = None
+    generation: Generation = field(default_factory=Generation)
+    json_schema: Mapping[str, Any] | None = None  # constrains the answer, where the engine can
+    logprobs: bool = False
+
+
+@dataclass(frozen=True)
+class Token:
+    """A piece of an answer, with the natural log of the probability that the model gave it."""
+
+    text: str
+    logprob: float
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What the model said, unchecked."""
+
+    text: str
+    finish_reason: str  # `stop` when the model ended it; else `length`, `error` or the engine's own word
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    cached_tokens: int = 0
+    tokens: tuple[Token, ...] = ()  # if asked for and available; their texts join up to `text`
+    render_seconds: float = 0.0

@@ -1,0 +1,47 @@
+"""What the pipeline asks of an engine."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from clipmill.clip import Answer, Request
+from clipmill.families import Family
+
+
+@dataclass(frozen=True)
+class Model:
+    """What planning and results need to know about the model. None of it needs the weights."""
+
+    name: str
+    revision: str | None
+    family: Family
+    context_length: int
+    count_tokens: Callable[[str], int]
+    """The tokens of a request's text. Never too few: without a tokenizer, its UTF-8 bytes."""
+
+
+class Engine(Protocol):
+    """No method may block the event loop."""
+
+    @property
+    def capacity(self) -> int:
+        """How many clips in flight keep the engine busy. Valid once it has started."""
+
+    async def start(self) -> Model:
+        """Load the model, which may take many minutes.
+
+        Raises ConfigError for a mistake in the settings, and EngineUnavailable if a later call may succeed.
+        """
+
+    async def generate(self, request: Request) -> Answer:
+        """Answer one request. Many calls run at once, and cancelling one frees what it held.
+
+        Raises JobError (`request_rejected`) if the request is at fault, EngineUnavailable if it is worth sending
+        again later, and EngineDead if this engine will never answer again.
+        """
+
+    async def check(self) -> None:
+        """Return quickly if the engine is alive; else raise EngineUnavailable or EngineDead."""
+
+    async def close(self) -> None:
+        """Free everything, child processes included. Safe at any time, also after a failed start."""

@@ -1,0 +1,43 @@
+"""Take credentials out of URLs, and out of text that quotes them."""
+
+import re
+from urllib.parse import unquote
+
+# What S3, COS, TOS, OSS, GCS, CloudFront and Azure add to a URL when they sign it.
+_SIGNING_PREFIXES = ("x-amz-", "x-goog-", "x-tos-", "x-oss-", "x-cos-", "q-")
+_SIGNING_NAMES = frozenset(
+    {"awsaccesskeyid", "ossaccesskeyid", "googleaccessid", "signature", "expires", "security-token", "sign"}
+    | {"policy", "key-pair-id", "token", "access_token"}
+)
+# These names are too short to mean anything unless `sig` stands beside them.
+_AZURE_NAMES = frozenset(
+    {"sig", "sv", "ss", "srt", "sp", "se", "st", "spr", "sr", "si", "sip", "sdd", "ses", "scid", "saoid", "suoid"}
+    | {"skoid", "sktid", "skt", "ske", "sks", "skv"}
+)
+_URL = re.compile(
+    r"(?P<scheme>\s*[A-Za-z][A-Za-z0-9+.-]*://)(?:[^/?#]*@)?(?P<place>[^?]*)(?:\?(?P<query>[^#]*))?(?P<rest>.*)",
+    re.DOTALL,
+)
+_URL_IN_TEXT = re.compile(r"[A-Za-z][A-Za-z0-9+.-]{0,30}://[^\s\"<>]*[^\s\"'<>,.:;)]")
+
+
+def redact_url(url: str) -> str:
+    """The URL less its user info and signature parameters; all else stays as written.
+
+    Default job ids are derived from this, so what it removes is part of the job format.
+    """
+    match = _URL.fullmatch(url)
+    if match is None:
+        return url
+    query = ""
+    if match["query"] is not None:
+        parameters = [(unquote(part.partition("=")[0]).lower(), part) for part in match["query"].split("&")]
+        secret = _SIGNING_NAMES | _AZURE_NAMES if any(name == "sig" for name, _ in parameters) else _SIGNING_NAMES
+        kept = [part for name, part in parameters if name not in secret and not name.startswith(_SIGNING_PREFIXES)]
+        query = "?" + "&".join(kept) if kept else ""
+    return match["scheme"] + match["place"] + query + match["rest"]
+
+
+def redact_text(text: str) -> str:
+    """The text with every URL in it redacted."""
+    return _URL_IN_TEXT.sub(lambda match: redact_url(match[0]), text) if "://" in text else text

@@ -1,0 +1,122 @@
+"""Read the settings from flags, the environment and a YAML file."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
+
+from clipmill.errors import ConfigError
+from clipmill.messages import explain
+from clipmill.nearest import unknown
+from clipmill.settings import Settings
+from clipmill.settings.section import Section
+
+_PREFIX = "CLIPMILL_"
+_CONFIG = "CLIPMILL_CONFIG"
+# Kubernetes adds such variables for each Service whose name starts with `clipmill`.
+_SERVICE_LINK = re.compile(r"CLIPMILL_([A-Z0-9]+_)*(SERVICE_(HOST|PORT)|PORT)(_[A-Z0-9]+)*")
+
+
+class _FromEnvironment(BaseSettings, Settings):  # type: ignore[misc]
+    model_config = SettingsConfigDict(env_prefix=_PREFIX, env_nested_delimiter="__")
+
+
+def load_settings(config: Path | None = None, overrides: Sequence[str] = ()) -> Settings:
+    """Raises ConfigError, naming the key and the reason."""
+    if config is None and os.environ.get(_CONFIG):
+        config = Path(os.environ[_CONFIG])
+    values = _merged(read_yaml(config) if config else {}, _from_environment())
+    for override in overrides:
+        values = _merged(values, _from_flag(override))
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        raise ConfigError(f"wrong settings: {explain(error)}") from None
+
+
+def setting_fields(
+    section: type[Section] = Settings, path: tuple[str, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], FieldInfo]]:
+    """Each setting, with its path of keys."""
+    for name, field in section.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
+            yield from setting_fields(field.annotation, (*path, name))
+        else:
+            yield (*path, name), field
+
+
+def variable_name(path: Sequence[str]) -> str:
+    return _PREFIX + "__".join(path).upper()
+
+
+class _StrictLoader(yaml.SafeLoader):
+    """PyYAML lets the later of two equal keys win in silence."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"{key.value!r} appears twice", problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """A YAML file that holds a mapping, in UTF-8 or UTF-16. Errors quote none of it, since it may hold secrets."""
+    try:
+        values = yaml.load(path.read_bytes(), _StrictLoader)
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        raise ConfigError(f"{path}: {line}{error.problem}") from None
+    except (yaml.YAMLError, ValueError):
+        raise ConfigError(f"{path}: this is not YAML text in UTF-8; save it as UTF-8") from None
+    if not isinstance(values, dict | None):
+        raise ConfigError(f"{path}: expected lines of `key: value`")
+    return values or {}
+
+
+def _from_environment() -> dict[str, Any]:
+    # pydantic-settings passes over a variable whose first key it does not know.
+    for name in map(str.upper, os.environ):
+        first_key = name.removeprefix(_PREFIX).partition("__")[0].lower()
+        ours = name.startswith(_PREFIX) and name != _CONFIG and not _SERVICE_LINK.fullmatch(name)
+        if ours and first_key not in Settings.model_fields:
+            known = [_CONFIG.lower(), *(variable_name(path).lower() for path, _ in setting_fields())]
+            raise ConfigError(re.sub("clipmill_\\w*", lambda m: m[0].upper(), unknown("variable", name, known)))
+    try:
+        return EnvSettingsSource(_FromEnvironment)()
+    except SettingsError as error:
+        raise ConfigError(f"{error}: a list or a mapping in a variable must be JSON") from None
+
+
+def _from_flag(override: str) -> dict[str, Any]:
+    key, equals, text = override.partition("=")
+    if not equals:
+        raise ConfigError(f"--set takes KEY=VALUE, such as engine.kind=openai, not {key!r}")
+    value: Any = text
+    if text.startswith(("[", "{")) or text == "null":
+        try:
+            value = json.loads(text)
+        except ValueError as error:
+            raise ConfigError(f"--set {key}: the value is not JSON: {error}") from None
+    for part in reversed(key.split(".")):
+        value = {part: value}
+    return dict(value)
+
+
+def _merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(under)
+    for key, value in over.items():
+        nested = isinstance(value, dict) and isinstance(under.get(key), dict)
+        merged[key] = _merged(under[key], value) if nested else value
+    return merged

@@ -1,0 +1,28 @@
+"""Settings of batching, admission and retries."""
+
+from pydantic import ByteSize, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from clipmill.settings.section import Section
+
+
+class PipelineSettings(Section):
+    batch_size: PositiveInt = 32
+    """The most jobs in a micro-batch."""
+    batch_wait_seconds: NonNegativeFloat = 0.05
+    """How long a micro-batch waits to fill."""
+    max_jobs: PositiveInt | None = None
+    """The most jobs in flight. The default follows the engine's capacity and the number of decoders."""
+    max_frame_bytes: ByteSize = Field(default=ByteSize(4 << 30), gt=0)
+    """The most memory that decoded frames may hold, such as `4GiB`."""
+    attempts: PositiveInt = 3
+    """Tries for a decoder that crashes or times out, and for an internal error."""
+    source_attempts: PositiveInt = 6
+    """Tries for a host that is unavailable."""
+    backoff_seconds: PositiveFloat = 1.0
+    """The first wait before a retry. It doubles each time, up to 30 times this."""
+    canary: bool = True
+    """Label a built-in clip at start-up and after a streak of engine failures, and stop if that fails."""
+    canary_streak: PositiveInt = 5
+    """How many engine failures in a row make a streak."""
+    stall_seconds: PositiveFloat = 900
+    """An engine that finishes nothing for this long, with requests waiting, has stalled."""
