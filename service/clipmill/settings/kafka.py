@@ -1,24 +1,83 @@
-"""Settings of the broker, the topics and delivery."""
+"""Settings of the broker, the topics, delivery and security."""
 
-from typing import Literal
+from pathlib import Path
+from typing import Annotated, Literal, Self
 
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt, SecretStr, model_validator
 
 from clipmill.settings.section import Section
 
+_Topic = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
+
 
 class KafkaSettings(Section):
-    bootstrap_servers: str = "localhost:9092"
+    bootstrap_servers: str = Field(default="localhost:9092", min_length=1)
     """Brokers, as `host:port` separated by commas."""
-    group_id: str = "clipmill"
+    group_id: str = Field(default="clipmill", min_length=1)
     """The consumer group that the workers share."""
-    jobs_topic: str = "clipmill.jobs"
+    jobs_topic: _Topic = "clipmill.jobs"
     """Where jobs are read."""
-    results_topic: str = "clipmill.results"
+    results_topic: _Topic = "clipmill.results"
     """Where results are written."""
-    dead_letters_topic: str = "clipmill.dead-letters"
+    dead_letters_topic: _Topic = "clipmill.dead-letters"
     """Where failed jobs are written."""
+    replays_topic: _Topic = "clipmill.replays"
+    """Where `dlq replay` marks the dead letters that it has replayed. It is compacted."""
     session_timeout_ms: PositiveInt = 45000
     """How long a silent worker keeps its partitions."""
+    max_poll_interval_ms: PositiveInt = 300000
+    """How long a worker whose loop is stuck keeps its partitions. The time that jobs take does not count."""
     delivery: Literal["exactly-once", "at-least-once"] = "exactly-once"
     """`at-least-once` is for brokers without transactions."""
+    transactional_id_prefix: str | None = None
+    """What transactional ids start with, for ACLs. The default is the group id."""
+    accept_lost_jobs: bool = False
+    """Carry on from the start of the log when retention has deleted unfinished jobs, instead of stopping."""
+
+    security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
+    """Whether to use TLS, SASL or both."""
+    ssl_ca_file: Path | None = None
+    """The authorities that the brokers' certificates must come from, as PEM. The default is the system's."""
+    ssl_cert_file: Path | None = None
+    """A client certificate, as PEM, for mutual TLS."""
+    ssl_key_file: Path | None = None
+    """Its private key, as PEM without a passphrase, unless `ssl_cert_file` holds that too."""
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] | None = None
+    """How to authenticate."""
+    sasl_username: str | None = None
+    """The user; for OAUTHBEARER with `sasl_token_url`, the client id."""
+    sasl_password: SecretStr | None = None
+    """The password. For OAUTHBEARER it is the token, or with `sasl_token_url` the client secret."""
+    sasl_password_file: Path | None = None
+    """A file that holds `sasl_password`. For OAUTHBEARER it is read again at each login, so it may be rotated."""
+    sasl_token_url: str | None = None
+    """An OAuth token endpoint, asked for tokens with the client-credentials grant."""
+    sasl_token_scope: str | None = None
+    """The scope to ask it for."""
+
+    @model_validator(mode="after")
+    def _distinct_topics(self) -> Self:
+        if len({self.jobs_topic, self.results_topic, self.dead_letters_topic, self.replays_topic}) < 4:
+            raise ValueError("the jobs, results, dead-letters and replays topics must have four different names")
+        return self
+
+    @model_validator(mode="after")
+    def _complete_security(self) -> Self:
+        given = {name for name, value in self if value is not None}
+        for prefix, protocol in (("sasl_", "SASL"), ("ssl_", "SSL")):
+            unused = sorted(name for name in given if name.startswith(prefix))
+            if unused and protocol not in self.security_protocol:
+                raise ValueError(f"{unused[0]} is set, but security_protocol {self.security_protocol} would ignore it")
+        if self.ssl_key_file and not self.ssl_cert_file:
+            raise ValueError("ssl_key_file needs ssl_cert_file")
+        if "SASL" not in self.security_protocol:
+            return self
+        if self.sasl_mechanism is None:
+            raise ValueError(f"security_protocol {self.security_protocol} needs sasl_mechanism")
+        if len(given & {"sasl_password", "sasl_password_file"}) != 1:
+            raise ValueError("SASL needs one of sasl_password and sasl_password_file")
+        if self.sasl_token_url and self.sasl_mechanism != "OAUTHBEARER":
+            raise ValueError("sasl_token_url needs sasl_mechanism OAUTHBEARER")
+        if not self.sasl_username and (self.sasl_mechanism != "OAUTHBEARER" or self.sasl_token_url):
+            raise ValueError(f"sasl_mechanism {self.sasl_mechanism} needs sasl_username")
+        return self
