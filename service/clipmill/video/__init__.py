@@ -1,0 +1,5 @@
+"""From a URL to sampled frames. FFmpeg and the network are touched only in decoder processes."""
+
+from clipmill.video.pool import DecoderPool
+
+__all__ = ["DecoderPool"]

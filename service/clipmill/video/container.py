@@ -1,0 +1,159 @@
+"""Open a video so that FFmpeg can read its bytes and nothing else."""
+
+import os
+from collections.abc import Iterator
+from fractions import Fraction
+
+import av
+import av.logging
+from av.stream import Discard, Disposition
+from av.video.stream import VideoStream
+
+from clipmill.errors import Code, JobError, Stage
+from clipmill.video.diagnosis import promised_size, unreadable, why_not_video
+from clipmill.video.sources.source import Source
+
+# No playlists, scripts or image sequences, which name other files. Audio is opened only to say what it is.
+_FORMATS = (
+    "mov,matroska,mpegts,avi,flv,live_flv,gif,apng,asf,mpeg,mxf,nut,ogg,rm,dv,ivf,yuv4mpegpipe,"
+    "h264,hevc,vvc,av1,obu,m4v,mpegvideo,mjpeg,h263,vc1,"
+    "mp3,aac,ac3,eac3,flac,wav,w64,aiff,amr,caf"
+)
+_STILLS = Disposition.attached_pic | Disposition.timed_thumbnails
+
+# Demuxers report the bytes that they skip only by logging. PyAV counts errors even at a level that shows none.
+av.logging.set_level(av.logging.PANIC)
+
+
+class _File:
+    """A source as FFmpeg wants it. An error is kept for later: FFmpeg would turn it into `invalid data`."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._position = 0
+        self.error: Exception | None = None
+
+    def read(self, count: int) -> bytes:
+        try:
+            data = b"" if self.error else self._source.read(self._position, count)
+        except Exception as error:
+            self.error, data = error, b""
+        self._position += len(data)
+        return data
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = offset + (self._source.size if whence == os.SEEK_END else self._position if whence else 0)
+        if position < 0:
+            return -1
+        self._position = position
+        return position
+
+    def tell(self) -> int:
+        return self._position
+
+    def raise_error(self) -> None:
+        if self.error is not None:
+            raise self.error
+
+
+class Container:
+    """The packets of a file's first video stream."""
+
+    def __init__(self, source: Source, max_pixels: int) -> None:
+        self._source = source
+        self._file = _File(source)
+        self.max_pixels = max_pixels
+        self.faults = 0  # how often the demuxer has complained
+        try:
+            self._input = av.open(
+                self._file,
+                "r",
+                buffer_size=1 << 16,
+                container_options={"protocol_whitelist": "none", "format_whitelist": _FORMATS},
+                options={"max_pixels": str(padded_pixels(max_pixels)), "threads": "1", "skip_loop_filter": "all"},
+                metadata_errors="replace",
+            )
+        except av.FFmpegError as error:
+            self._file.raise_error()
+            raise error if isinstance(error, MemoryError) else unreadable(why_not_video(source)) from None
+        try:
+            self._file.raise_error()
+            self.stream = self._video_stream()
+            self.check_size(self.stream.codec_context.width, self.stream.codec_context.height)
+        except BaseException:
+            self.close()
+            raise
+        self.format = self._input.format.name.partition(",")[0]
+        self.codec = self.stream.codec_context.codec.canonical_name
+        self.tick = _fraction(self.stream.time_base) or Fraction(1, 90000)
+        self.pixel_aspect = _fraction(self.stream.sample_aspect_ratio) or Fraction(1)
+        self.rate = _fraction(self.stream.guessed_rate) or _fraction(self.stream.average_rate) or Fraction(25)
+
+    def _video_stream(self) -> VideoStream:
+        streams = self._input.streams
+        video = next((stream for stream in streams.video if not stream.disposition & _STILLS), None)
+        if video is None and streams.audio:
+            raise unreadable(f"the file holds {'audio and cover art' if streams.video else 'audio only'}, no video")
+        if video is None:
+            raise unreadable(why_not_video(self._source, "the file holds no video stream"))
+        if video.codec_context is None:
+            raise unreadable("FFmpeg has no decoder for the video's codec; convert it to H.264")
+        for stream in streams:
+            if stream.index != video.index:
+                stream.discard = Discard.all
+        return video
+
+    def check_size(self, width: int, height: int) -> None:
+        if width * height > self.max_pixels:
+            message = f"a frame of {width}x{height} has more than {self.max_pixels} pixels (decode.max_pixels)"
+            raise JobError(Code.VIDEO_TOO_LARGE, Stage.DECODE, message)
+
+    def packets(self) -> Iterator["av.Packet[VideoStream]"]:
+        """From where the container stands, to the end or to where the demuxer gives up."""
+        errors = av.logging.get_last_error()[0]
+        try:
+            for packet in self._input.demux(self.stream):
+                self._file.raise_error()
+                self.faults += av.logging.get_last_error()[0] != errors
+                if packet.size:
+                    yield packet
+                errors = av.logging.get_last_error()[0]
+        except MemoryError:
+            raise
+        except av.FFmpegError:
+            self.faults += 1
+        except IndexError:
+            pass  # PyAV trips at the end of a file in which a stream appeared late
+        self._file.raise_error()
+
+    def seek(self, stamp: int, position: int | None) -> None:
+        """Go to about the keyframe that has this stamp and byte position. The caller checks where it landed."""
+        try:
+            if self.format == "mpegts" and position is not None:
+                self._input.seek(position, unsupported_byte_offset=True)
+            else:
+                self._input.seek(stamp, stream=self.stream)
+        except av.FFmpegError:
+            pass
+        self._file.raise_error()
+
+    def is_cut_off(self) -> bool:
+        """Whether the file promises video that it does not hold."""
+        entries = self.stream.index_entries
+        if self.format == "mov" and len(entries):
+            last = entries[len(entries) - 1]
+            return last.pos + last.size > self._source.size
+        return promised_size(self._source) > self._source.size
+
+    def close(self) -> None:
+        self._input.close()
+
+
+def padded_pixels(max_pixels: int) -> int:
+    """The limit to give FFmpeg, which counts a frame's padding too. It only stops the worst before we see it."""
+    return min(max(2 * max_pixels, 1 << 20), 2**31 - 1)
+
+
+def _fraction(ratio: Fraction | None) -> Fraction | None:
+    """PyAV 19 has a rational type of its own."""
+    return Fraction(ratio.numerator, ratio.denominator) if ratio and ratio.denominator else None

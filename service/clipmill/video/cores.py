@@ -1,0 +1,33 @@
+"""How many cores this process is really granted."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+
+def granted_cores(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
+    """The least of the CPU affinity and every cgroup quota above this process."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min([cores, *(math.ceil(quota) for quota in _quotas(cgroups, membership))])
+
+
+def default_processes(cores: int) -> int:
+    """A quarter of the cores is left to the engine, whose threads starve the GPU when they wait."""
+    return cores - cores // 4
+
+
+def _quotas(cgroups: Path, membership: Path) -> Iterator[float]:
+    groups = {Path()}
+    with suppress(OSError):
+        for line in membership.read_text().splitlines():
+            group = Path(line.split(":", 2)[2].lstrip("/"))
+            groups |= {group, *group.parents}
+    for group in groups:
+        for files in ([group / "cpu.max"], ["cpu" / group / f"cpu.cfs_{name}_us" for name in ("quota", "period")]):
+            # No limit is spelt `max` in version 2, and -1 in version 1.
+            with suppress(OSError, ValueError):
+                quota, period = (int(word) for file in files for word in (cgroups / file).read_text().split())
+                if quota > 0:
+                    yield quota / period
