@@ -24,7 +24,7 @@ _CONFIG = "CLIPMILL_CONFIG"
 _SERVICE_LINK = re.compile(r"CLIPMILL_([A-Z0-9]+_)*(SERVICE_(HOST|PORT)|PORT)(_[A-Z0-9]+)*")
 
 
-class _FromEnvironment(BaseSettings, Settings):  # type: ignore[misc]
+class _FromEnvironment(BaseSettings, Settings):
     model_config = SettingsConfigDict(env_prefix=_PREFIX, env_nested_delimiter="__")
 
 
@@ -109,9 +109,19 @@ def _from_flag(override: str) -> dict[str, Any]:
             value = json.loads(text)
         except ValueError as error:
             raise ConfigError(f"--set {key}: the value is not JSON: {error}") from None
+    elif key.startswith("engine.args."):
+        value = _guessed(text)
     for part in reversed(key.split(".")):
         value = {part: value}
     return dict(value)
+
+
+def _guessed(text: str) -> Any:
+    """Engine arguments have no declared type, so `4096` and `true` are read as JSON and the rest as text."""
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
 
 
 def _merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,87 @@
+"""`clipmill label`: the worker's pipeline, without Kafka."""
+
+import asyncio
+import sys
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from clipmill.cli import options
+from clipmill.errors import JobError
+from clipmill.messages import Failure, Job, Outcome, job_from_fields, parse_job
+from clipmill.pipeline import Pipeline
+from clipmill.pipeline.stream import label_stream
+from clipmill.redact import redact_url
+from clipmill.settings import Settings
+
+app = typer.Typer(add_completion=False)
+
+
+@app.command()
+def label(
+    urls: Annotated[list[str] | None, typer.Argument(metavar="URL...", help="Paths or URLs of videos.")] = None,
+    jobs: Annotated[Path | None, typer.Option(metavar="FILE", help="A manifest of jobs, instead of URLs.")] = None,
+    start_frame: options.StartFrame = None,
+    end_frame: options.EndFrame = None,
+    start_seconds: options.StartSeconds = None,
+    end_seconds: options.EndSeconds = None,
+    task: Annotated[list[str] | None, typer.Option(help="Run only this task. May be repeated.")] = None,
+    config: options.Config = None,
+    overrides: options.Overrides = None,
+) -> None:
+    """Label videos without Kafka. Prints one JSON line per job, as each finishes, and exits 1 if any failed."""
+    fields: dict[str, object] = {
+        "start_frame": start_frame,
+        "end_frame": end_frame,
+        "start_seconds": start_seconds,
+        "end_seconds": end_seconds,
+        "tasks": task,
+    }
+    if bool(urls) == bool(jobs):
+        raise typer.BadParameter("give either URLs or --jobs FILE")
+    if jobs and any(value is not None for value in fields.values()):
+        raise typer.BadParameter("with --jobs, ranges and tasks belong in the file")
+    # Every failure is printed, so there is nothing for the canary to protect.
+    settings = options.configure(config, ["pipeline.canary=false", *(overrides or [])])
+    source = _from_file(jobs) if jobs else (_from_url(url, fields) for url in urls or [])
+    if asyncio.run(_label_all(settings, source)):
+        raise typer.Exit(1)
+
+
+def _from_url(url: str, fields: dict[str, object]) -> Job | Failure:
+    try:
+        return job_from_fields({"url": url, **fields})
+    except JobError as error:
+        shown = redact_url(url).encode(errors="backslashreplace").decode()
+        return Failure.of(shown, error).model_copy(update={"url": shown})
+
+
+def _from_file(path: Path) -> Iterator[Job | Failure]:
+    with path.open("rb") as lines:
+        for number, line in enumerate(lines, 1):
+            try:
+                if line.strip():
+                    yield parse_job(line)
+            except JobError as error:
+                yield Failure.of(f"{path.name}:{number}", error)
+
+
+async def _label_all(settings: Settings, source: Iterator[Job | Failure]) -> int:
+    """Returns how many jobs failed."""
+    failed = 0
+
+    def emit(outcome: Outcome) -> None:
+        nonlocal failed
+        failed += isinstance(outcome, Failure)
+        sys.stdout.buffer.write(outcome.to_json() + b"\n")
+        sys.stdout.buffer.flush()
+
+    async def read() -> AsyncIterator[Job | Failure]:
+        while job := await asyncio.to_thread(next, source, None):
+            yield job
+
+    async with Pipeline(settings, read_anything=True) as pipeline:
+        await label_stream(pipeline, read(), emit)
+    return failed

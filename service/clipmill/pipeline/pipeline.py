@@ -1,0 +1,105 @@
+"""The pipeline's face: start it, give it jobs, watch it."""
+
+from contextlib import AsyncExitStack
+from typing import NoReturn, Self
+
+import structlog
+
+from clipmill.engines import Engine, create_engine
+from clipmill.errors import ClipmillError, Code, EngineDead, JobError, Stage
+from clipmill.messages import Failure, Job, Outcome
+from clipmill.pipeline import canary
+from clipmill.pipeline.asking import Asker
+from clipmill.pipeline.batching import Batcher
+from clipmill.pipeline.budget import Budget
+from clipmill.pipeline.labeller import Labeller
+from clipmill.pipeline.progress import Load, Step, tracked
+from clipmill.pipeline.supply import Supply
+from clipmill.pipeline.waiting import Backoff, first_of
+from clipmill.pipeline.watched_engine import WatchedEngine
+from clipmill.recipes import load_recipe
+from clipmill.settings import Settings
+from clipmill.video import DecoderPool
+
+log = structlog.get_logger()
+
+# Jobs that only wait for a host hold next to nothing, so many more of them may be in flight.
+_WAITING_ALLOWANCE = 8
+
+
+class Pipeline:
+    """Enter it with `async with`, call `label` once per job, all at once, and run `watch` beside them.
+
+    With `read_anything`, jobs come from the person at the keyboard and may name any file or address.
+    """
+
+    max_jobs: int
+    _labeller: Labeller
+
+    def __init__(self, settings: Settings, *, engine: Engine | None = None, read_anything: bool = False) -> None:
+        self._settings = settings.pipeline
+        self._recipe = load_recipe(settings.recipe)
+        self._bare_engine = engine or create_engine(settings.engine)
+        self._engine = WatchedEngine(self._bare_engine, self._settings)
+        self._pool = DecoderPool(settings.sources, settings.decode, read_anything=read_anything)
+        self._pool.allow_file(canary.CLIP)
+        self._batcher = Batcher(self._settings.batch_size, self._settings.batch_wait_seconds)
+        self._supply = Supply(self._pool, self._batcher, self._settings)
+        self._canary = canary.Canary(self._outcome, self._settings)
+        self._jobs: dict[str, int] = dict.fromkeys(Step, 0)
+        self._open = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as stack:
+            await stack.enter_async_context(self._pool)
+            stack.push_async_callback(self._bare_engine.close)
+            stack.push_async_callback(self._canary.close)
+            model = await self._engine.start()
+            budget = Budget.of(self._recipe, model)
+            self._labeller = Labeller(self._recipe, budget, self._supply, Asker(self._engine, model))
+            self.max_jobs = self._settings.max_jobs or self._bare_engine.capacity + 2 * self._pool.processes
+            await first_of(self._canary.check(), self.watch())
+            log.info("the pipeline is ready", model=model.name, recipe=self._recipe.name, max_jobs=self.max_jobs)
+            self._open = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._open.aclose()
+
+    async def label(self, job: Job) -> Outcome:
+        """The job's one outcome, after every retry and wait. Raises only EngineDead."""
+        with structlog.contextvars.bound_contextvars(job_id=job.id):
+            outcome = await self._outcome(job)
+            await self._canary.review(outcome)
+            return outcome
+
+    async def watch(self) -> NoReturn:
+        """Raises EngineDead when the engine dies or stalls, whether or not jobs are in flight."""
+        await self._engine.watch()
+
+    @property
+    def has_room(self) -> bool:
+        """False while intake should pause."""
+        total = sum(self._jobs.values())
+        return total - self._jobs[Step.BACKING_OFF] < self.max_jobs and total < _WAITING_ALLOWANCE * self.max_jobs
+
+    def load(self) -> Load:
+        """Safe to call from any thread."""
+        return Load(dict(self._jobs), self._supply.memory.used, self._engine.available, self._supply.hosts.stores_down)
+
+    async def _outcome(self, job: Job) -> Outcome:
+        with tracked(self._jobs) as progress:
+            for failures in range(self._settings.attempts):
+                if failures:
+                    progress.move(Step.BACKING_OFF)
+                    await Backoff(self._settings.backoff_seconds).sleep(failures)
+                try:
+                    return await self._labeller.label(job, await self._batcher.join(job), progress)
+                except EngineDead:
+                    raise
+                except ClipmillError as error:
+                    raise EngineDead(str(error)) from error
+                except Exception as error:
+                    log.exception("internal error", attempt=failures + 1)
+                    reason = f"{type(error).__name__}: {error}"
+            return Failure.of(job, JobError(Code.INTERNAL_ERROR, Stage.WORKER, reason))

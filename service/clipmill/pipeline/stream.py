@@ -1,0 +1,33 @@
+"""Run a stream of jobs through the pipeline, without Kafka."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+
+from clipmill.messages import Failure, Job, Outcome
+from clipmill.pipeline.pipeline import Pipeline
+from clipmill.pipeline.waiting import first_of
+
+_ROOM_CHECK_SECONDS = 0.01
+
+
+async def label_stream(pipeline: Pipeline, jobs: AsyncIterator[Job | Failure], emit: Callable[[Outcome], None]) -> None:
+    """Emit each outcome as it finishes. A Failure, which stands for an unreadable job, passes straight through."""
+
+    async def label(job: Job) -> None:
+        emit(await pipeline.label(job))
+
+    async def feed() -> None:
+        async with asyncio.TaskGroup() as running:
+            async for job in jobs:
+                if isinstance(job, Failure):
+                    emit(job)
+                    continue
+                while not pipeline.has_room:
+                    await asyncio.sleep(_ROOM_CHECK_SECONDS)
+                running.create_task(label(job))
+                await asyncio.sleep(0)  # lets the job start, so that has_room counts it
+
+    try:
+        await first_of(feed(), pipeline.watch())
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None

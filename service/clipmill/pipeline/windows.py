@@ -1,0 +1,117 @@
+"""Join the answers for a long clip's windows into answers for the whole."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from clipmill.clip import Flag, Window
+from clipmill.errors import JobError
+from clipmill.messages import Frames, WindowResult
+from clipmill.pipeline.asking import Asker
+from clipmill.pipeline.budget import spare_tokens
+from clipmill.pipeline.sheet import Sheet
+from clipmill.pipeline.waiting import together
+from clipmill.recipes import Task
+from clipmill.recipes.checks import Accepted
+from clipmill.recipes.task import quote_answer
+
+
+@dataclass(frozen=True)
+class _Part:
+    """One task's answer for a stretch of the clip."""
+
+    start: float
+    end: float
+    answer: Accepted
+
+    @property
+    def quoted(self) -> str:
+        return quote_answer(f"From {self.start:.1f} to {self.end:.1f} seconds", self.answer.value)
+
+
+async def join_windows(
+    asker: Asker, whole: Sheet, tasks: Mapping[str, Task], seen: Sequence[tuple[Window, Sheet]]
+) -> None:
+    _gather(whole, seen)
+
+    async def join(name: str, task: Task) -> None:
+        parts = [
+            _Part(
+                window.start_seconds, window.end_seconds, Accepted(sheet.answers[name], (), sheet.confidence.get(name))
+            )
+            for window, sheet in seen
+        ]
+        try:
+            whole.accept(
+                name, _vote(task, parts) if task.categories else await _summary(asker, whole, name, task, parts)
+            )
+        except JobError as error:
+            whole.refuse(name, error)
+
+    failed = {error.task for error in whole.errors}
+    await together(join(name, task) for name, task in tasks.items() if name not in failed)
+
+
+def _gather(whole: Sheet, seen: Sequence[tuple[Window, Sheet]]) -> None:
+    whole.flags.add(Flag.WINDOWED)
+    for window, sheet in seen:
+        assert sheet.frames is not None
+        whole.frames = whole.frames or Frames(
+            indices=[], seconds=[], width=sheet.frames.width, height=sheet.frames.height
+        )
+        whole.frames.indices += sheet.frames.indices
+        whole.frames.seconds += [round(window.start_seconds + time, 3) for time in sheet.frames.seconds]
+        whole.flags |= sheet.flags
+        whole.usage += sheet.usage
+        for stage, seconds in sheet.timings.items():
+            whole.timings[stage] += seconds
+        where = f"from {window.start_seconds:.1f} to {window.end_seconds:.1f} s"
+        whole.errors += [
+            JobError(error.code, error.stage, f"{where}: {error}", error.task, error.answer) for error in sheet.errors
+        ]
+        whole.windows.append(
+            WindowResult(
+                start_frame=window.start_frame,
+                end_frame=window.end_frame,
+                start_seconds=round(window.start_seconds, 3),
+                end_seconds=round(window.end_seconds, 3),
+                answers=sheet.answers,
+            )
+        )
+
+
+def _vote(task: Task, parts: Sequence[_Part]) -> Accepted:
+    """The category that covers most time, or one that overrides; with the sub-tags of its surest window."""
+    categories = task.categories or {}
+    voters: defaultdict[str, list[_Part]] = defaultdict(list)
+    for part in parts:
+        voters[part.answer.value["primary_category"]].append(part)
+    winner = max(voters, key=lambda name: (categories[name].overrides, sum(p.end - p.start for p in voters[name])))
+    surest = max((part.answer for part in voters[winner]), key=lambda answer: answer.confidence or 0)
+    if categories[winner].overrides or surest.confidence is None:
+        return surest
+    return Accepted(surest.value, confidence=sum(part.answer.confidence or 0 for part in voters[winner]) / len(parts))
+
+
+async def _summary(asker: Asker, whole: Sheet, name: str, task: Task, parts: Sequence[_Part]) -> Accepted:
+    """Merge neighbours, as many at a time as the context holds, until one answer is left."""
+
+    async def merge(group: Sequence[_Part]) -> _Part:
+        if len(group) == 1:
+            return group[0]
+        answer = await asker.ask(whole, name, task, task.summary_text([part.quoted for part in group]))
+        return _Part(group[0].start, group[-1].end, answer)
+
+    room = spare_tokens(asker.model, task, task.summary_text([]))
+    while len(parts) > 1:
+        groups: list[list[_Part]] = [[]]
+        used = 0
+        for part in parts:
+            cost = asker.model.count_tokens(part.quoted) + 4  # with the blank line after it
+            if used + cost > room and len(groups[-1]) > 1:
+                groups.append([])
+                used = 0
+            groups[-1].append(part)
+            used += cost
+        parts = await together(merge(group) for group in groups)
+    return parts[0].answer

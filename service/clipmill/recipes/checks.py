@@ -1,0 +1,146 @@
+"""Decide whether an answer can be trusted. Nothing here depends on spaces between words."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from jsonschema.exceptions import best_match
+
+from clipmill.clip import Answer, Flag
+from clipmill.recipes.task import Task
+from clipmill.recipes.taxonomy import category_schema
+
+_FENCE = re.compile(r"```[\w-]*[ \t]*\r?\n((?:(?!```).)*)```", re.DOTALL)
+_CATEGORY = re.compile(r'"primary_category"\s*:\s*"((?:[^"\\]|\\.)*)"')
+# About four English words or eight Chinese characters.
+_SHINGLE_BYTES = 24
+_REPETITIVE_SHARE = 0.25
+_LOOPING_SHARE = 0.5
+_LOOPING_RUN_BYTES = 240
+
+
+class Rejected(Exception):
+    """The answer must not become a result. The message says why."""
+
+
+@dataclass(frozen=True)
+class Accepted:
+    value: Any
+    flags: tuple[str, ...] = ()
+    confidence: float | None = None
+
+
+def check_answer(task: Task, answer: Answer) -> Accepted:
+    """Raises Rejected. The only clean-up is to drop a code fence and white space around the answer."""
+    if answer.finish_reason == "length":
+        raise Rejected(f"was cut off at {task.generation.max_tokens} tokens (generation.max_tokens)")
+    if answer.finish_reason != "stop":
+        raise Rejected(f"was ended by the engine ({answer.finish_reason})")
+    text = answer.text.strip()
+    if fenced := _FENCE.fullmatch(text):
+        text = fenced[1].strip()
+    if not text:
+        raise Rejected("is empty")
+    if task.answer_schema is None:
+        return _check_prose(task, text)
+    value = _parse(text)
+    _validate(task, value)
+    flags = {flag for string in _strings(value) for flag in _repetition_flags(string)}
+    return Accepted(value, tuple(flags), _confidence(task, answer, value) if task.categories else None)
+
+
+def _check_prose(task: Task, text: str) -> Accepted:
+    if not any(character.isalnum() for character in text):
+        raise Rejected("has no words")
+    if _plain(text).startswith(tuple(map(_plain, task.checks.refusals))):
+        raise Rejected("is a refusal")
+    flags = _repetition_flags(text)
+    if len(text.encode()) < task.checks.short_bytes:
+        flags += (Flag.SHORT_ANSWER,)
+    return Accepted(text, flags)
+
+
+def _plain(text: str) -> str:
+    return text.replace("’", "'").casefold()
+
+
+def _repetition_flags(text: str) -> tuple[str, ...]:
+    """Judges by how much of the text has stood in it before, in all and in one unbroken run."""
+    try:
+        data = text.encode()
+    except UnicodeEncodeError:
+        raise Rejected("holds half of a surrogate pair") from None
+    seen: set[bytes] = set()
+    repeats = run = longest_run = 0
+    for start in range(len(data) - _SHINGLE_BYTES + 1):
+        shingle = data[start : start + _SHINGLE_BYTES]
+        run = run + 1 if shingle in seen else 0
+        repeats += run > 0
+        longest_run = max(longest_run, run)
+        seen.add(shingle)
+    share = repeats / max(1, repeats + len(seen))
+    if share > _LOOPING_SHARE or longest_run > _LOOPING_RUN_BYTES:
+        raise Rejected("loops")
+    return (Flag.REPETITIVE_ANSWER,) if share > _REPETITIVE_SHARE else ()
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is not a JSON number")
+    return number
+
+
+def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(fields := dict(pairs)) < len(pairs):
+        raise ValueError("a key appears twice")
+    return fields
+
+
+def _parse(text: str) -> Any:
+    try:
+        return json.loads(text, parse_float=_finite, parse_constant=_finite, object_pairs_hook=_each_key_once)
+    except (ValueError, RecursionError) as error:
+        raise Rejected(f"is not JSON: {error}") from None
+
+
+def _validate(task: Task, value: Any) -> None:
+    validator = task.validator
+    if task.categories:
+        # Against its own category's schema, the message can name the sub-tag that is wrong.
+        name = value.get("primary_category") if isinstance(value, dict) else None
+        if not isinstance(name, str) or name not in task.categories:
+            raise Rejected(f"has no primary_category among {', '.join(task.categories)}")
+        validator = validator.evolve(schema=category_schema(name, task.categories[name]))
+    if error := best_match(validator.iter_errors(value)):
+        raise Rejected(f"is off the schema at {error.json_path}: {error.message[:300]}")
+    if task.categories and not all(string.strip() for string in _strings(value)):
+        raise Rejected("has a blank sub-tag")
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in (*value, *value.values()) if isinstance(value, dict) else value:
+            yield from _strings(item)
+
+
+def _confidence(task: Task, answer: Answer, value: dict[str, Any]) -> float | None:
+    """The product of the probabilities of the tokens that spell the category's name."""
+    match = _CATEGORY.search("".join(token.text for token in answer.tokens))
+    if match is None:
+        return None
+    start, end = match.span(1)
+    name = value["primary_category"]
+    if any(other != name and other.startswith(name) for other in task.categories or ()):
+        end += 1  # only the closing quote tells the two apart
+    total, position = 0.0, 0
+    for token in answer.tokens:
+        # A token without text is the first bytes of the character at its position.
+        if position < end and position + max(1, len(token.text)) > start:
+            total += token.logprob
+        position += len(token.text)
+    return None if math.isnan(total) else min(1.0, math.exp(total))

@@ -1,0 +1,93 @@
+"""The recipe: sampling and tasks."""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from clipmill.errors import Code, JobError, Stage
+from clipmill.messages import Failure, Job, Result
+from clipmill.nearest import unknown
+from clipmill.recipes.task import Task
+from clipmill.recipes.taxonomy import Text
+from clipmill.settings.section import Section
+
+_RESERVED = frozenset({*Job.model_fields, *Result.model_fields, *Failure.model_fields, "run_types"})
+
+
+class Sampling(Section):
+    fps: PositiveFloat = Field(default=2, allow_inf_nan=False)
+    """Frames a second."""
+    min_frames: PositiveInt = 4
+    """The fewest frames, however short the clip, if it has so many."""
+    max_frames: PositiveInt | None = None
+    """The most frames in one request."""
+    min_pair_tokens: PositiveInt = 128
+    """Small frames are enlarged to about this many tokens a pair, and the budget shrinks none below it."""
+    max_pair_tokens: PositiveInt = 512
+    """The most tokens for a pair of frames. For Qwen3-VL a token is 32×32 pixels."""
+    max_clip_tokens: PositiveInt = 10240
+    """The most tokens for all frames of one request."""
+    min_fps: NonNegativeFloat = 1
+    """A clip that would be cut to fewer frames a second is split into windows instead. 0 never splits."""
+    window_seconds: PositiveFloat = 60
+    """The longest window, unless that makes more than `max_windows`."""
+    max_windows: int = Field(default=180, ge=2)
+    """The most windows. It keeps a result within the size of a Kafka record."""
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        for low, high in (("min_frames", "max_frames"), ("min_pair_tokens", "max_pair_tokens")):
+            if getattr(self, high) is not None and getattr(self, low) > getattr(self, high):
+                raise ValueError(f"{low} {getattr(self, low)} is above {high} {getattr(self, high)}")
+        return self
+
+
+class Recipe(Section):
+    schema_version: Literal[1] = 1
+    name: Text
+    """Shown in every result. The default is the file's name."""
+    sampling: Sampling = Sampling()
+    tasks: dict[Text, Task] = Field(min_length=1)
+    """Each answer stands in the result under its task's name."""
+
+    @model_validator(mode="after")
+    def _usable_tasks(self) -> Self:
+        earlier: list[str] = []
+        for name, task in self.tasks.items():
+            if name in _RESERVED:
+                raise ValueError(f"tasks.{name}: a job or a result has a field of this name; choose another")
+            if not re.fullmatch(r"[\w-]{1,64}", name):
+                raise ValueError(f"tasks.{name}: a task's name is up to 64 letters, digits, `_` and `-`")
+            for read in task.reads:
+                if read not in self.tasks:
+                    raise ValueError(f"tasks.{name}.reads: {unknown('task', read, self.tasks)}")
+                if read not in earlier:
+                    raise ValueError(f"tasks.{name}.reads: {read!r} must stand before the task that reads it")
+            earlier.append(name)
+        return self
+
+    @cached_property
+    def hash(self) -> str:
+        """Changes with whatever can change an answer; not with the name, comments or layout."""
+        definition = self.model_dump(mode="json", exclude={"name"}, exclude_none=True)
+        texts = [task.text for task in self.tasks.values()]
+        return hashlib.sha256(json.dumps([definition, texts]).encode()).hexdigest()[:16]
+
+    def tasks_for(self, names: Sequence[str] | None) -> dict[str, Task]:
+        """The named tasks and those that they read, in the recipe's order."""
+        if names is None:
+            return self.tasks
+        for name in names:
+            if name not in self.tasks:
+                message = f"recipe {self.name!r}: {unknown('task', name, self.tasks)}"
+                raise JobError(Code.UNKNOWN_TASK, Stage.PARSE, message)
+        needed = set(names)
+        for name, task in reversed(self.tasks.items()):
+            if name in needed:
+                needed.update(task.reads)
+        return {name: task for name, task in self.tasks.items() if name in needed}
