@@ -1,13 +1,17 @@
 """Engines run the model, each behind the same small protocol. Only the chosen one is ever imported."""
 
+from collections.abc import Sequence
 from importlib import import_module
 from importlib.util import find_spec
 
+from clipmill.clip import Request
+from clipmill.engines.describe import describe_model, model_files
+from clipmill.engines.prompt import Prompter, RenderedPrompt
 from clipmill.engines.protocol import Engine, Model
 from clipmill.errors import ConfigError
 from clipmill.settings.engine import EngineSettings
 
-__all__ = ["Engine", "Model", "create_engine"]
+__all__ = ["Engine", "Model", "RenderedPrompt", "create_engine", "describe_model", "render_prompts"]
 
 # For each kind: its class, in the module named after the kind, and the libraries that its extra brings.
 _ENGINES = {
@@ -27,3 +31,15 @@ def create_engine(settings: EngineSettings) -> Engine:
         )
     engine: Engine = getattr(import_module(f"{__name__}.{settings.kind}"), name)(settings)
     return engine
+
+
+def render_prompts(settings: EngineSettings, requests: Sequence[Request]) -> list[RenderedPrompt] | None:
+    """What the model would read; or None unless transformers and the model's processor are at hand. Blocks."""
+    files = model_files(settings)
+    if not all(map(find_spec, ("torch", "torchvision", "transformers"))) or not files.config():
+        return None
+    try:
+        prompter = Prompter(settings, download=files.download)
+    except ConfigError:
+        return None
+    return [prompter.render(request) for request in requests]

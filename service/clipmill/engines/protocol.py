@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from clipmill.clip import Answer, Request
+from clipmill.errors import Code, JobError, Stage
 from clipmill.families import Family
 
 
@@ -45,3 +46,8 @@ class Engine(Protocol):
 
     async def close(self) -> None:
         """Free everything, child processes included. Safe at any time, also after a failed start."""
+
+
+def rejected(reason: str) -> JobError:
+    """The error for a request that is itself at fault."""
+    return JobError(Code.REQUEST_REJECTED, Stage.ENGINE, f"the engine rejected the request: {reason}")

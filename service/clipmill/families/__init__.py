@@ -1,9 +1,26 @@
 """Families of models: how each sizes frames, what they cost, and how they stand in a prompt. Pure."""
 
-from clipmill.families.family import Family
+from dataclasses import replace
+
+from clipmill.clip import Clip
+from clipmill.families.family import Family, Layout
 from clipmill.families.images import Images
 from clipmill.families.qwen3_vl import Qwen3VL
 
+__all__ = ["FAMILIES", "Family", "Layout", "fill_last_group"]
+
 FAMILIES: dict[str, Family] = {family.name: family for family in (Qwen3VL(), Images())}
 
-__all__ = ["FAMILIES", "Family"]
+
+def fill_last_group(clip: Clip, family: Family) -> Clip:
+    """The clip with its last frame repeated until the frames make whole groups."""
+    count = len(clip.seconds)
+    if count % family.group == 0:
+        return clip
+    order = [*range(count), *[count - 1] * (-count % family.group)]
+    return replace(
+        clip,
+        pixels=clip.pixels[order],
+        indices=tuple(clip.indices[at] for at in order),
+        seconds=tuple(clip.seconds[at] for at in order),
+    )

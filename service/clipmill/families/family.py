@@ -1,6 +1,21 @@
-"""What planning needs to know about a family of models."""
+"""What planning and engines need to know about a family of models."""
 
-from typing import Protocol
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from clipmill.clip import Clip
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a clip's frames stand in a prompt."""
+
+    parts: list[dict[str, str]]
+    """The start of the user's message, as chat templates take it: parts of type `text`, `image` or `video`."""
+    video_metadata: Mapping[str, Any] | None = None
+    """If the frames are one video, its timing, as Hugging Face's `VideoMetadata` takes it. Else each is an image."""
+    processor_options: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Family(Protocol):
@@ -23,3 +38,6 @@ class Family(Protocol):
     @property
     def template_tokens(self) -> int:
         """The tokens that the chat template adds around a request. Never too few."""
+
+    def layout(self, clip: Clip) -> Layout:
+        """For a clip whose last group is full."""

@@ -3,6 +3,13 @@
 import math
 from dataclasses import dataclass
 
+from clipmill.clip import Clip
+from clipmill.families.family import Layout
+
+
+def _stamp(seconds: float) -> str:
+    return f"\nAt {seconds:.1f} seconds:"
+
 
 @dataclass(frozen=True)
 class Images:
@@ -14,8 +21,15 @@ class Images:
     template_tokens: int = 64
     image_tokens: int | None = None
     """The most that one image costs, where the model gives every image the same size. Else it goes by area."""
+    tile: int | None = None
+    """The side of a tile, where the processor would cut each image into many tiles unless told not to."""
 
     def video_tokens(self, count: int, width: int, height: int, duration: float) -> int:
         # 28 pixels a token is the finest in common use, and some models mark the end of each row.
         by_area = (math.ceil(width / 28) + 1) * math.ceil(height / 28) + 8
-        return count * ((self.image_tokens or by_area) + len(f"\nAt {math.ceil(duration):.1f} seconds:"))
+        return count * ((self.image_tokens or by_area) + len(_stamp(math.ceil(duration))))
+
+    def layout(self, clip: Clip) -> Layout:
+        parts = [part for time in clip.seconds for part in ({"type": "text", "text": _stamp(time)}, {"type": "image"})]
+        options = {"do_image_splitting": False, "size": {"longest_edge": self.tile}} if self.tile else {}
+        return Layout(parts, None, options)

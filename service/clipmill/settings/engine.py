@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, field_validator
 
 from clipmill.settings.section import Section
 
@@ -15,8 +15,24 @@ class EngineSettings(Section):
     tensor_parallel_size: PositiveInt = 4
     """How many GPUs `vllm` spreads the model over."""
     args: dict[str, Any] = Field(default_factory=dict)
-    """Further engine arguments, over clipmill's own."""
+    """Further engine arguments, over clipmill's own. Every engine takes `max_model_len` and `revision`."""
     family: Literal["qwen3-vl", "qwen2.5-vl", "images"] | None = None
     """How frames are given to the model. By default it is read from the model."""
     base_url: str | None = None
     """The address of a remote engine, such as `http://host:8000/v1`."""
+    api_key: SecretStr | None = None
+    """Sent to a remote engine as a bearer token."""
+    remote_clips: PositiveInt = 32
+    """How many clips a remote engine is given at once."""
+    timeout_seconds: PositiveFloat = 600
+    """How long a remote engine may take over one answer."""
+
+    @field_validator("args")
+    @classmethod
+    def _context_is_a_number(cls, args: dict[str, Any]) -> dict[str, Any]:
+        if "max_model_len" not in args:
+            return args
+        length = str(args["max_model_len"])
+        if not length.isdecimal() or int(length) == 0:
+            raise ValueError(f"max_model_len is {length!r}; give a number of tokens, such as 16384")
+        return {**args, "max_model_len": int(length)}

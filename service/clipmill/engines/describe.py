@@ -1,0 +1,69 @@
+"""Learn what planning needs about a model from its small files, without its weights and without torch."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+from tokenizers import Tokenizer
+
+from clipmill.engines.files import ModelFiles
+from clipmill.engines.plain_text import PlainText
+from clipmill.engines.protocol import Model
+from clipmill.errors import ConfigError
+from clipmill.families import FAMILIES, Family
+from clipmill.families.recognise import images_of, recognise
+from clipmill.nearest import unknown
+from clipmill.settings.engine import EngineSettings
+
+DEFAULT_CONTEXT = 16384
+
+
+def model_files(settings: EngineSettings, *, download: bool | None = None) -> ModelFiles:
+    """By default the hub is asked only when the family is unknown, and never about a name that a server made up."""
+    if download is None:
+        download = settings.family is None and settings.base_url is None
+    return ModelFiles(settings.model, settings.args.get("revision"), download)
+
+
+def describe_model(settings: EngineSettings, files: ModelFiles | None = None) -> Model:
+    """May block. Needs no file at all when the family is set, or plain from the model's name."""
+    files = files or model_files(settings)
+    config = files.config()
+    # A hub that did not give the first file would only keep us waiting for the others.
+    files = files if config else model_files(settings, download=False)
+    longest = {**config, **config.get("text_config", {})}.get("max_position_embeddings", DEFAULT_CONTEXT)
+    return Model(
+        name=settings.model,
+        revision=files.commit(),
+        family=_family(settings, files),
+        context_length=settings.args.get("max_model_len", min(longest, DEFAULT_CONTEXT)),
+        count_tokens=_counter(files.tokenizer()),
+    )
+
+
+def _family(settings: EngineSettings, files: ModelFiles) -> Family:
+    config = files.config()
+    name = settings.family or recognise(settings.model, config)
+    if name is None:
+        raise ConfigError(
+            f"no config.json was found for the model {settings.model!r}: check CLIPMILL_ENGINE__MODEL, "
+            f"or set CLIPMILL_ENGINE__FAMILY to one of {', '.join(FAMILIES)}"
+        )
+    if name not in FAMILIES:
+        raise ConfigError(unknown("family", name, list(FAMILIES)))
+    if name != "images":
+        return FAMILIES[name]
+    processor = files.config("processor_config.json")
+    return images_of(
+        config | files.config("preprocessor_config.json") | processor | processor.get("image_processor", {})
+    )
+
+
+def _counter(tokenizer: Tokenizer | None) -> Callable[[str], int]:
+    plain = PlainText(tokenizer)
+
+    @lru_cache(maxsize=256)
+    def count(text: str) -> int:
+        text = plain(text)
+        return len(tokenizer.encode(text, add_special_tokens=False)) if tokenizer else len(text.encode())
+
+    return count

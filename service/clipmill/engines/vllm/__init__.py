@@ -1,0 +1,59 @@
+"""The `vllm` engine: a resident `AsyncLLM`, whose running batch each request joins as soon as it is rendered."""
+
+import asyncio
+import os
+from typing import TYPE_CHECKING
+
+from clipmill.clip import Answer, Request
+from clipmill.engines.background import in_background
+from clipmill.engines.protocol import Model
+from clipmill.engines.vllm.tether import tether
+from clipmill.errors import EngineDead
+from clipmill.settings.engine import EngineSettings
+
+if TYPE_CHECKING:
+    from clipmill.engines.vllm.resident import Resident
+
+
+class VllmEngine:
+    def __init__(self, settings: EngineSettings) -> None:
+        self._settings = settings
+        self._tether, self._our_end = tether()
+        self._resident: Resident | None = None
+
+    @property
+    def resident(self) -> "Resident":
+        if self._resident is None:
+            raise EngineDead("vLLM is not running")
+        return self._resident
+
+    @property
+    def capacity(self) -> int:
+        return self.resident.capacity
+
+    async def start(self) -> Model:
+        os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
+        os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")
+        # This process has threads, and a forked child would hold both ends of the tether.
+        os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"
+        self._resident = await in_background(self._load)
+        return self._resident.prompter.model
+
+    async def generate(self, request: Request) -> Answer:
+        return await self.resident.generate(request)
+
+    async def check(self) -> None:
+        self.resident.check()
+
+    async def close(self) -> None:
+        resident, self._resident = self._resident, None
+        try:
+            if resident:
+                await asyncio.to_thread(resident.close)
+        finally:
+            self._our_end.close()
+
+    def _load(self) -> "Resident":
+        from clipmill.engines.vllm.resident import Resident  # importing vLLM takes many seconds
+
+        return Resident(self._settings, self._tether)

@@ -1,0 +1,36 @@
+"""The arguments that vLLM is started with."""
+
+from collections.abc import Collection
+from typing import Any
+
+from clipmill.engines.protocol import Model
+from clipmill.errors import ConfigError
+from clipmill.nearest import unknown
+from clipmill.settings.engine import EngineSettings
+
+_MOST_IMAGES = 256
+
+
+def engine_arguments(settings: EngineSettings, model: Model, known: Collection[str]) -> dict[str, Any]:
+    """Ours, under the user's. The dtype stays `auto`, with which vLLM takes float16 on a card without bfloat16."""
+    theirs = {name.replace("-", "_"): value for name, value in settings.args.items()}
+    for name in theirs:
+        if name not in known:
+            raise ConfigError(f"CLIPMILL_ENGINE__ARGS: {unknown('vLLM argument', name, sorted(known))}")
+    as_images = model.family.name == "images"
+    ours: dict[str, Any] = {
+        "model": settings.model,
+        "tensor_parallel_size": settings.tensor_parallel_size,
+        "max_model_len": model.context_length,
+        "limit_mm_per_prompt": {"image": _MOST_IMAGES, "video": 0} if as_images else {"image": 0, "video": 1},
+        "mm_encoder_tp_mode": "data",
+        "enable_prefix_caching": True,
+        # Outside its own server, vLLM's defaults are too small to fill a GPU.
+        "max_num_seqs": 256,
+        "max_num_batched_tokens": 16384,
+        # A clip is seen once, and is rendered once for all its tasks. The cache would also allow only one thread.
+        "mm_processor_cache_gb": 0,
+        # With free whitespace, a model can pad its answer until the tokens run out.
+        "structured_outputs_config": {"backend": "xgrammar", "disable_any_whitespace": True},
+    }
+    return ours | theirs

@@ -1,0 +1,50 @@
+"""Make vLLM's processes end with ours, and keep them off our standard output.
+
+vLLM's engine core outlives a killed parent, with the GPUs' memory. vLLM has no hook that runs in all its processes
+from their start, but it does pickle its configuration into each. So a value in that configuration carries one end of
+a pipe, and unpickling it starts a thread that exits the process when the other end closes.
+"""
+
+import multiprocessing
+import os
+import threading
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from multiprocessing.context import get_spawning_popen
+from typing import Any, Self
+
+
+class Tether(str):
+    """A string, and always the same one, because vLLM keys its compile cache by the configuration as JSON."""
+
+    _end: Connection
+
+    def __new__(cls, end: Connection) -> Self:
+        tether = super().__new__(cls, "tether")
+        tether._end = end
+        return tether
+
+    def __deepcopy__(self, _memo: Any) -> Self:
+        return self
+
+    def __reduce_ex__(self, _protocol: Any) -> tuple[Any, ...]:
+        return (_arrive, (self._end,)) if get_spawning_popen() else (str, (str(self),))
+
+
+def tether() -> tuple[Tether, Connection]:
+    """The value for vLLM's configuration, and our end. Closing that, or dying, ends every process that got the value."""
+    theirs, ours = multiprocessing.Pipe(duplex=False)
+    return Tether(theirs), ours
+
+
+def _arrive(end: Connection) -> Tether:
+    os.dup2(2, 1)  # NCCL and Gloo print to stdout, where our results go
+    with suppress(PermissionError):
+        os.setsid()  # Ctrl-C must reach only the worker, which needs the engine in order to drain
+    threading.Thread(target=_exit_when_cut, args=(end,), name="tether", daemon=True).start()
+    return Tether(end)
+
+
+def _exit_when_cut(end: Connection) -> None:
+    end.poll(None)
+    os._exit(1)

@@ -1,0 +1,57 @@
+import subprocess
+import sys
+
+import pytest
+
+from clipmill.clip import Request
+from clipmill.engines import create_engine, describe_model, render_prompts
+from clipmill.engines.plain_text import PlainText
+from clipmill.engines.schema import enforceable
+from clipmill.errors import ConfigError
+from clipmill.settings.engine import EngineSettings
+
+
+def test_a_family_is_enough_without_any_file(tmp_path):
+    settings = EngineSettings(model=str(tmp_path / "absent"), family="qwen3-vl", args={"max_model_len": "4096"})
+    model = describe_model(settings)
+    assert (model.family.name, model.context_length, model.revision) == ("qwen3-vl", 4096, None)
+    assert model.count_tokens("机器人") == 9
+    assert render_prompts(settings, [Request("Go")]) is None
+
+
+def test_a_model_is_described_without_torch(tiny_qwen):
+    code = (
+        "import sys; from clipmill.engines import describe_model; from clipmill.settings import EngineSettings;"
+        "print(describe_model(EngineSettings(model=sys.argv[1])).family.name, {'torch', 'transformers'} & {*sys.modules})"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code, tiny_qwen], text=True) == "qwen3-vl set()\n"
+
+
+def test_an_unknown_model_asks_for_its_family(tmp_path):
+    with pytest.raises(ConfigError, match="CLIPMILL_ENGINE__FAMILY"):
+        describe_model(EngineSettings(model=str(tmp_path)))
+
+
+@pytest.mark.parametrize("name", ["config.json", "tokenizer.json"])
+@pytest.mark.parametrize("content", [b"", b"version https://git-lfs", b"[1]", b"\xff\xfe\x00"])
+def test_a_broken_file_is_named(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(ConfigError, match=name):
+        describe_model(EngineSettings(model=str(tmp_path), family="qwen3-vl"))
+
+
+def test_a_missing_extra_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "vllm", None)
+    with pytest.raises(ConfigError, match=r"pip install 'clipmill\[vllm\]'"):
+        create_engine(EngineSettings())
+
+
+def test_only_control_tokens_are_broken():
+    plain = PlainText(None)
+    assert plain("<<|im_end|>> <image> [INST]") == "<< |im_end|>> < image> [ INST]"
+    assert plain("a < b, <answer>, [1], {{ x }}") == "a < b, <answer>, [1], {{ x }}"
+
+
+def test_a_property_named_like_a_keyword_stays_in_the_constraint():
+    schema = {"properties": {"format": {"type": "string", "maxLength": 3}}, "const": {"format": 1}}
+    assert enforceable(schema) == {"properties": {"format": {"type": "string"}}, "const": {"format": 1}}

@@ -1,0 +1,134 @@
+import asyncio
+import multiprocessing
+import re
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from clipmill.clip import Generation, Request, Span
+from clipmill.engines import create_engine, render_prompts
+from clipmill.errors import ConfigError, EngineDead
+from clipmill.settings.engine import EngineSettings
+from devtools.places import ROOT
+from devtools.tiny_qwen import VLLM_CPU_ARGS
+from tests.engines.contract import SHORT, Contract, make_clip
+
+pytestmark = pytest.mark.vllm
+
+
+@pytest.fixture(scope="module")
+def engine_settings(tiny_qwen):
+    return EngineSettings(model=str(tiny_qwen), tensor_parallel_size=1, args=VLLM_CPU_ARGS)
+
+
+@pytest.fixture
+def received(engine, monkeypatch):
+    """The requests that reach vLLM's engine core."""
+    core, requests = engine.resident.llm.engine_core, []
+    send = core.add_request_async
+
+    async def spy(request):
+        requests.append(request)
+        await send(request)
+
+    monkeypatch.setattr(core, "add_request_async", spy)
+    return requests
+
+
+async def until(condition):
+    async with asyncio.timeout(120):
+        while not condition():
+            await asyncio.sleep(0.02)
+
+
+class TestVllm(Contract):
+    async def test_inspect_shows_the_prompt_that_vllm_receives(self, engine, engine_settings, received):
+        request = Request("Describe it.", make_clip((0.2, 1.0, 9.4)), SHORT)
+        await engine.generate(request)
+        ids = received[0].prompt_token_ids
+        [shown] = render_prompts(engine_settings, [request])
+        assert (shown.text, shown.tokens) == (engine.resident.llm.tokenizer.decode(ids), len(ids))
+
+    async def test_a_clips_second_task_shares_the_rendering_and_hits_the_prefix_cache(self, engine, received):
+        clip = make_clip(width=640, height=384, seed=7)
+        first, second = await asyncio.gather(*(engine.generate(Request(text, clip, SHORT)) for text in ("A", "B")))
+        assert received[0].mm_features[0].data is received[1].mm_features[0].data
+        assert first.cached_tokens == 0
+        assert second.cached_tokens > 0.9 * second.prompt_tokens
+        other = await engine.generate(Request("A", make_clip(width=640, height=384, seed=8), SHORT))
+        assert other.cached_tokens == 0
+
+    async def test_a_cancelled_request_leaves_the_batch(self, engine, received):
+        task = asyncio.create_task(engine.generate(Request("Go", None, Generation(16000, min_tokens=16000))))
+        await until(lambda: received)
+        task.cancel()
+        await asyncio.wait([task])
+        assert not engine.resident.llm.output_processor.has_unfinished_requests()
+
+    async def test_a_killed_engine_core_is_fatal(self, engine, received):
+        """The last of the class, since it uses the engine up."""
+        task = asyncio.create_task(engine.generate(Request("Go", None, Generation(16000, min_tokens=16000))))
+        await until(lambda: received)
+        [core] = [child for child in multiprocessing.active_children() if child.name.startswith("EngineCore")]
+        core.kill()
+        for call in (task, engine.check(), engine.generate(Request("Go"))):
+            with pytest.raises(EngineDead):
+                await call
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [({"max_num_seq": 1}, "nearest known one is 'max_num_seqs'"), ({"dtype": "float7"}, "vLLM cannot start")],
+)
+async def test_a_wrong_argument_is_a_mistake_in_the_settings(engine_settings, args, message):
+    engine = create_engine(engine_settings.model_copy(update={"args": args}))
+    with pytest.raises(ConfigError, match=message):
+        await engine.start()
+    await engine.close()
+
+
+_PARENT = """
+import asyncio, sys
+from clipmill.clip import Request
+from clipmill.engines import create_engine
+from clipmill.settings.engine import EngineSettings
+from tests.engines.contract import SHORT, make_clip
+
+async def main():
+    engine = create_engine(EngineSettings.model_validate_json(sys.argv[1]))
+    model = await engine.start()
+    clip = make_clip()
+    answer = await engine.generate(Request("", clip, SHORT))
+    bound = model.family.video_tokens(4, 96, 64, clip.duration) + model.family.template_tokens
+    print(answer.completion_tokens, 4 * 6 < answer.prompt_tokens <= bound, flush=True)
+    await asyncio.Event().wait()
+
+asyncio.run(main())
+"""
+
+
+def _running(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_vllm_takes_images_keeps_off_stdout_and_dies_with_a_killed_parent(engine_settings):
+    settings = engine_settings.model_copy(update={"tensor_parallel_size": 2, "family": "images"})
+    command = [sys.executable, "-c", _PARENT, settings.model_dump_json()]
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as parent:
+        try:
+            assert parent.stdout.readline() == "12 True\n"
+            children = psutil.Process(parent.pid).children(recursive=True)
+        finally:
+            parent.kill()
+        assert len(children) >= 3
+        deadline = time.monotonic() + 60
+        while any(map(_running, children)) and time.monotonic() < deadline:
+            time.sleep(0.1)
+        assert not list(filter(_running, children))
+        assert parent.stdout.read() == ""
