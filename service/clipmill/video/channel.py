@@ -13,6 +13,7 @@ import weakref
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -72,12 +73,11 @@ def take_pickle(received: bytearray) -> bytearray | None:
     return body
 
 
-def memory_file() -> int:
-    """The descriptor of a nameless file. Unlike /dev/shm it needs no mount, and a crash leaves nothing behind."""
+def memory_file() -> BinaryIO:
+    """A nameless file. Unlike /dev/shm it needs no mount, and a crash leaves nothing behind."""
     if hasattr(os, "memfd_create"):
-        return os.memfd_create("clipmill-frames")
-    with tempfile.TemporaryFile() as file:
-        return os.dup(file.fileno())
+        return os.fdopen(os.memfd_create("clipmill-frames"), "wb")
+    return tempfile.TemporaryFile()
 
 
 # Python's own mmap holds a descriptor for as long as the mapping lives, and hundreds of clips are in flight.

@@ -1,16 +1,19 @@
 """Open a video so that FFmpeg can read its bytes and nothing else."""
 
+import math
 import os
 from collections.abc import Iterator
 from fractions import Fraction
+from typing import TypeAlias
 
 import av
+import av.format
 import av.logging
 from av.stream import Discard, Disposition
 from av.video.stream import VideoStream
 
 from clipmill.errors import Code, JobError, Stage
-from clipmill.video.diagnosis import promised_size, unreadable, why_not_video
+from clipmill.video.diagnosis import cut_off, promised_size, unreadable, why_not_video
 from clipmill.video.sources.source import Source
 
 # No playlists, scripts or image sequences, which name other files. Audio is opened only to say what it is.
@@ -20,6 +23,12 @@ _FORMATS = (
     "mp3,aac,ac3,eac3,flac,wav,w64,aiff,amr,caf"
 )
 _STILLS = Disposition.attached_pic | Disposition.timed_thumbnails
+_DECODER_PARAMETERS = (
+    "extradata", "width", "height", "bits_per_coded_sample", "reorder_depth", "field_order",
+    "color_range", "colorspace", "color_trc", "color_primaries",
+)  # fmt: skip
+
+Packet: TypeAlias = "av.Packet[VideoStream]"
 
 # Demuxers report the bytes that they skip only by logging. PyAV counts errors even at a level that shows none.
 av.logging.set_level(av.logging.PANIC)
@@ -61,21 +70,36 @@ class Container:
 
     def __init__(self, source: Source, max_pixels: int) -> None:
         self._source = source
-        self._file = _File(source)
         self.max_pixels = max_pixels
         self.faults = 0  # how often the demuxer has complained
+        self._open()
+        self.format = self._input.format.name.partition(",")[0]
+        context = self.stream.codec_context
+        self.codec = context.codec.canonical_name
+        self.parameters = {name: getattr(context, name) for name in _DECODER_PARAMETERS}
+        self.pixel_aspect = fraction(self.stream.sample_aspect_ratio) or Fraction(1)
+        self.coded_pixel_aspect = fraction(context.sample_aspect_ratio)
+        self.tick = fraction(self.stream.time_base) or Fraction(1, 90000)
+        rates = [self.stream.guessed_rate, self.stream.average_rate]
+        if self._input.format.flags & av.format.Flags.no_timestamps.value:
+            rates = [context.framerate]
+        rate = next((rate for rate in map(fraction, rates) if rate and rate < 1000), Fraction(25))
+        self.frame_ticks = max(round(1 / rate / self.tick), 1)  # how long a frame usually lasts
+
+    def _open(self) -> None:
+        self._file = _File(self._source)
         try:
             self._input = av.open(
                 self._file,
                 "r",
                 buffer_size=1 << 16,
                 container_options={"protocol_whitelist": "none", "format_whitelist": _FORMATS},
-                options={"max_pixels": str(padded_pixels(max_pixels)), "threads": "1", "skip_loop_filter": "all"},
+                options={"max_pixels": str(padded_pixels(self.max_pixels)), "threads": "1", "skip_loop_filter": "all"},
                 metadata_errors="replace",
             )
         except av.FFmpegError as error:
             self._file.raise_error()
-            raise error if isinstance(error, MemoryError) else unreadable(why_not_video(source)) from None
+            raise error if isinstance(error, MemoryError) else unreadable(why_not_video(self._source)) from None
         try:
             self._file.raise_error()
             self.stream = self._video_stream()
@@ -83,11 +107,15 @@ class Container:
         except BaseException:
             self.close()
             raise
-        self.format = self._input.format.name.partition(",")[0]
-        self.codec = self.stream.codec_context.codec.canonical_name
-        self.tick = _fraction(self.stream.time_base) or Fraction(1, 90000)
-        self.pixel_aspect = _fraction(self.stream.sample_aspect_ratio) or Fraction(1)
-        self.rate = _fraction(self.stream.guessed_rate) or _fraction(self.stream.average_rate) or Fraction(25)
+
+    def rewind(self) -> None:
+        """Go to the very start, which a seek cannot promise."""
+        self.close()
+        self._open()
+
+    def reopened(self) -> "Container":
+        """Another view of the same file, from its start."""
+        return Container(self._source, self.max_pixels)
 
     def _video_stream(self) -> VideoStream:
         streams = self._input.streams
@@ -108,13 +136,14 @@ class Container:
             message = f"a frame of {width}x{height} has more than {self.max_pixels} pixels (decode.max_pixels)"
             raise JobError(Code.VIDEO_TOO_LARGE, Stage.DECODE, message)
 
-    def packets(self) -> Iterator["av.Packet[VideoStream]"]:
+    def packets(self) -> Iterator[Packet]:
         """From where the container stands, to the end or to where the demuxer gives up."""
         errors = av.logging.get_last_error()[0]
         try:
             for packet in self._input.demux(self.stream):
                 self._file.raise_error()
-                self.faults += av.logging.get_last_error()[0] != errors
+                count, last = av.logging.get_last_error()
+                self.faults += count != errors and last is not None and last[1] == self._input.format.name
                 if packet.size:
                     yield packet
                 errors = av.logging.get_last_error()[0]
@@ -137,6 +166,12 @@ class Container:
             pass
         self._file.raise_error()
 
+    @property
+    def longest_gap(self) -> float:
+        """In ticks. A broadcast's clock may jump, and players close such a gap instead of waiting it out."""
+        jumps = self._input.format.flags & av.format.Flags.ts_discont.value
+        return max(float(10 / self.tick), 10 * self.frame_ticks) if jumps else math.inf
+
     def is_cut_off(self) -> bool:
         """Whether the file promises video that it does not hold."""
         entries = self.stream.index_entries
@@ -144,6 +179,11 @@ class Container:
             last = entries[len(entries) - 1]
             return last.pos + last.size > self._source.size
         return promised_size(self._source) > self._source.size
+
+    def why_no_frames(self) -> str:
+        if self.is_cut_off():
+            return cut_off(self._source.size)
+        return f"no frame of the {self.codec} video can be decoded: it is empty, damaged or encrypted"
 
     def close(self) -> None:
         self._input.close()
@@ -154,6 +194,6 @@ def padded_pixels(max_pixels: int) -> int:
     return min(max(2 * max_pixels, 1 << 20), 2**31 - 1)
 
 
-def _fraction(ratio: Fraction | None) -> Fraction | None:
+def fraction(ratio: Fraction | None) -> Fraction | None:
     """PyAV 19 has a rational type of its own."""
     return Fraction(ratio.numerator, ratio.denominator) if ratio and ratio.denominator else None

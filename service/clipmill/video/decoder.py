@@ -11,15 +11,16 @@ import time
 import traceback
 from contextlib import suppress
 from dataclasses import replace
+from typing import BinaryIO
 
 from clipmill.clip import Clip, Split
 from clipmill.errors import Code, JobError, Stage, StoreDown
 from clipmill.redact import redact_text
 from clipmill.video.channel import OPEN_VIDEOS, Call, Phase, Setup, memory_file, pack, take_pickle
 from clipmill.video.nvdec import Nvdec
-from clipmill.video.sampling import Video
 from clipmill.video.sources import Sources
 from clipmill.video.sources.source import Meter
+from clipmill.video.video import Video
 
 _PR_SET_PDEATHSIG = 1
 
@@ -34,8 +35,8 @@ class Decoder:
         self._nvdec = None if setup.nvdec_seat is None else Nvdec(setup.nvdec_seat)
         self._open: dict[str, tuple[int | None, Video]] = {}  # by URL, the latest last, each with its batch
 
-    def decode(self, call: Call, pixels: int) -> Clip | Split:
-        """A clip's frames are written to the descriptor `pixels`."""
+    def decode(self, call: Call, pixels: BinaryIO) -> Clip | Split:
+        """A clip's frames are written to `pixels`."""
         began = time.monotonic()
         self._meter.reset()
         video = self._video(call)
@@ -68,7 +69,7 @@ class Decoder:
             self._open.pop(next(iter(self._open)))[1].close()
         return video
 
-    def reply(self, request: bytearray, pixels: int) -> Clip | Split | Exception:
+    def reply(self, request: bytearray, pixels: BinaryIO) -> Clip | Split | Exception:
         try:
             return self.decode(pickle.loads(request), pixels)
         except (JobError, StoreDown) as error:
@@ -99,19 +100,21 @@ def _serve(pool: socket.socket) -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (setup.decode.max_memory_bytes,) * 2)
     pool.sendall(pack(Phase.WAITING))
     while True:
-        request, pixels = receive(), memory_file()
-        reply = decoder.reply(request, pixels)
-        data = pack(reply)
-        sent = socket.send_fds(pool, [data], [pixels]) if isinstance(reply, Clip) else 0
+        request = receive()
+        with memory_file() as pixels:
+            reply = decoder.reply(request, pixels)
+            pixels.flush()
+            data = pack(reply)
+            sent = socket.send_fds(pool, [data], [pixels.fileno()]) if isinstance(reply, Clip) else 0
         if sent < len(data):
             pool.sendall(data[sent:])
-        os.close(pixels)
 
 
 def main() -> None:
     # A service manager signals every process of a unit, and the parent may still want its clips.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    os.nice(10)  # decoders want every core, and the engine's few threads must never wait behind them
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if sys.platform == "linux":
         # A process that spins inside FFmpeg would never notice that its socket has closed.

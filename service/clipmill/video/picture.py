@@ -111,9 +111,8 @@ def _matrix(frame: VideoFrame, hdr: bool) -> Colorspace:
     return _MATRICES.get(frame.colorspace, assumed)
 
 
-def deinterlace(frames: Sequence[VideoFrame], at: int) -> VideoFrame:
+def deinterlace(frames: Sequence[VideoFrame], frame: VideoFrame) -> VideoFrame:
     """One of some consecutive frames as it was at its first field. The others tell what moves."""
-    frame = frames[at]
     alike = [other for other in frames if _layout(other) == _layout(frame)]
     graph = av.filter.Graph()
     graph.threads = 1

@@ -1,43 +1,65 @@
-"""An open video: from a span and a planner to a clip."""
+"""Plan a span's frames, decode them, and write their pixels."""
 
-import hashlib
-import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import BinaryIO
 
 import numpy as np
 
-from clipmill.clip import Clip, Flag, Planner, Shape, Span, Split
-from clipmill.video.container import Container
-from clipmill.video.nvdec import Nvdec
-from clipmill.video.picture import Decoded, Orientation, paint
-from clipmill.video.sources.source import Source
-from clipmill.video.timeline import Timeline, choose, cut, mend_times, split
+from clipmill.clip import Clip, Planner, Shape, Split
+from clipmill.video.picture import Decoded, deinterlace, paint
+from clipmill.video.reader import Reader
+from clipmill.video.stillness import Stillness
+from clipmill.video.timeline import Timeline, choose, split
 
 
-class Video:
-    def __init__(self, source: Source, max_pixels: int, nvdec: Nvdec | None) -> None:
-        self.source = source
-        self._max_pixels = max_pixels
+def sample_frames(
+    reader: Reader, frames: Timeline, planner: Planner, pixels: BinaryIO, size: tuple[int, int] | None = None
+) -> Clip | Split:
+    """The clip has no key yet, and holds only the shape of the frames that went to `pixels`."""
+    display_size = size or reader.opening.display_size
+    plan = planner(Shape(frames.count, frames.duration, *display_size))
+    if plan.windows > 1:
+        return Split(frames.first, frames.last, split(frames, plan.windows), plan.flags)
+    numbers = choose(frames, plan.count)
+    stillness = Stillness()
+    pixels.seek(0)
+    pixels.truncate()
+    for decoded in _progressive(reader, frames, numbers):
+        if size is None and decoded.number == numbers[0] and decoded.display_size != display_size:
+            # The video has changed its size since its first frame.
+            return sample_frames(reader, frames, planner, pixels, decoded.display_size)
+        rgb = np.ascontiguousarray(paint(decoded, display_size, plan.width, plan.height))
+        stillness.see(rgb)
+        pixels.write(rgb.data)
+    return Clip(
+        pixels=np.empty((0, plan.height, plan.width, 3), np.uint8),
+        indices=tuple(numbers),
+        seconds=tuple(map(frames.seconds, numbers)),
+        start_frame=frames.first,
+        end_frame=frames.last,
+        duration=frames.duration,
+        key="",
+        flags=plan.flags + stillness.flags,
+    )
 
-    def sample(self, span: Span, planner: Planner, pixels: int) -> Clip | Split:
-        container = Container(self.source, self._max_pixels)
-        frames = [frame for packet in [*container.packets(), None] for frame in container.stream.decode(packet)]
-        container.close()
-        usual = max(round(1 / container.rate / container.tick), 1)
-        ticks = mend_times([frame.pts for frame in frames], usual, float("inf"))
-        timeline, clamped = cut(Timeline(0, [*ticks, ticks[-1] + usual], container.tick), span)
-        decoded = [Decoded(n, frame, container.pixel_aspect, Orientation.of(frame)) for n, frame in enumerate(frames)]
-        size = decoded[timeline.first].display_size
-        plan = planner(Shape(timeline.count, timeline.duration, *size))
-        flags = plan.flags + ((Flag.RANGE_CLAMPED,) if clamped else ())
-        if plan.windows > 1:
-            return Split(timeline.first, timeline.last, split(timeline, plan.windows), flags)
-        chosen = choose(timeline, plan.count)
-        for number in chosen:
-            os.write(pixels, paint(decoded[number], size, plan.width, plan.height).tobytes())
-        key = hashlib.sha256(repr((self.source.fingerprint, timeline.first, chosen, plan)).encode()).hexdigest()
-        empty = np.empty((0, plan.height, plan.width, 3), np.uint8)
-        seconds = tuple(map(timeline.seconds, chosen))
-        return Clip(empty, tuple(chosen), seconds, timeline.first, timeline.last, timeline.duration, key, flags)
 
-    def close(self) -> None:
-        self.source.close()
+def _progressive(reader: Reader, frames: Timeline, numbers: Sequence[int]) -> Iterator[Decoded]:
+    """The frames with these numbers. From the first interlaced one on, their neighbours are decoded too."""
+    if not reader.opening.frame.interlaced_frame:
+        for done, decoded in enumerate(reader.frames(numbers)):  # noqa: B007
+            if decoded.frame.interlaced_frame:
+                break
+            yield decoded
+        else:
+            return
+        numbers = numbers[done:]
+    around = [range(max(number - 1, frames.first), min(number + 1, frames.last) + 1) for number in numbers]
+    coming = reader.frames(sorted(set().union(*around)))
+    held: dict[int, Decoded] = {}
+    for number, neighbours in zip(numbers, around, strict=True):
+        held = {near: held.get(near) or next(coming) for near in neighbours}
+        decoded = held[number]
+        if decoded.frame.interlaced_frame:
+            decoded = replace(decoded, frame=deinterlace([near.frame for near in held.values()], decoded.frame))
+        yield decoded

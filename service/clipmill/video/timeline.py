@@ -22,6 +22,7 @@ class Timeline:
     first: int  # the number of the first frame here
     ticks: Sequence[int]  # rising, from the video's first frame; one more than the frames, for the end of the last
     tick: Fraction  # in seconds
+    ends_video: bool = False
 
     @property
     def last(self) -> int:
@@ -52,6 +53,11 @@ def ends_before(span: Span, number: int, seconds: float) -> bool:
     if span.end_seconds is not None:
         return seconds >= span.end_seconds - _ROUNDING
     return span.end_frame is not None and number > span.end_frame
+
+
+def reaches_end(timeline: Timeline, span: Span) -> bool:
+    """Whether the span takes in the video's last frame, or lies beyond it."""
+    return timeline.ends_video and not ends_before(span, timeline.last, float(timeline.ticks[-2] * timeline.tick))
 
 
 def cut(timeline: Timeline, span: Span) -> tuple[Timeline, bool]:

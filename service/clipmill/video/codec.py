@@ -1,0 +1,59 @@
+"""One run of FFmpeg's decoder, which carries on past damage as a player does."""
+
+from contextlib import suppress
+from fractions import Fraction
+from typing import Self
+
+import av
+import numpy as np
+from av import VideoFrame
+from av.video.codeccontext import VideoCodecContext
+
+from clipmill.video.container import Container, Packet, fraction, padded_pixels
+from clipmill.video.nvdec import Nvdec
+
+
+class Codec:
+    def __init__(self, container: Container, context: VideoCodecContext | None = None) -> None:
+        """By default this is the stream's own decoder, whose frames also carry what the container knows."""
+        self._container = container
+        self.context = context or container.stream.codec_context
+        self.context.thread_count = 1  # there is a process for each core
+        self.context.options = {"max_pixels": str(padded_pixels(container.max_pixels))}
+        if container.codec == "hevc":  # its decoder marks no frame as damaged
+            self.context.options["err_detect"] = "explode"
+        self.faults = 0  # how many packets it has refused
+
+    @classmethod
+    def fresh(cls, container: Container, nvdec: Nvdec | None = None) -> Self | None:
+        """A decoder that remembers no other part of the stream. None if the GPU cannot decode this one."""
+        own = container.stream.codec_context
+        context = nvdec.context(container.codec, own.pix_fmt) if nvdec else av.CodecContext.create(own.name, "r")
+        if not isinstance(context, VideoCodecContext):
+            return None
+        for name, value in container.parameters.items():
+            setattr(context, name, value)
+        with suppress(ValueError):  # a tag need not be text
+            context.codec_tag = own.codec_tag
+        return cls(container, context)
+
+    def decode(self, packet: "Packet | None") -> list[VideoFrame]:
+        """The frames that are ready. No packet means that there will be no more."""
+        try:
+            frames = self.context.decode(packet)
+        except MemoryError:
+            raise
+        except av.FFmpegError:
+            frames = []
+            self.faults += 1
+        self._container.check_size(self.context.width, self.context.height)
+        if self.faults:
+            # FFmpeg often reports a lack of memory as invalid data. This raises MemoryError if that was the cause.
+            np.empty(8 * self.context.width * self.context.height, np.uint8)
+        return frames
+
+    @property
+    def pixel_aspect(self) -> Fraction:
+        """The container's word counts, unless the stream has changed its own since the start."""
+        coded = fraction(self.context.sample_aspect_ratio)
+        return coded if coded and coded != self._container.coded_pixel_aspect else self._container.pixel_aspect

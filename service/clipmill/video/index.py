@@ -1,0 +1,158 @@
+"""Number a video's frames from its packets, without decoding them. Whatever looks unusual raises Doubt."""
+
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+
+from clipmill.clip import Span
+from clipmill.video.bitstream import Check
+from clipmill.video.container import Container, Packet
+from clipmill.video.reader import REORDER_FRAMES, Doubt
+from clipmill.video.timeline import Timeline, ends_before, starts_by
+
+
+@dataclass(frozen=True, slots=True)
+class Anchor:
+    """A place from which packets can be read and counted: the start of the file, or a keyframe."""
+
+    position: int  # in bytes
+    frames_before: int  # in the order of storage
+    stamp: int  # about when it is shown
+    seek_stamp: int
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """What a scan has found."""
+
+    timeline: Timeline
+    keys: list[tuple[int, Anchor]]  # where a decode can start, and the first frame that it gives
+    reordered: bool
+
+
+class PacketIndex:
+    """It keeps one anchor for each keyframe, and reads the packets between them when they are asked for."""
+
+    def __init__(self, container: Container, check: Check, start: Anchor, shortest: float, use_table: bool) -> None:
+        """`start.stamp` is the first frame's. Frames closer than `shortest` ticks would be fields."""
+        self.container = container
+        self.origin = start.stamp
+        self._check = check
+        self._shortest = shortest
+        self._anchors = [start, *(self._from_table() if use_table else ())]
+
+    def _from_table(self) -> Iterator[Anchor]:
+        """MP4 lists every packet, so frames can be counted without reading them. It lists no display times."""
+        count, key, previous = 0, None, None
+        for entry in self.container.stream.index_entries:
+            if count and (entry.is_discard or not entry.size):
+                break  # the end of an edit
+            if previous is not None and entry.timestamp - previous < self._shortest:
+                break
+            if entry.is_keyframe and count:
+                if key is not None and previous is not None:
+                    yield Anchor(*key, seek_stamp=previous)  # a seek to the keyframe's own stamp lands one too early
+                key = (entry.pos, count, entry.timestamp)
+            count, previous = count + (not entry.is_discard), entry.timestamp
+        if key is not None and previous is not None:
+            yield Anchor(*key, seek_stamp=previous)
+
+    def scan(self, span: Span) -> Stretch:
+        """Frames from a keyframe before the span to a little past it."""
+        after = bisect_left(
+            self._anchors, True, 1, key=lambda at: not self._starts_by(span, at.frames_before, at.stamp)
+        )
+        for anchor in reversed(self._anchors[max(after - 3, 0) : after]):
+            stretch = self._scan_from(anchor, span)
+            # An anchor's stamp is rough, and the frames stored just after a keyframe may be shown before it.
+            if stretch and self._starts_by(span, stretch.timeline.first, stretch.timeline.ticks[0] + self.origin):
+                return stretch
+        raise Doubt("no keyframe comes before the range")
+
+    def _starts_by(self, span: Span, number: int, stamp: int) -> bool:
+        return starts_by(span, number, float((stamp - self.origin) * self.container.tick))
+
+    def _scan_from(self, anchor: Anchor, span: Span) -> Stretch | None:
+        container, tick = self.container, float(self.container.tick)
+        stamps, keys = array("q"), [(self.origin, anchor)]
+        latest, duration, past, faults = self.origin - 1, 0, 0, None
+        for packet in self.packets_from(anchor):
+            stamp, number = packet.pts, anchor.frames_before + len(stamps)
+            if stamp is None:
+                raise Doubt("a packet has no time")
+            if packet.is_discard or (stamp < self.origin and not anchor.frames_before and number < REORDER_FRAMES):
+                continue  # the decoder drops it
+            faults = container.faults if faults is None else faults
+            if packet.is_corrupt or container.faults != faults or not self._is_one_frame(packet):
+                if not past and container.is_cut_off() and next(container.packets(), None) is None:
+                    break
+                raise Doubt("a packet may not be exactly one frame")
+            if not stamps and anchor.frames_before:
+                if not packet.is_keyframe:
+                    raise Doubt("the table of keyframes is wrong")
+                keys = [(stamp, anchor)]
+            elif packet.is_keyframe and stamps and packet.pos is not None:
+                if stamp <= latest:
+                    raise Doubt("time runs backwards")
+                keys.append((stamp, self._remember(Anchor(packet.pos, number, stamp, stamp))))
+            if stamp > latest:
+                latest, duration = stamp, packet.duration or 0
+            stamps.append(stamp)
+            past += ends_before(span, number, (stamp - self.origin) * tick)
+            if past > REORDER_FRAMES:
+                break
+        ended = past <= REORDER_FRAMES
+        if ended and (container.faults != faults or container.is_cut_off()) and (past or not container.is_cut_off()):
+            raise Doubt("the end is damaged")
+        if not stamps:
+            return None
+        return self._stretch(anchor, stamps, keys, duration if duration > 0 else container.frame_ticks, ended)
+
+    def _is_one_frame(self, packet: Packet) -> bool:
+        if packet.has_sidedata("new_extradata"):
+            return bytes(packet.get_sidedata("new_extradata")) == self.container.parameters["extradata"]
+        return self._check(memoryview(packet))
+
+    def _stretch(
+        self, anchor: Anchor, stamps: "array[int]", keys: list[tuple[int, Anchor]], last_duration: int, ended: bool
+    ) -> Stretch:
+        stored = np.asarray(stamps)
+        order = np.argsort(stored)
+        shown = stored[order]
+        gaps, moves = np.diff(shown), np.abs(order - np.arange(len(order)))
+        if (gaps < self._shortest).any() or (gaps > self.container.longest_gap).any() or moves.max() >= REORDER_FRAMES:
+            raise Doubt("times repeat or jump")
+        if not anchor.frames_before and shown[0] != self.origin:
+            raise Doubt("the first packet is not the first frame")
+        places = np.searchsorted(shown, [stamp for stamp, _ in keys]).tolist()
+        ticks = array("q", (shown[places[0] :] - self.origin).tobytes())
+        ticks.append(ticks[-1] + last_duration)
+        timeline = Timeline(anchor.frames_before + places[0], ticks, self.container.tick, ended)
+        numbered = [(anchor.frames_before + place, key) for place, (_, key) in zip(places, keys, strict=True)]
+        return Stretch(timeline, numbered, reordered=bool(moves.any()))
+
+    def _remember(self, anchor: Anchor) -> Anchor:
+        at = bisect_left(self._anchors, anchor.frames_before, key=lambda known: known.frames_before)
+        if at == len(self._anchors) or self._anchors[at].frames_before != anchor.frames_before:
+            self._anchors.insert(at, anchor)
+        if self._anchors[at].position != anchor.position:
+            raise Doubt("the packets disagree with their table")
+        return self._anchors[at]
+
+    def packets_from(self, anchor: Anchor) -> Iterator[Packet]:
+        """A seek may land anywhere, so each try starts further back, and the last at the start of the file."""
+        at = bisect_left(self._anchors, anchor.frames_before, key=lambda known: known.frames_before)
+        for start in (anchor, self._anchors[max(at - 1, 0)], None):
+            if start is None:
+                self.container.rewind()
+            else:
+                self.container.seek(start.seek_stamp, start.position)
+            packets = self.container.packets()
+            first = next((packet for packet in packets if (packet.pos or 0) >= anchor.position), None)
+            if first is not None and first.pos == anchor.position:
+                return chain([first], packets)
+        raise Doubt("a keyframe cannot be found again")

@@ -1,0 +1,135 @@
+"""Find frames by seeking to a keyframe and decoding only what they depend on. Whatever looks unusual raises Doubt."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+
+from av import VideoFrame
+from av.video.frame import PictureType
+
+from clipmill.clip import Span
+from clipmill.video.bitstream import one_frame_check
+from clipmill.video.codec import Codec
+from clipmill.video.container import Container, Packet
+from clipmill.video.index import Anchor, PacketIndex
+from clipmill.video.nvdec import Nvdec
+from clipmill.video.picture import Decoded, Orientation
+from clipmill.video.reader import REORDER_FRAMES, Doubt
+from clipmill.video.timeline import Timeline
+
+_FORMATS = frozenset({"mov", "matroska", "mpegts", "flv"})
+_OPENING_PACKETS = 1000
+# Each jump to a keyframe makes FFmpeg build a new GPU decoder, which costs more than this many frames.
+_GPU_BRIDGE_FRAMES = 120
+
+
+class SeekingReader:
+    def __init__(self, container: Container) -> None:
+        check = one_frame_check(container.codec, container.parameters["extradata"])
+        if container.format not in _FORMATS or check is None:
+            raise Doubt("the format does not say when each frame is shown")
+        codec = Codec(container)
+        packets, frames = _opening(container, codec)
+        self._first_packet = first = packets[0]
+        stamps = [packet.pts for packet in packets if not packet.is_discard and packet.pts is not None]
+        if not frames or (origin := frames[0].pts) is None or first.pos is None or first.pts is None:
+            raise Doubt("the start gives no frame with a time")
+        lost = any(stamp < origin for stamp in stamps)
+        if lost and not frames[0].key_frame:
+            raise Doubt("the video starts without a keyframe")
+        shortest = 0.75 * ((frames[1].pts or 0) - origin) if frames[0].interlaced_frame and frames[1:] else 0
+        start = Anchor(first.pos, 0, origin, first.pts)
+        self.index = PacketIndex(container, check, start, max(shortest, 1), container.format == "mov" and not lost)
+        self.opening = Decoded(0, frames[0], codec.pixel_aspect, Orientation.of(frames[0]))
+        self.nvdec: Nvdec | None = None
+
+    def timeline(self, span: Span) -> Timeline:
+        self._stretch = self.index.scan(span)
+        return self._stretch.timeline
+
+    def is_damaged(self, first: int, last: int) -> bool:
+        return False  # damage is a doubt
+
+    def frames(self, numbers: Sequence[int]) -> Iterator[Decoded]:
+        codec = Codec.fresh(self.index.container, self.nvdec)
+        if codec is None:
+            raise Doubt("the GPU cannot decode this video")
+        for anchor, run in self._runs(numbers):
+            if anchor.frames_before and self.index.container.codec == "h264":
+                # FFmpeg works around faults of old x264 releases, whose name stands only in the first packet.
+                codec.context.skip_frame = "ALL"
+                codec.decode(self._first_packet)
+            codec.context.flush_buffers()
+            yield from self._decode(codec, anchor, run)
+
+    def _runs(self, numbers: Sequence[int]) -> list[tuple[Anchor, list[int]]]:
+        """The frames, grouped by the keyframe from which they are best decoded."""
+        keys, bridge = self._stretch.keys, _GPU_BRIDGE_FRAMES if self.nvdec else 1
+        runs: list[tuple[Anchor, list[int]]] = []
+        for number in numbers:
+            key_number, anchor = keys[bisect_right(keys, number, key=lambda key: key[0]) - 1]
+            if not runs or key_number > runs[-1][1][-1] + bridge:
+                runs.append((anchor, []))
+            runs[-1][1].append(number)
+        return runs
+
+    def _decode(self, codec: Codec, anchor: Anchor, numbers: list[int]) -> Iterator[Decoded]:
+        timeline, origin = self._stretch.timeline, self.index.origin
+        wanted = {timeline.ticks[number - timeline.first] + origin: number for number in numbers}
+        begin = next(timeline.ticks[n - timeline.first] + origin for n, key in self._stretch.keys if key is anchor)
+        previous = None
+        for frame in self._feed(codec, anchor, set(wanted), begin):
+            stamp = frame.pts
+            if stamp is not None and stamp < begin and previous is None:
+                continue  # it is shown before the keyframe, and may need what came before that
+            if previous is None and anchor.frames_before and (stamp != begin or frame.pict_type != PictureType.I):
+                raise Doubt("the keyframe is not a whole picture")
+            if stamp is None or frame.is_corrupt or (previous is not None and stamp <= previous):
+                raise Doubt("a frame is damaged or out of order")
+            if self.nvdec and frame.interlaced_frame:
+                raise Doubt("deinterlacing needs frames in main memory")
+            previous = stamp
+            if stamp in wanted:
+                yield Decoded(wanted.pop(stamp), frame, codec.pixel_aspect, self.opening.orientation)
+                if not wanted:
+                    return
+        raise Doubt("a frame did not come out")
+
+    def _feed(self, codec: Codec, anchor: Anchor, unfed: set[int], begin: int) -> Iterator[VideoFrame]:
+        """Decode until the packets with these stamps are in, skipping the others where nothing refers to them."""
+        # Stamps that never change order may be wrong, and only the order in which all frames come out would show it.
+        trusted = self._stretch.reordered or not self.index.container.parameters["reorder_depth"]
+        skips = trusted and self.index.container.codec in ("h264", "hevc", "mpeg2video")
+        spare = 0 if trusted else REORDER_FRAMES
+        for packet in self.index.packets_from(anchor):
+            if not unfed and (spare := spare - 1) < 0:
+                break
+            stamp, faults = packet.pts or 0, codec.faults
+            codec.context.skip_frame = "NONREF" if skips and stamp not in unfed and stamp != begin else "DEFAULT"
+            if not packet.is_discard:
+                unfed.discard(stamp)
+            frames = codec.decode(packet)
+            if codec.faults != faults and stamp >= begin:
+                raise Doubt("a packet is damaged")
+            yield from frames
+        yield from codec.decode(None)
+
+
+def _opening(container: Container, codec: Codec) -> tuple[list[Packet], list[VideoFrame]]:
+    """The first frame or two of a plain decode, and the packets that were read for them."""
+    rest = container.packets()
+    ahead = list(islice(rest, 2))
+    if not ahead:
+        raise Doubt("there are no packets")
+    first = ahead[0]
+    if first.is_keyframe and not first.is_discard and (ahead[-1].pts or 0) >= (first.pts or 0):
+        frames = codec.decode(first) + codec.decode(None)
+        if frames and not frames[0].interlaced_frame:
+            return ahead, frames
+        codec.context.flush_buffers()
+    packets, frames = [], []
+    for packet in islice(chain(ahead, rest), _OPENING_PACKETS):
+        packets.append(packet)
+        if len(frames := frames + codec.decode(packet)) > 1:
+            return packets, frames
+    return packets, frames + codec.decode(None)
