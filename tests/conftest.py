@@ -1,7 +1,9 @@
 import os
 from pathlib import Path
 
+import hypothesis
 import pytest
+import structlog
 
 pytest_plugins = [f"tests.fixtures.{path.stem}" for path in sorted(Path(__file__).parent.glob("fixtures/[!_]*.py"))]
 
@@ -11,6 +13,20 @@ os.environ.update(
 )
 for name in [name for name in os.environ if name.startswith("CLIPMILL_")]:
     del os.environ[name]
+
+# Seeded, and untimed.
+hypothesis.settings.register_profile(
+    "clipmill", derandomize=True, deadline=None, suppress_health_check=[hypothesis.HealthCheck.too_slow]
+)
+hypothesis.settings.load_profile("clipmill")
+
+
+@pytest.fixture(autouse=True)
+def _plain_logs():
+    """structlog's own default prints every local variable of a traceback, which takes seconds."""
+    steps = [structlog.contextvars.merge_contextvars, structlog.processors.format_exc_info]
+    structlog.reset_defaults()
+    structlog.configure(processors=[*steps, structlog.processors.KeyValueRenderer()])
 
 
 def _fail_a_skip_in_ci(report):

@@ -94,9 +94,13 @@ def _from_environment() -> dict[str, Any]:
             known = [_CONFIG.lower(), *(variable_name(path).lower() for path, _ in setting_fields())]
             raise ConfigError(re.sub("clipmill_\\w*", lambda m: m[0].upper(), unknown("variable", name, known)))
     try:
-        return EnvSettingsSource(_FromEnvironment)()
+        values = EnvSettingsSource(_FromEnvironment)()
     except SettingsError as error:
         raise ConfigError(f"{error}: a list or a mapping in a variable must be JSON") from None
+    for name, text in os.environ.items():
+        if name.upper().startswith("CLIPMILL_ENGINE__ARGS__"):
+            values = _merged(values, _nested(name.lower().split("_", 1)[1].split("__"), _guessed(text)))
+    return values
 
 
 def _from_flag(override: str) -> dict[str, Any]:
@@ -111,9 +115,11 @@ def _from_flag(override: str) -> dict[str, Any]:
             raise ConfigError(f"--set {key}: the value is not JSON: {error}") from None
     elif key.startswith("engine.args."):
         value = _guessed(text)
-    for part in reversed(key.split(".")):
-        value = {part: value}
-    return dict(value)
+    return _nested(key.split("."), value)
+
+
+def _nested(path: Sequence[str], value: Any) -> dict[str, Any]:
+    return {path[0]: _nested(path[1:], value) if path[1:] else value}
 
 
 def _guessed(text: str) -> Any:

@@ -1,0 +1,104 @@
+from pathlib import Path
+
+import pytest
+
+from clipmill.errors import ConfigError, JobError
+from clipmill.recipes import load_recipe
+from tests.support.recipes import write_recipe
+
+SAMPLE = str(Path(__file__).parents[1] / "samples" / "recipe-v1.yaml")
+
+
+def test_the_built_in_recipes_differ_only_in_sampling():
+    default, economy = load_recipe("default"), load_recipe("economy")
+    assert (default.sampling.fps, default.sampling.max_pair_tokens, default.sampling.max_clip_tokens) == (2, 512, 10240)
+    assert (economy.sampling.fps, economy.sampling.min_pair_tokens, economy.sampling.max_pair_tokens) == (1, 64, 256)
+    assert (economy.name, economy.tasks) == ("economy", default.tasks)
+    assert list(default.tasks["tag"].categories) == ["human", "ego", "robot", "physics", "unsafe", "general"]
+
+
+def test_a_version_1_recipe_opens_and_keeps_its_hash():
+    recipe = load_recipe(SAMPLE)
+    assert list(recipe.tasks) == ["caption", "中文", "sport", "count"]
+    assert recipe.tasks["caption"].generation_for(0).logit_bias == {17: -5}
+    assert recipe.hash == "57e0660dbcbda1c5"
+
+
+def test_one_definition_gives_the_prompt_the_constraint_and_the_validator():
+    task = load_recipe(SAMPLE).tasks["sport"]
+    for word in ("ball", "a ball game", "players", "how many play", "teams", "none"):
+        assert word in task.text
+    assert [branch["properties"]["primary_category"]["enum"] for branch in task.constraint["anyOf"]] == [
+        ["ball"],
+        ["injury"],
+        ["none"],
+    ]
+    assert task.validator.is_valid({"primary_category": "none", "sub_tags": {}})
+    assert not task.validator.is_valid({"primary_category": "ball", "sub_tags": {}})
+
+
+def test_the_constraint_leaves_string_lengths_to_the_validator(tmp_path):
+    schema = {"type": "object", "properties": {"maxLength": {"type": "string", "maxLength": 3}}}
+    task = load_recipe(write_recipe(tmp_path, tasks={"a": {"prompt": "?", "schema": schema}})).tasks["a"]
+    assert task.constraint == {"type": "object", "properties": {"maxLength": {"type": "string"}}}
+    assert not task.validator.is_valid({"maxLength": "four"})
+
+
+def test_extending_merges_keys_but_replaces_a_taxonomy(tmp_path):
+    tasks = {"caption": {"language": "Chinese"}, "tag": {"categories": {"cat": "a cat", "dog": "a dog"}}}
+    recipe = load_recipe(write_recipe(tmp_path, extends="economy", tasks=tasks))
+    assert recipe.sampling.fps == 1
+    assert recipe.tasks["caption"].text.startswith("Describe this video")
+    assert recipe.tasks["caption"].text.endswith("Write your answer in Chinese.")
+    assert list(recipe.tasks["tag"].categories) == ["cat", "dog"]
+    assert list(load_recipe(write_recipe(tmp_path, extends="default", tasks={"tag": None})).tasks) == ["caption"]
+
+
+def test_the_hash_follows_the_content_and_not_the_name(tmp_path):
+    default = load_recipe("default").hash
+    assert load_recipe(write_recipe(tmp_path, extends="default", name="other")).hash == default
+    assert load_recipe(write_recipe(tmp_path, extends="default", sampling={"fps": 3})).hash != default
+    assert load_recipe(write_recipe(tmp_path, extends="default", tasks={"tag": {"prompt": "?"}})).hash != default
+
+
+def test_a_job_gets_the_tasks_that_its_own_read():
+    recipe = load_recipe(SAMPLE)
+    assert list(recipe.tasks_for(["中文"])) == ["caption", "中文"]
+    with pytest.raises(JobError, match="nearest known one is 'caption'") as caught:
+        recipe.tasks_for(["captions"])
+    assert caught.value.code == "unknown_task"
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        ("tasks: {a: {promt: x}}", "tasks.a: unknown key 'promt'; the nearest known one is 'prompt'"),
+        ("tasks: {url: {prompt: x}}", "tasks.url: a job or a result has a field of this name"),
+        ("tasks: {error: {prompt: x}}", "tasks.error: a job or a result has"),
+        ("tasks: {a: {prompt: x, reads: [b]}, b: {prompt: x}}", "tasks.a.reads: 'b' must stand before"),
+        ("tasks: {a: {prompt: x, reads: [c]}}", "tasks.a.reads: unknown task 'c'"),
+        ("tasks: {a: {prompt: x, schema: {type: strnig}}}", r"tasks.a.schema: not a JSON Schema, at \$.type"),
+        ("tasks: {a: {prompt: x, schema: {$ref: other.json}}}", "points at nothing inside"),
+        ("tasks: {a: {prompt: x, categories: {yes: a, no: b}}}", "put it in quotes"),
+        ("tasks: {a: {prompt: x, categories: {b: c}, schema: {}}}", "not both"),
+        ("tasks: {a: {prompt: x, generation: {min_tokens: 9, max_tokens: 8}}}", "tasks.a.generation: min_tokens 9"),
+        ("extends: default\nsampling: {fps: 0}", "sampling.fps: Input should be greater than 0"),
+        ("extends: defualt", "nearest known one is 'default'"),
+        ("extends: default\nschema_version: 2", "schema_version"),
+        ("", "tasks: Field required"),
+    ],
+)
+def test_a_mistake_names_the_file_the_key_and_the_reason(tmp_path, text, says):
+    (tmp_path / "mine.yaml").write_text(text)
+    with pytest.raises(ConfigError, match=f"mine.yaml: .*{says}"):
+        load_recipe(str(tmp_path / "mine.yaml"))
+
+
+def test_a_recipe_in_another_encoding_is_read_or_refused(tmp_path):
+    path, text = tmp_path / "mine.yaml", "tasks:\r\n  a:\r\n    prompt: 描述这个视频\r\n"
+    for encoding in ("utf-8-sig", "utf-16"):
+        path.write_bytes(text.encode(encoding))
+        assert load_recipe(str(path)).tasks["a"].text == "描述这个视频"
+    path.write_bytes(text.encode("gbk"))
+    with pytest.raises(ConfigError, match="save it as UTF-8"):
+        load_recipe(str(path))

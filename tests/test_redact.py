@@ -1,0 +1,43 @@
+import json
+
+import pytest
+import structlog
+
+from clipmill.logs import configure_logs
+from clipmill.redact import redact_text, redact_url
+
+
+@pytest.mark.parametrize(
+    ("url", "redacted"),
+    [
+        ("https://me:p@ss@host:8/a.mp4", "https://host:8/a.mp4"),
+        ("https://h/a?X-Amz-Credential=k&versionId=3&X-Amz-Signature=s", "https://h/a?versionId=3"),
+        ("https://h/a?AWSAccessKeyId=k&Expires=1&Signature=s", "https://h/a"),
+        ("https://h/a?q-sign-algorithm=sha1&q-ak=k&q-signature=s&x-cos-security-token=t", "https://h/a"),
+        ("https://h/a?X-Tos-Credential=k&X-Tos-Signature=s#t=3", "https://h/a#t=3"),
+        ("https://h/a?X-Goog-Credential=k&X-Goog-Signature=s", "https://h/a"),
+        ("https://h/a?sv=2022&sp=r&se=2030&sig=s&snapshot=1", "https://h/a?snapshot=1"),
+        ("https://h/a?X%2DAmz%2DSignature=s", "https://h/a"),
+    ],
+)
+def test_credentials_go(url, redacted):
+    assert redact_url(url) == redacted
+    assert redact_text(f"cannot read {url}: gone") == f"cannot read {redacted}: gone"
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["/data/cosmos/a@b?sig=1.mp4", "s3://clips/me@home/视频 #1.mp4", "https://h/watch?v=1&st=30", "file:///a%20b"],
+)
+def test_all_else_stays(url):
+    assert redact_url(url) == url
+
+
+def test_logs_are_json_with_the_job_id_and_no_credentials(capsys):
+    configure_logs("info", "json")
+    with structlog.contextvars.bound_contextvars(job_id="a-1"):
+        error = OSError("https://me:hunter2@h/a")
+        structlog.get_logger().error("failed", url="https://h/a?Signature=hunter2", exc_info=error, cause=[error])
+    line = capsys.readouterr().err
+    assert "hunter2" not in line
+    assert json.loads(line)["job_id"] == "a-1"

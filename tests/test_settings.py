@@ -1,0 +1,61 @@
+import pytest
+
+from clipmill.errors import ConfigError
+from clipmill.settings.load import load_settings
+
+
+def test_flags_beat_the_environment_which_beats_the_file(tmp_path, monkeypatch):
+    file = tmp_path / "settings.yaml"
+    file.write_text("kafka: {group_id: file, jobs_topic: file, results_topic: file}")
+    monkeypatch.setenv("CLIPMILL_CONFIG", str(file))
+    monkeypatch.setenv("CLIPMILL_KAFKA__GROUP_ID", "environment")
+    monkeypatch.setenv("CLIPMILL_KAFKA__JOBS_TOPIC", "7")
+    kafka = load_settings(None, ["kafka.group_id=flag"]).kafka
+    assert (kafka.group_id, kafka.jobs_topic, kafka.results_topic) == ("flag", "7", "file")
+    assert kafka.dead_letters_topic == "clipmill.dead-letters"
+
+
+def test_engine_arguments_keep_their_types_however_they_are_given(monkeypatch):
+    monkeypatch.setenv("CLIPMILL_ENGINE__ARGS", '{"seed": 1, "revision": "123"}')
+    monkeypatch.setenv("CLIPMILL_ENGINE__ARGS__ENFORCE_EAGER", "false")
+    args = load_settings(None, ["engine.args.max_model_len=4096", "engine.args.dtype=float16"]).engine.args
+    assert args == {"seed": 1, "revision": "123", "enforce_eager": False, "max_model_len": 4096, "dtype": "float16"}
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "says"),
+    [
+        ("CLIPMILL_KAFKA__GRUP_ID", "a", "kafka: unknown key 'grup_id'; the nearest known one is 'group_id'"),
+        ("CLIPMILL_KAFKA_GROUP_ID", "a", "the nearest known one is 'CLIPMILL_KAFKA__GROUP_ID'"),
+        ("CLIPMILL_RECIPES", "a", "the nearest known one is 'CLIPMILL_RECIPE'"),
+        ("CLIPMILL_SOURCES__LOCAL_ROOTS", "/data", "must be JSON"),
+        ("CLIPMILL_HTTP__PORT", "http", "http.port"),
+        ("CLIPMILL_CONFIG", "absent.yaml", "absent.yaml: No such file"),
+    ],
+)
+def test_a_wrong_variable_is_named(monkeypatch, name, value, says):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(ConfigError, match=says):
+        load_settings()
+
+
+def test_the_variables_of_a_kubernetes_service_are_no_mistake(monkeypatch):
+    for name in ("CLIPMILL_PORT", "CLIPMILL_SERVICE_HOST", "CLIPMILL_METRICS_PORT_9400_TCP_ADDR"):
+        monkeypatch.setenv(name, "tcp://127.0.0.1:9400")
+    assert load_settings().http.port == 9400
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        ("enjine: {}", "nearest known one is 'engine'"),
+        ("recipe: a\nrecipe: b", "line 2: 'recipe' appears twice"),
+        ("kafka:\n\tgroup_id: a", "line 2"),
+        ("- a", "key: value"),
+    ],
+)
+def test_a_wrong_file_says_where(tmp_path, text, says):
+    file = tmp_path / "settings.yaml"
+    file.write_text(text)
+    with pytest.raises(ConfigError, match=says):
+        load_settings(file)
