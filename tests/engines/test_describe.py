@@ -22,7 +22,8 @@ def test_a_family_is_enough_without_any_file(tmp_path):
 def test_a_model_is_described_without_torch(tiny_qwen):
     code = (
         "import sys; from clipmill.engines import describe_model; from clipmill.settings import EngineSettings;"
-        "print(describe_model(EngineSettings(model=sys.argv[1])).family.name, {'torch', 'transformers'} & {*sys.modules})"
+        "model = describe_model(EngineSettings(model=sys.argv[1]));"
+        "print(model.family.name, {'torch', 'transformers'} & {*sys.modules})"
     )
     assert subprocess.check_output([sys.executable, "-c", code, tiny_qwen], text=True) == "qwen3-vl set()\n"
 

@@ -11,12 +11,15 @@ import pytest
 from clipmill.clip import Generation, Request, Span
 from clipmill.engines import create_engine, render_prompts
 from clipmill.errors import ConfigError, EngineDead
+from clipmill.pipeline import Budget
+from clipmill.recipes import load_recipe
 from clipmill.settings.engine import EngineSettings
+from clipmill.settings.sources import DecodeSettings, SourceSettings
+from clipmill.video import DecoderPool
 from devtools.places import ROOT
 from devtools.tiny_qwen import VLLM_CPU_ARGS
 from tests.engines.contract import SHORT, Contract, make_clip
-
-pytestmark = pytest.mark.vllm
+from tests.support.videos import number_of, write_video
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +48,21 @@ async def until(condition):
 
 
 class TestVllm(Contract):
+    async def test_a_clip_from_the_middle_of_a_video_has_true_clip_relative_stamps(
+        self, engine, model, received, tmp_path
+    ):
+        video = write_video(tmp_path / "long.mp4", frames=720, fps=10)
+        budget = Budget.of(load_recipe("economy"), model)
+        async with DecoderPool(SourceSettings(), DecodeSettings(processes=1), read_anything=True) as pool:
+            clip = await pool.decode(str(video), Span(start_seconds=60, end_seconds=70), budget)
+        await engine.generate(Request("Describe it.", clip, SHORT))
+
+        prompt = engine.resident.llm.tokenizer.decode(received[0].prompt_token_ids)
+        stamps = [float(stamp) for stamp in re.findall(r"<([\d.]+) seconds>", prompt)]
+        times = [number_of(frame) / 10 - 60 for frame in clip.pixels]  # each frame shows its own number
+        assert stamps == pytest.approx([(times[at] + times[at + 1]) / 2 for at in range(0, 10, 2)], abs=0.051)
+        assert stamps == pytest.approx([1, 3, 5, 7, 9], abs=0.5)
+
     async def test_inspect_shows_the_prompt_that_vllm_receives(self, engine, engine_settings, received):
         request = Request("Describe it.", make_clip((0.2, 1.0, 9.4)), SHORT)
         await engine.generate(request)

@@ -27,6 +27,10 @@ _REQUEST_AT_FAULT = (400, 413, 422)
 _CHECK_SECONDS = 10
 
 
+class _ServerError(EngineUnavailable):
+    """A 500, which may be the server's fault or the request's."""
+
+
 class OpenAIEngine:
     def __init__(self, settings: EngineSettings) -> None:
         if not (settings.base_url or "").startswith(("http://", "https://")):
@@ -78,9 +82,13 @@ class OpenAIEngine:
         }
         content = await asyncio.to_thread(json.dumps, body)
         render_seconds = time.monotonic() - began
-        reply = await self._call(
-            "POST", "chat/completions", content=content, headers={"Content-Type": "application/json"}
-        )
+        try:
+            reply = await self._complete(content)
+        except _ServerError:
+            # If the server can answer something else, this request must not be sent again for ever.
+            probe = {"model": self._settings.model, "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
+            await self._complete(json.dumps(probe))
+            return Answer("", "error")
         try:
             return replace(_answer(reply), render_seconds=render_seconds)
         except (AttributeError, LookupError, TypeError):
@@ -91,6 +99,9 @@ class OpenAIEngine:
 
     async def close(self) -> None:
         await self._client.aclose()
+
+    async def _complete(self, body: str) -> dict[str, Any]:
+        return await self._call("POST", "chat/completions", content=body, headers={"Content-Type": "application/json"})
 
     async def _call(self, method: str, path: str, **options: Any) -> dict[str, Any]:
         if self._client.is_closed:
@@ -105,6 +116,8 @@ class OpenAIEngine:
             except (TypeError, ValueError):
                 raise EngineUnavailable(f"{self._where} answered {path} with something other than JSON") from None
         said = redact_text(f"{self._where} answered {path} with {response.status_code}: {response.text[:500]}")
+        if response.status_code == 500:
+            raise _ServerError(said)
         if response.is_server_error or response.status_code in (408, 429):
             raise EngineUnavailable(said)
         if method == "POST" and response.status_code in _REQUEST_AT_FAULT:

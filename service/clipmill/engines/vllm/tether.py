@@ -11,6 +11,7 @@ import threading
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from multiprocessing.context import get_spawning_popen
+from multiprocessing.reduction import DupFd
 from typing import Any, Self
 
 
@@ -28,16 +29,20 @@ class Tether(str):
         return self
 
     def __reduce_ex__(self, _protocol: Any) -> tuple[Any, ...]:
-        return (_arrive, (self._end,)) if get_spawning_popen() else (str, (str(self),))
+        if get_spawning_popen() is None:
+            return str, (str(self),)
+        # vLLM uses cloudpickle, which would copy the descriptor's number and not pass the descriptor on.
+        return _arrive, (DupFd(self._end.fileno()),)
 
 
 def tether() -> tuple[Tether, Connection]:
-    """The value for vLLM's configuration, and our end. Closing that, or dying, ends every process that got the value."""
+    """The value for vLLM's configuration, and our end. Closing that, or dying, ends each process that got it."""
     theirs, ours = multiprocessing.Pipe(duplex=False)
     return Tether(theirs), ours
 
 
-def _arrive(end: Connection) -> Tether:
+def _arrive(descriptor: Any) -> Tether:
+    end = Connection(descriptor.detach(), writable=False)
     os.dup2(2, 1)  # NCCL and Gloo print to stdout, where our results go
     with suppress(PermissionError):
         os.setsid()  # Ctrl-C must reach only the worker, which needs the engine in order to drain
