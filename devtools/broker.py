@@ -227,7 +227,7 @@ class Broker:
 
 
 def main() -> None:
-    from clipmill.kafka.topics import create_topics
+    from clipmill.kafka import create_topics
     from clipmill.settings.kafka import KafkaSettings
 
     parser = argparse.ArgumentParser(description="Run a local Kafka with clipmill's topics. Its data ends with it.")

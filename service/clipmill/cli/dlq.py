@@ -1,0 +1,131 @@
+"""`clipmill dlq list`, `show` and `replay`."""
+
+import json
+import re
+import sys
+from datetime import UTC, datetime, timedelta
+from itertools import islice
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from clipmill.cli.options import Config, Overrides, configure
+from clipmill.errors import Code
+from clipmill.kafka import read_dead_letters, read_replayed
+from clipmill.kafka.replay import MAX_REPLAYS, Fate, Selection, job_record, replay
+from clipmill.kafka.triage import count_letters, describe_letter
+from clipmill.nearest import unknown
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, help="Look at dead letters, and replay them.")
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+_LEFT_BECAUSE = {
+    Fate.ALREADY_REPLAYED: "were replayed before",
+    Fate.CAPPED: f"have failed {MAX_REPLAYS} replays; --force replays them again",
+    Fate.FOREIGN: "did not come from kafka.jobs_topic",
+    Fate.SOURCE_GONE: "are incomplete, and their jobs are no longer in the jobs topic",
+    Fate.TOO_LARGE: "are too large for the jobs topic; raise its max.message.bytes",
+}
+
+
+def _time(text: str) -> datetime:
+    try:
+        if ago := re.fullmatch(r"(\d+)([smhd])", text):
+            return datetime.now(UTC) - timedelta(**{_UNITS[ago[2]]: int(ago[1])})
+        time = datetime.fromisoformat(text)
+    except (ValueError, OverflowError):
+        raise typer.BadParameter(f"{text!r} is neither a time like 2026-03-01T12:00 nor an age like 90m") from None
+    return time if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+_TIME_HELP = "an ISO 8601 time (UTC unless it has an offset), or an age such as 90m, 12h or 7d."
+Codes = Annotated[list[str] | None, typer.Option("--code", help="Only this error code. May be repeated.")]
+JobIds = Annotated[list[str] | None, typer.Option("--job-id", help="Only this job. May be repeated.")]
+Since = Annotated[datetime | None, typer.Option(parser=_time, metavar="TIME", help=f"Failed since {_TIME_HELP}")]
+Until = Annotated[datetime | None, typer.Option(parser=_time, metavar="TIME", help=f"Failed before {_TIME_HELP}")]
+Limit = Annotated[int | None, typer.Option(min=0, help="At most this many letters.")]
+
+
+def _selection(
+    codes: list[str] | None, job_ids: list[str] | None, since: datetime | None, until: datetime | None
+) -> Selection:
+    # Codes are an open set, so one that this release does not know may still match.
+    for code in {*(codes or [])} - {*Code, "unknown"}:
+        print(f"clipmill: {unknown('code', code, map(str, Code))}", file=sys.stderr)
+    return Selection(frozenset(codes or []), frozenset(job_ids or []), since, until)
+
+
+@app.command("list")
+def list_letters(
+    codes: Codes = None,
+    job_ids: JobIds = None,
+    since: Since = None,
+    until: Until = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
+    config: Config = None,
+    overrides: Overrides = None,
+) -> None:
+    """Count dead letters by error code and host."""
+    settings, selection = configure(config, overrides).kafka, _selection(codes, job_ids, since, until)
+    selected = (letter for letter in read_dead_letters(settings) if letter in selection)
+    counts = count_letters(selected, read_replayed(settings))
+    if as_json:
+        print(json.dumps([count._asdict() for count in counts]))
+        return
+    names = (Column(name, overflow="fold") for name in ("Code", "Host"))
+    table = Table(*names, Column("Waiting", justify="right"), Column("Replayed", justify="right"), box=None)
+    for count in counts:
+        table.add_row(*(Text(cell if cell.isprintable() else ascii(cell)) for cell in map(str, count)))
+    waiting, replayed = sum(count.waiting for count in counts), sum(count.replayed for count in counts)
+    table.add_row("total", "", str(waiting), str(replayed), style="bold")
+    Console().print(table)
+
+
+@app.command()
+def show(
+    named: Annotated[list[str] | None, typer.Argument(metavar="[JOB_ID]...", help="The same as --job-id.")] = None,
+    codes: Codes = None,
+    job_ids: JobIds = None,
+    since: Since = None,
+    until: Until = None,
+    limit: Limit = None,
+    config: Config = None,
+    overrides: Overrides = None,
+) -> None:
+    """Print each letter's job and diagnosis as JSON, without credentials."""
+    job_ids = [*(named or []), *(job_ids or [])]
+    settings, selection = configure(config, overrides).kafka, _selection(codes, job_ids, since, until)
+    was_replayed, indent = read_replayed(settings), 2 if sys.stdout.isatty() else None
+    shown = False
+    for letter in islice((letter for letter in read_dead_letters(settings) if letter in selection), limit):
+        fields = describe_letter(letter, job_record(settings, letter), replayed=was_replayed(letter))
+        text = json.dumps(fields, indent=indent, ensure_ascii=False)
+        print(text if text.replace("\n", "").isprintable() else json.dumps(fields, indent=indent))
+        shown = True
+    if not shown:
+        print("No dead letter matches.", file=sys.stderr)
+        raise typer.Exit(1 if job_ids else 0)
+
+
+@app.command("replay")
+def replay_letters(
+    codes: Codes = None,
+    job_ids: JobIds = None,
+    since: Since = None,
+    until: Until = None,
+    limit: Limit = None,
+    force: Annotated[bool, typer.Option("--force", help=f"Also jobs replayed {MAX_REPLAYS} times already.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count, and change nothing.")] = False,
+    config: Config = None,
+    overrides: Overrides = None,
+) -> None:
+    """Send dead letters back to the jobs topic. Each goes once, however often this runs."""
+    settings, selection = configure(config, overrides).kafka, _selection(codes, job_ids, since, until)
+    fates = replay(settings, selection, limit=limit, force=force, dry_run=dry_run)
+    print(f"{'Would replay' if dry_run else 'Replayed'} {fates[Fate.REPLAYED]} to {settings.jobs_topic}.")
+    for fate, reason in _LEFT_BECAUSE.items():
+        if fates[fate]:
+            print(f"Left {fates[fate]} that {reason}.")

@@ -1,0 +1,84 @@
+"""Run claimed records through the pipeline, one task each."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+import structlog
+
+from clipmill.errors import Code, JobError, Stage
+from clipmill.kafka.admission import CONVICTED
+from clipmill.kafka.dead_letters import json_object
+from clipmill.kafka.holding import Claim
+from clipmill.kafka.records import Record
+from clipmill.messages import Failure, Job, Outcome, parse_job
+from clipmill.pipeline import Pipeline
+from clipmill.pipeline.progress import Step
+
+log = structlog.get_logger()
+
+
+class Runner:
+    def __init__(self, pipeline: Pipeline, finish: Callable[[Claim, Outcome], None]) -> None:
+        self._pipeline = pipeline
+        self._finish = finish
+        self._tasks: dict[Claim, asyncio.Task[None]] = {}
+        self._watch = asyncio.create_task(pipeline.watch())
+
+    @property
+    def capacity(self) -> int:
+        """How many jobs should be running."""
+        return self._pipeline.max_jobs + self._pipeline.load().jobs[Step.BACKING_OFF] if self._pipeline.has_room else 0
+
+    @property
+    def held_up(self) -> bool:
+        """Whether all that runs is waiting for an engine or a store to come back."""
+        load = self._pipeline.load()
+        all_waiting = 0 < load.jobs[Step.BACKING_OFF] == sum(load.jobs.values())
+        return not load.engine_available or (load.stores_down > 0 and all_waiting)
+
+    def check(self) -> None:
+        """Raises EngineDead, or whatever else has broken the pipeline."""
+        for task in (self._watch, *self._tasks.values()):
+            if task.done():
+                task.result()
+
+    async def run_only(self, claims: set[Claim]) -> None:
+        """Stop the jobs whose claims have lapsed, then start the new ones."""
+        lapsed = [self._tasks.pop(claim) for claim in self._tasks.keys() - claims]
+        await _cancel([task for task in lapsed if not task.done() or task.exception()])
+        for claim in sorted(claims - self._tasks.keys(), key=lambda claim: claim.started_at):
+            self._tasks[claim] = asyncio.create_task(self._run(claim))
+
+    async def close(self) -> None:
+        await _cancel([self._watch, *self._tasks.values()])
+        self._tasks.clear()
+
+    async def _run(self, claim: Claim) -> None:
+        self._finish(claim, await self._outcome(claim))
+
+    async def _outcome(self, claim: Claim) -> Outcome:
+        try:
+            job = parse_job(claim.record.value)
+        except JobError as error:
+            return Failure.of(_id_of_invalid(claim.record), error)
+        if claim.strikes >= CONVICTED:
+            reason = f"{claim.strikes} workers or engines in a row died while running this job, the last two alone"
+            return Failure.of(job, JobError(Code.WORKER_CRASHED, Stage.WORKER, reason))
+        if claim.strikes:
+            log.info("running a job that was running when a worker died", job_id=job.id, strikes=claim.strikes)
+        return await self._pipeline.label(job)
+
+
+async def _cancel(tasks: list[asyncio.Task[None]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def _id_of_invalid(record: Record) -> str:
+    """The id that the producer gave, if that much can be read; else the record's place."""
+    with suppress(ValueError):
+        if job_id := Job(url="-", job_id=json_object(record.value).get("job_id")).job_id:
+            return job_id
+    return str(record.source)

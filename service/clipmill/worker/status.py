@@ -1,0 +1,24 @@
+"""What a worker shows of itself."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from clipmill.kafka.feed import Backlog
+from clipmill.pipeline import Load
+
+
+class Phase(StrEnum):
+    CHECKING = "checking"
+    LOADING = "loading"
+    RUNNING = "running"
+    DRAINING = "draining"
+    STOPPING = "stopping"
+
+
+@dataclass(frozen=True)
+class Status:
+    phase: Phase
+    last_turn: float
+    """When the loop last turned, by `time.monotonic`. It turns while running or draining, also with the broker down."""
+    backlog: Backlog
+    load: Load

@@ -1,0 +1,148 @@
+"""The worker's life: check, load, serve, drain, hand over."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+from typing import TypeVar
+
+import structlog
+
+from clipmill.engines import Engine
+from clipmill.errors import ClipmillError, ConfigError
+from clipmill.kafka import BrokerError, access_problems
+from clipmill.kafka.feed import Backlog, Feed
+from clipmill.messages import Failure, Outcome
+from clipmill.pipeline import Pipeline
+from clipmill.settings import Settings
+from clipmill.worker.runner import Runner
+from clipmill.worker.status import Phase, Status
+
+_LAST_COMMIT_SECONDS = 10
+
+_T = TypeVar("_T")
+
+log = structlog.get_logger()
+
+
+class Worker:
+    """`on_outcome` is called on the event loop for each outcome, once it is known to be committed."""
+
+    _feed: Feed
+    _runner: Runner
+
+    def __init__(
+        self, settings: Settings, *, engine: Engine | None = None, on_outcome: Callable[[Outcome], None] | None = None
+    ) -> None:
+        self._settings = settings
+        self._on_outcome = on_outcome
+        self._pipeline = Pipeline(settings, engine=engine)
+        # One thread of its own: Kafka's calls block, must not overlap, and must not queue behind the engine's.
+        self._kafka_thread = ThreadPoolExecutor(1, thread_name_prefix="feed")
+        self._phase = Phase.CHECKING
+        self._last_turn = time.monotonic()
+        self._backlog = Backlog()
+        self._starting: asyncio.Task[None] | None = None
+        self._drain_until: float | None = None
+
+    def status(self) -> Status:
+        """Safe to call from any thread."""
+        return Status(self._phase, self._last_turn, self._backlog, self._pipeline.load())
+
+    def stop(self) -> None:
+        """Take no more jobs, and give those in flight time to finish. A second call ends that time."""
+        seconds = self._settings.worker.drain_seconds if self._drain_until is None else 0
+        self._drain_until = time.monotonic() + seconds
+        log.info("stopping", drain_seconds=seconds)
+        if self._starting is not None:
+            self._starting.cancel()
+        elif self._phase is Phase.RUNNING:
+            self._phase = Phase.DRAINING
+
+    async def run(self) -> None:
+        """Serve until `stop`. Raises EngineDead or another ClipmillError, with unfinished jobs left pending."""
+        async with AsyncExitStack() as stack:
+            stack.callback(self._kafka_thread.shutdown, wait=False)
+            self._starting = asyncio.create_task(self._start(stack))
+            try:
+                await self._starting
+            except asyncio.CancelledError:
+                if self._drain_until is None:
+                    raise
+                return
+            finally:
+                self._starting = None
+            await self._serve()
+
+    async def _start(self, stack: AsyncExitStack) -> None:
+        if problems := await self._kafka(access_problems, self._settings.kafka):
+            raise ConfigError("\n".join(problems))
+        self._phase = Phase.LOADING
+        await stack.enter_async_context(self._pipeline)
+        # Only now, or partitions would sit with a worker that is still loading.
+        while True:
+            try:
+                self._feed = await self._kafka(Feed, self._settings.kafka)
+                return
+            except BrokerError as error:
+                log.warning("waiting for the broker", error=str(error))
+                await asyncio.sleep(1)
+
+    async def _serve(self) -> None:
+        self._runner = Runner(self._pipeline, self._feed.finish)
+        self._last_turn, self._phase = time.monotonic(), Phase.RUNNING
+        log.info("the worker is running", group=self._settings.kafka.group_id, topic=self._settings.kafka.jobs_topic)
+        jobs_may_be_to_blame = True
+        try:
+            while not self._drained():
+                await self._turn()
+        except ConfigError:
+            jobs_may_be_to_blame = False
+            raise
+        finally:
+            # A pre-emption that signals the engine's processes too is still a pre-emption.
+            await self._leave(clean=self._drain_until is not None or not jobs_may_be_to_blame)
+
+    async def _turn(self) -> None:
+        await self._kafka(self._feed.poll)
+        self._runner.check()
+        capacity = self._runner.capacity if self._drain_until is None else None
+        await self._kafka(partial(self._feed.commit, capacity, held_up=self._runner.held_up))
+        await self._runner.run_only(self._feed.claims())
+        self._report()
+
+    def _drained(self) -> bool:
+        return self._drain_until is not None and (not self._feed.claims() or time.monotonic() >= self._drain_until)
+
+    async def _leave(self, *, clean: bool) -> None:
+        """Commit what has finished. Unless the leaving is clean, what was running gets a strike."""
+        self._phase = Phase.STOPPING
+        await self._runner.close()
+        if clean:
+            self._feed.put_back_all()
+        deadline = time.monotonic() + _LAST_COMMIT_SECONDS
+        with suppress(ClipmillError):
+            await self._kafka(self._feed.commit)
+            while not self._feed.settled and time.monotonic() < deadline:
+                await self._kafka(self._feed.poll)
+                await self._kafka(self._feed.commit)
+        self._report()
+        log.info("leaving the group", pending=self._backlog.pending, all_committed=self._feed.settled)
+        await self._kafka(self._feed.close)
+
+    def _report(self) -> None:
+        for sealed in self._feed.take_published():
+            outcome, source = sealed.outcome, str(sealed.record.source)
+            if isinstance(outcome, Failure):
+                error = outcome.error
+                log.warning("dead letter", job_id=outcome.job_id, source=source, code=error.code, error=error.message)
+            else:
+                log.info("result", job_id=outcome.job_id, source=source)
+            if self._on_outcome is not None:
+                self._on_outcome(outcome)
+        self._last_turn, self._backlog = time.monotonic(), self._feed.backlog()
+
+    async def _kafka(self, call: Callable[..., _T], *arguments: object) -> _T:
+        return await asyncio.get_running_loop().run_in_executor(self._kafka_thread, call, *arguments)
