@@ -1,5 +1,20 @@
 """clipmill captions and tags video clips. The public Python API is what `__all__` names."""
 
-from clipmill.messages import Job, Result
+from typing import TYPE_CHECKING
 
-__all__ = ["Job", "Result"]
+from clipmill.errors import ClipmillError
+from clipmill.messages import Failure, Job, Result
+
+__all__ = ["Client", "ClipmillError", "Failure", "Job", "Result"]
+
+if TYPE_CHECKING:
+    from clipmill.client import Client
+else:
+
+    def __getattr__(name):
+        # Every decoder process imports this package, and none of them needs Kafka.
+        if name != "Client":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from clipmill.client import Client
+
+        return Client

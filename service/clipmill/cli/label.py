@@ -3,14 +3,17 @@
 import asyncio
 import sys
 from collections.abc import AsyncIterator, Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from clipmill.cli import options
-from clipmill.errors import JobError
-from clipmill.messages import Failure, Job, Outcome, job_from_fields, parse_job
+from clipmill.cli import manifest_options, options
+from clipmill.datasets.manifest import Manifest, ReadingOptions, open_manifest
+from clipmill.datasets.progress import tell
+from clipmill.errors import ConfigError, JobError
+from clipmill.messages import Failure, Job, Outcome, job_from_fields
 from clipmill.pipeline import Pipeline
 from clipmill.pipeline.stream import label_stream
 from clipmill.redact import redact_url
@@ -22,12 +25,15 @@ app = typer.Typer(add_completion=False)
 @app.command()
 def label(
     urls: Annotated[list[str] | None, typer.Argument(metavar="URL...", help="Paths or URLs of videos.")] = None,
-    jobs: Annotated[Path | None, typer.Option(metavar="FILE", help="A manifest of jobs, instead of URLs.")] = None,
+    jobs: Annotated[str | None, typer.Option(metavar="FILE", help="A manifest of jobs, instead of URLs.")] = None,
     start_frame: options.StartFrame = None,
     end_frame: options.EndFrame = None,
     start_seconds: options.StartSeconds = None,
     end_seconds: options.EndSeconds = None,
     task: Annotated[list[str] | None, typer.Option(help="Run only this task. May be repeated.")] = None,
+    columns: manifest_options.Columns = None,
+    encoding: manifest_options.Encoding = None,
+    base: manifest_options.Base = None,
     config: options.Config = None,
     overrides: options.Overrides = None,
 ) -> None:
@@ -45,9 +51,11 @@ def label(
         raise typer.BadParameter("with --jobs, ranges and tasks belong in the file")
     # Every failure is printed, so there is nothing for the canary to protect.
     settings = options.configure(config, ["pipeline.canary=false", *(overrides or [])])
-    source = _from_file(jobs) if jobs else (_from_url(url, fields) for url in urls or [])
-    if asyncio.run(_label_all(settings, source)):
-        raise typer.Exit(1)
+    reading = ReadingOptions(columns or (), encoding, base, run_here=True, sources=settings.sources)
+    with open_manifest(jobs, reading, tell) if jobs else nullcontext() as manifest:
+        source = _from_manifest(manifest) if manifest else (_from_url(url, fields) for url in urls or [])
+        if asyncio.run(_label_all(settings, source)):
+            raise typer.Exit(1)
 
 
 def _from_url(url: str, fields: dict[str, object]) -> Job | Failure:
@@ -58,14 +66,12 @@ def _from_url(url: str, fields: dict[str, object]) -> Job | Failure:
         return Failure.of(shown, error).model_copy(update={"url": shown})
 
 
-def _from_file(path: Path) -> Iterator[Job | Failure]:
-    with path.open("rb") as lines:
-        for number, line in enumerate(lines, 1):
-            try:
-                if line.strip():
-                    yield parse_job(line)
-            except JobError as error:
-                yield Failure.of(f"{path.name}:{number}", error)
+def _from_manifest(manifest: Manifest) -> Iterator[Job | Failure]:
+    """Reads it through first, so that a broken file is refused before the model loads."""
+    if not sum(1 for _ in manifest):
+        raise ConfigError(f"{manifest.name} holds no jobs")
+    name = Path(manifest.name).name
+    return (row.job if isinstance(row.job, Job) else Failure.of(f"{name}:{row.number}", row.job) for row in manifest)
 
 
 async def _label_all(settings: Settings, source: Iterator[Job | Failure]) -> int:

@@ -1,0 +1,116 @@
+"""Read a row's cells, as people and their tools write them, into a job's fields."""
+
+import ast
+import json
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from clipmill.datasets.manifest.columns import Layout
+from clipmill.datasets.manifest.row import wrong
+
+# How pandas, R and databases write a missing value.
+_MISSING = frozenset({"", "nan", "na", "n/a", "<na>", "null", "none", "\\n"})
+_DECIMAL = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?")
+_THREE_DECIMALS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_GROUPED = re.compile(r"[1-9]\d{0,2}([,' ]\d{3})+(\.\d+)?")
+_CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]\d)([.,]\d+)?")
+_INVISIBLE = "\ufeff\u200b\u200e\u200f"
+
+
+def trimmed(text: str) -> str:
+    return text.strip().strip(_INVISIBLE).strip() if not text.isascii() else text.strip()
+
+
+def fields_of(cells: Mapping[str, Any], layout: Layout, decimal_point: bool = True) -> dict[str, Any]:
+    """Raises JobError. Without `decimal_point`, the file may come from where 1.000 is a thousand."""
+    fields: dict[str, Any] = {}
+    for column, field in layout.fields.items():
+        value = cells[column]
+        if isinstance(value, str):
+            value = trimmed(value)
+            if value.lower() in _MISSING and (field != "job_id" or not value):
+                continue
+            try:
+                value = _READERS[field](value, decimal_point)
+            except ValueError as error:
+                raise wrong(f"{column} is {value[:60]!r}, {error}") from None
+        elif _is_missing(value):
+            continue
+        elif field == "job_id" and type(value) is int:
+            value = str(value)
+        fields[field] = value
+    if "url" not in fields:
+        raise wrong("the url is blank")
+    if extras := {key: cells[column] for column, key in layout.extras.items() if not _is_missing(cells[column])}:
+        fields["metadata"] = _merged(fields.get("metadata", {}), extras)
+    return fields
+
+
+def _is_missing(value: object) -> bool:
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def _merged(metadata: object, extras: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(metadata, dict):
+        raise wrong("metadata must be a JSON object")
+    if both := [key for key in extras if key in metadata]:
+        raise wrong(f"{both[0]!r} is both a column and a key of `metadata`; rename one")
+    return metadata | extras
+
+
+def _number(text: str, decimal_point: bool) -> float:
+    text = unicodedata.normalize("NFKC", text)
+    if not decimal_point and _THREE_DECIMALS.fullmatch(text):
+        raise ValueError("where the mark may be a decimal or a thousands mark; leave it out, or add a fourth decimal")
+    text = re.sub(r"[,' ]", "", text) if _GROUPED.fullmatch(text) else text.replace(",", ".")
+    if not _DECIMAL.fullmatch(text):
+        raise ValueError("which is not a number")
+    return float(text)
+
+
+def _whole(text: str, decimal_point: bool) -> int:
+    if text.isdecimal() and len(text) < 20:
+        return int(text)
+    if _CLOCK.fullmatch(text) or not (number := _number(text, decimal_point)).is_integer():
+        raise ValueError("which is not a whole number; times go in start_seconds and end_seconds")
+    return int(number)
+
+
+def _seconds(text: str, decimal_point: bool) -> float:
+    if clock := _CLOCK.fullmatch(text):
+        hours, minutes, seconds, fraction = clock.groups("0")
+        whole = int(hours) * 3600 + int(minutes) * 60 + int(seconds)
+        return float(f"{whole}.{fraction.lstrip('.,')}")
+    # Milliseconds are as likely as thousands, so only a point in a file of points is beyond doubt.
+    return _number(text, decimal_point and "," not in text)
+
+
+def _tasks(text: str, _: bool) -> list[str]:
+    return re.findall(r"[^\s,;|，；、\[\](){}'\"]+", text)
+
+
+def _metadata(text: str, _: bool) -> Any:
+    # pandas writes a column of dicts as Python, not as JSON.
+    for read in (json.loads, lambda python: json.loads(json.dumps(ast.literal_eval(python)))):
+        try:
+            if isinstance(metadata := read(text), dict):
+                return metadata
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+    raise ValueError("which is not a JSON object; to keep it as text, give the column another name")
+
+
+_READERS: dict[str, Callable[[str, bool], Any]] = {
+    "schema_version": _whole,
+    "url": lambda text, _: text,
+    "job_id": lambda text, _: text,
+    "start_frame": _whole,
+    "end_frame": _whole,
+    "start_seconds": _seconds,
+    "end_seconds": _seconds,
+    "tasks": _tasks,
+    "metadata": _metadata,
+}

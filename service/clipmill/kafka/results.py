@@ -1,0 +1,37 @@
+"""Read back the outcomes that the workers have committed."""
+
+import logging
+from collections.abc import Iterator, Mapping
+
+from pydantic import ValidationError
+
+from clipmill.errors import ConfigError
+from clipmill.kafka.dead_letters import DeadLetter, json_object, read_dead_letters
+from clipmill.kafka.reader import read_topic
+from clipmill.kafka.records import Record
+from clipmill.kafka.replay import read_replayed
+from clipmill.messages import Result, explain
+from clipmill.settings.kafka import KafkaSettings
+
+# Unconfigured, structlog would print to the stdout of a program that uses the client.
+log = logging.getLogger(__name__)
+
+
+def read_results(
+    settings: KafkaSettings, offsets: Mapping[int, range] | None = None
+) -> Iterator[tuple[Record, Result]]:
+    """See `read_topic`. A stray record cannot be taken off a topic, so it is passed over with a warning."""
+    for record in read_topic(settings, settings.results_topic, offsets):
+        try:
+            yield record, Result.model_validate_json(record.value or b"")
+        except ValidationError as error:
+            version = json_object(record.value).get("schema_version")
+            if isinstance(version, int) and version > 1:
+                raise ConfigError(f"{record.source} is a version {version} result; upgrade clipmill") from None
+            log.warning("passing over %s, which is not a result: %s", record.source, explain(error))
+
+
+def open_letters(settings: KafkaSettings) -> Iterator[DeadLetter]:
+    """The dead letters that have not been replayed."""
+    was_replayed = read_replayed(settings)
+    return (letter for letter in read_dead_letters(settings) if not was_replayed(letter))

@@ -1,0 +1,75 @@
+"""Manifests, outcomes and commands for the tests of a campaign."""
+
+import json
+import time
+
+from typer.testing import CliRunner
+
+from clipmill.cli import app
+from clipmill.datasets.manifest import ReadingOptions, open_manifest
+from clipmill.messages import Job
+
+
+class Reading:
+    """All that a manifest gives: jobs as dicts, errors by line, and notes."""
+
+    def __init__(self, source, **options):
+        self.notes = []
+        with open_manifest(str(source), ReadingOptions(**options), self.notes.append) as manifest:
+            rows = list(manifest)
+        self.jobs = [row.job.model_dump(exclude_defaults=True) for row in rows if isinstance(row.job, Job)]
+        self.errors = {row.number: row.job.message for row in rows if not isinstance(row.job, Job)}
+        self.told = "\n".join(self.notes)
+
+
+def clipmill(topics, *arguments, stdin=None, **kafka):
+    """Run a command in this process, which saves a second each time. A ClipmillError comes through."""
+    variables = topics.environment if topics else {}
+    variables |= {f"CLIPMILL_KAFKA__{name.upper()}": value for name, value in kafka.items()}
+    return CliRunner().invoke(app, [*map(str, arguments)], input=stdin, env=variables, catch_exceptions=False)
+
+
+def write_jobs(path, jobs):
+    path.write_text("".join(json.dumps(job) + "\n" for job in jobs))
+    return path
+
+
+def numbered_jobs(stop, start=0):
+    return [{"url": f"s3://clips/{number}.mp4", "job_id": str(number)} for number in range(start, stop)]
+
+
+def jobs_on(topics):
+    return [json.loads(message.value()) for message in topics.read_all(topics.settings.jobs_topic)]
+
+
+def result(job_id, category="robot", *, confidence=0.9, flags=(), recipe="aaaa", model="qwen", **fields):
+    return {
+        "schema_version": 1,
+        "job_id": job_id,
+        "url": f"s3://clips/{job_id}.mp4",
+        "start_frame": 0,
+        "end_frame": 299,
+        "metadata": None,
+        "caption": "A robot arm lifts a cup.",
+        "tag": {"primary_category": category, "sub_tags": {"scenes": "kitchen"}},
+        "details": {
+            "frames": {"indices": [7, 22], "seconds": [0.23, 0.73], "width": 960, "height": 544},
+            "flags": list(flags),
+            "confidence": {} if confidence is None else {"tag": confidence},
+            "model": {"name": model, "revision": None},
+            "recipe": {"name": "default", "hash": recipe},
+        },
+        **fields,
+    }
+
+
+def publish_results(topics, *results, abort=False):
+    """In one transaction, a millisecond apart."""
+    producer = topics.producer(**{"transactional.id": topics.settings.group_id})
+    producer.init_transactions(60)
+    producer.begin_transaction()
+    for fields in results:
+        time.sleep(0.001)
+        producer.produce(topics.settings.results_topic, json.dumps(fields), fields.get("job_id"))
+    producer.flush(60)
+    producer.abort_transaction(60) if abort else producer.commit_transaction(60)
