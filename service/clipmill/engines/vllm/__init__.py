@@ -49,7 +49,7 @@ class VllmEngine:
         resident, self._resident = self._resident, None
         try:
             if resident:
-                await asyncio.to_thread(resident.close)
+                await resident.close()
         finally:
             self._our_end.close()
 

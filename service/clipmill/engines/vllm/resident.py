@@ -1,5 +1,6 @@
 """A running vLLM: start it, send it requests, and read its answers and errors."""
 
+import asyncio
 import dataclasses
 import itertools
 import time
@@ -89,9 +90,13 @@ class Resident:
         if self.llm.errored:
             raise EngineDead(_DEAD)
 
-    def close(self) -> None:
+    async def close(self) -> None:
         self.renderer.close()
-        self.llm.shutdown()
+        # Left running, vLLM's reader would report the orderly end of its engine core as a crash.
+        if reader := getattr(self.llm, "output_handler", None):
+            reader.cancel()
+            self.llm.output_processor.propagate_error(EngineDeadError())
+        await asyncio.to_thread(self.llm.shutdown)
 
 
 def _parsed(arguments: dict[str, Any]) -> Any:

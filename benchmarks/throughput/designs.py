@@ -1,0 +1,139 @@
+"""The designs that are compared. Each is a coroutine that labels clips for ever and counts them on a meter."""
+
+import asyncio
+import multiprocessing
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import islice
+
+from benchmarks.throughput.meter import Meter
+from benchmarks.throughput.rig import Rig
+from clipmill.clip import Clip, Span
+from clipmill.messages import Failure, Job
+from clipmill.pipeline import Budget, Pipeline
+from clipmill.pipeline.stream import label_stream
+from clipmill.recipes import Recipe, load_recipe
+from clipmill.settings import Settings
+from clipmill.video import DecoderPool
+
+
+@dataclass(frozen=True)
+class Trial:
+    rig: Rig
+    settings: Settings
+    recipe: Recipe
+    cuts: object  # an endless iterator of Cut
+    sample: Clip  # as clipmill decodes it; the other designs copy its count and size of frames
+    meter: Meter
+
+    @classmethod
+    async def prepare(cls, rig, settings, cuts, warm_up, seconds):
+        recipe, cut = load_recipe(settings.recipe), next(cuts)
+        decode = settings.decode.model_copy(update={"processes": 1, "nvdec_processes": 0})
+        async with DecoderPool(settings.sources, decode, read_anything=True) as pool:
+            span = Span(cut.start_frame, cut.end_frame)
+            sample = await pool.decode(str(cut.path), span, Budget.of(recipe, rig.model))
+        return cls(rig, settings, recipe, cuts, sample, Meter(warm_up, seconds))
+
+    async def keep_in_flight(self, count, render):
+        async def lane():
+            while True:
+                began = time.monotonic()
+                usage = await self.rig.ask_rendered(await render(), self.sample, self.recipe)
+                self.meter.count([{**usage, "total": time.monotonic() - began}])
+
+        async with asyncio.TaskGroup() as lanes:
+            for _ in range(count):
+                lanes.create_task(lane())
+
+
+async def ceiling(trial):
+    """The same engine and requests, with no decoding or rendering to wait for."""
+    head = await asyncio.to_thread(trial.rig.resident.renderer.head, trial.sample)
+
+    async def rendered():
+        return head
+
+    within_memory = trial.settings.pipeline.max_frame_bytes // trial.sample.pixels.nbytes
+    await trial.keep_in_flight(min(trial.rig.capacity, within_memory), rendered)
+
+
+async def clipmill(trial):
+    """The worker's pipeline, without Kafka."""
+
+    async def jobs():
+        for cut in trial.cuts:
+            yield Job(url=str(cut.path), start_frame=cut.start_frame, end_frame=cut.end_frame)
+
+    def count(outcome):
+        if isinstance(outcome, Failure):
+            raise RuntimeError(outcome.to_json().decode())
+        outcome.to_json()
+        details = outcome.details
+        trial.meter.count([{**details.usage, **details.timings, "nvdec_share": "nvdec" in details.timings}])
+
+    async with Pipeline(trial.settings, engine=trial.rig, read_anything=True) as pipeline:
+        await label_stream(pipeline, jobs(), count)
+
+
+async def vllm_loader(trial):
+    """vLLM's own video loader in its server's 8 threads, and its processor's resizing. It takes no range."""
+    from vllm.multimodal.media import ImageMediaIO, VideoMediaIO
+
+    count, height, width, _ = trial.sample.pixels.shape
+    loader = VideoMediaIO(ImageMediaIO(), num_frames=count)
+    # The processor rounds each side down to whole patches.
+    size = {"shortest_edge": 4096, "longest_edge": count * (height + 16) * (width + 16)}
+
+    async def render():
+        loop = asyncio.get_running_loop()
+        frames, metadata = await loop.run_in_executor(threads, loader.load_file, next(trial.cuts).path)
+        return await trial.rig.render_by_vllm(frames, metadata, size=size)
+
+    threads = ThreadPoolExecutor(8)
+    try:
+        await trial.keep_in_flight(32, render)
+    finally:
+        await asyncio.to_thread(threads.shutdown, cancel_futures=True)
+
+
+async def batch_script(trial):
+    """Batches of 32: decoded by 20 processes, prepared one request at a time, then generated while the next loads."""
+    from qwen_vl_utils import process_vision_info
+
+    from benchmarks.script_loader import load_clip
+
+    _, height, width, _ = trial.sample.pixels.shape
+    batches = asyncio.Queue(1)
+
+    def prepare(images):
+        video = {"type": "video", "video": images, "resized_height": height, "resized_width": width}
+        for _ in trial.recipe.tasks:
+            _, videos = process_vision_info([{"content": [video]}], return_video_metadata=True, image_patch_size=16)
+        return videos[0]
+
+    async def load():
+        while True:
+            began = time.monotonic()
+            loading = pool.starmap_async(
+                load_clip, [(c.path, c.start_frame, c.end_frame) for c in islice(trial.cuts, 32)]
+            )
+            while not loading.ready():
+                await asyncio.sleep(0.01)
+            await batches.put((began, [await asyncio.to_thread(prepare, images) for images in loading.get()]))
+
+    async def generate():
+        while True:
+            began, videos = await batches.get()
+            heads = [await trial.rig.render_by_vllm(*video, do_resize=False) for video in videos]
+            usages = await asyncio.gather(*(trial.rig.ask_rendered(head, trial.sample, trial.recipe) for head in heads))
+            trial.meter.count([{**usage, "total": time.monotonic() - began} for usage in usages])
+
+    with multiprocessing.get_context("spawn").Pool(20) as pool:
+        async with asyncio.TaskGroup() as stages:
+            stages.create_task(load())
+            stages.create_task(generate())
+
+
+DESIGNS = {design.__name__.replace("_", "-"): design for design in (ceiling, clipmill, vllm_loader, batch_script)}

@@ -1,0 +1,63 @@
+"""One running vLLM that every design takes its turn on."""
+
+import asyncio
+import itertools
+from dataclasses import replace
+from weakref import WeakKeyDictionary
+
+from benchmarks.throughput import stand_in
+from clipmill.families import Layout
+from clipmill.pipeline.asking import request_for
+
+
+class Rig:
+    """To a pipeline it is an engine that has already started, and that stays up afterwards."""
+
+    def __init__(self, engine, model, *, random_weights):
+        self.model = model
+        self.resident = engine.resident
+        self.capacity = engine.capacity
+        self.check = engine.check
+        self.numbers = itertools.count()
+        self._random_weights = random_weights
+        self._number_of = WeakKeyDictionary()
+
+    async def start(self):
+        return self.model
+
+    async def close(self):
+        pass
+
+    async def generate(self, request):
+        # The footage repeats, so each clip gets a key of its own: no cache may serve one clip's work to another.
+        number = self._number_of.get(request.clip) or self._number_of.setdefault(request.clip, next(self.numbers) + 1)
+        request = replace(request, clip=replace(request.clip, key=f"clip-{number}"))
+        if not self._random_weights:
+            return await self.resident.generate(request)
+        answer = await self.resident.generate(stand_in.with_usual_length(request, number))
+        return stand_in.as_if_sensible(answer, request)
+
+    async def ask_rendered(self, head, clip, recipe):
+        """Put the recipe's tasks to frames that are already rendered, and return the tokens used."""
+        number = next(self.numbers) + 1
+        hashes = {kind: [f"clip-{number}/{at}" for at in range(len(each))] for kind, each in head["mm_hashes"].items()}
+        head = {**head, "mm_hashes": hashes}
+        requests = [request_for(task, task.text, clip) for task in recipe.tasks.values() if not task.reads]
+        if self._random_weights:
+            requests = [stand_in.with_usual_length(request, number) for request in requests]
+        answers = await asyncio.gather(
+            *(self.resident.answer(self.resident.renderer.complete(head, request), request) for request in requests)
+        )
+        kinds = ("prompt_tokens", "cached_tokens", "completion_tokens")
+        return {kind: sum(getattr(answer, kind) for answer in answers) for kind in kinds}
+
+    async def render_by_vllm(self, frames, metadata, **options):
+        """On vLLM's own rendering thread. Once a clip and with no hashing, which flatters the designs that use it."""
+        prompter = self.resident.prompter
+        prompt = {
+            "prompt_token_ids": list(prompter.encode(prompter.head(Layout([{"type": "video"}])))),
+            "multi_modal_data": {"video": [(frames, {**metadata, "do_sample_frames": False})]},
+            "multi_modal_uuids": {"video": [f"render-{next(self.numbers)}"]},
+            "mm_processor_kwargs": {"do_sample_frames": False, **options},
+        }
+        return (await self.resident.llm.renderer.render_cmpl_async([prompt]))[0]
