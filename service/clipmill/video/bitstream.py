@@ -1,41 +1,56 @@
-"""Tell from a packet's bytes, without decoding it, whether it will give exactly one frame. Pure."""
+"""Tell from a packet's bytes, without decoding it, whether it is whole and will give exactly one frame. Pure."""
 
 from collections.abc import Callable
-from functools import partial
-
-Check = Callable[[memoryview], bool]
 
 _ALWAYS_ONE_FRAME = frozenset({"av1", "mpeg2video", "prores", "dnxhd", "mjpeg"})
+_HOLE = bytes(32)
 
 
-def one_frame_check(codec: str, extradata: bytes | None) -> Check | None:
-    """None for a codec whose packets cannot be counted as frames."""
-    if codec in ("h264", "hevc"):
-        at = 4 if codec == "h264" else 21
-        if extradata and len(extradata) > at and not extradata.startswith((b"\0\0\1", b"\0\0\0\1")):
-            return partial(_has_whole_picture, codec, (extradata[at] & 3) + 1)
-        return bool  # start codes: the demuxer's parser has cut the stream into pictures
-    if codec in _ALWAYS_ONE_FRAME:
-        return bool
-    return {"vp8": _vp8_is_shown, "vp9": _vp9_is_shown, "mpeg4": _mpeg4_is_coded}.get(codec)
+class Bitstream:
+    """The rules of one stream's packets."""
+
+    def __init__(self, codec: str, extradata: bytes | None) -> None:
+        self._codec = codec
+        self._length_size = _length_size(codec, extradata or b"")
+        self._is_shown: Callable[[bytes], bool] | None = {
+            "vp8": _vp8_is_shown,
+            "vp9": _vp9_is_shown,
+            "mpeg4": _mpeg4_is_coded,
+        }.get(codec)
+        self.is_countable = bool(self._is_shown) or codec in _ALWAYS_ONE_FRAME or codec in ("h264", "hevc")
+
+    def is_one_frame(self, packet: bytes) -> bool:
+        if self._length_size:
+            return bool(self._slices(packet))
+        return self._is_shown is None or self._is_shown(packet)
+
+    def is_broken(self, packet: bytes) -> bool:
+        return bool(self._length_size) and self._slices(packet) is None
+
+    def _slices(self, packet: bytes) -> int | None:
+        """How many slices an H.264 or HEVC packet holds, or None if it breaks the format's rules."""
+        at, count = 0, 0
+        while (start := at + self._length_size) < len(packet):
+            at = start + int.from_bytes(packet[at:start])
+            if at > start and (1 <= packet[start] & 0x1F <= 5 if self._codec == "h264" else packet[start] >> 1 < 32):
+                count += 1
+                # A slice may be padded with zeros, but never holds them. Decoders take such a hole for picture data.
+                if (hole := packet.find(_HOLE, start, at)) >= 0 and packet[hole:at].strip(b"\0"):
+                    return None
+        return count if at <= len(packet) else None
 
 
-def _has_whole_picture(codec: str, length_size: int, packet: memoryview) -> bool:
-    """Whether units with their lengths in front fill the packet exactly, and a slice is among them."""
-    at, found = 0, False
-    while at + length_size < len(packet):
-        header = packet[at + length_size]
-        length = int.from_bytes(packet[at : at + length_size])
-        found |= length > 0 and (1 <= header & 0x1F <= 5 if codec == "h264" else header >> 1 < 32)
-        at += length_size + length
-    return found and at <= len(packet)
+def _length_size(codec: str, extradata: bytes) -> int:
+    """How many bytes give each unit's length. With start codes it is 0, and FFmpeg's parser cuts out the pictures."""
+    at = {"h264": 4, "hevc": 21}.get(codec, len(extradata))
+    return 0 if at >= len(extradata) or extradata.startswith((b"\0\0\1", b"\0\0\0\1")) else (extradata[at] & 3) + 1
 
 
-def _vp8_is_shown(packet: memoryview) -> bool:
+def _vp8_is_shown(packet: bytes) -> bool:
     return bool(packet[0] & 0x10)
 
 
-def _vp9_is_shown(packet: memoryview) -> bool:
+def _vp9_is_shown(packet: bytes) -> bool:
     if packet[0] >> 6 != 2:
         return False
     if packet[-1] >> 5 == 6:  # a superframe: hidden frames, then one that is shown
@@ -44,6 +59,6 @@ def _vp9_is_shown(packet: memoryview) -> bool:
     return bool(bits & 0b1010)  # show_existing_frame or show_frame
 
 
-def _mpeg4_is_coded(packet: memoryview) -> bool:
+def _mpeg4_is_coded(packet: bytes) -> bool:
     """A placeholder for a frame that was dropped, or packed with the one before, is a bare header."""
-    return len(packet) > 8 and bytes(packet).count(b"\0\0\1\xb6") == 1
+    return len(packet) > 8 and packet.count(b"\0\0\1\xb6") == 1

@@ -1,16 +1,20 @@
 """One run of FFmpeg's decoder, which carries on past damage as a player does."""
 
+import re
 from contextlib import suppress
 from fractions import Fraction
 from typing import Self
 
 import av
+import av.logging
 import numpy as np
 from av import VideoFrame
 from av.video.codeccontext import VideoCodecContext
 
 from clipmill.video.container import Container, Packet, fraction, padded_pixels
 from clipmill.video.nvdec import Nvdec
+
+_OVERSIZE = re.compile(r"Picture size (\d+)x(\d+) ")
 
 
 class Codec:
@@ -39,6 +43,7 @@ class Codec:
 
     def decode(self, packet: "Packet | None") -> list[VideoFrame]:
         """The frames that are ready. No packet means that there will be no more."""
+        errors, _ = av.logging.get_last_error()
         try:
             frames = self.context.decode(packet)
         except MemoryError:
@@ -46,6 +51,9 @@ class Codec:
         except av.FFmpegError:
             frames = []
             self.faults += 1
+            count, logged = av.logging.get_last_error()
+            if count > errors and logged and (size := _OVERSIZE.match(logged[2])):
+                self._container.check_size(int(size[1]), int(size[2]))
         self._container.check_size(self.context.width, self.context.height)
         if self.faults:
             # FFmpeg often reports a lack of memory as invalid data. This raises MemoryError if that was the cause.

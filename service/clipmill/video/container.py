@@ -13,7 +13,8 @@ from av.stream import Discard, Disposition
 from av.video.stream import VideoStream
 
 from clipmill.errors import Code, JobError, Stage
-from clipmill.video.diagnosis import cut_off, promised_size, unreadable, why_not_video
+from clipmill.video.bitstream import Bitstream
+from clipmill.video.diagnosis import cut_off, is_transport_stream, promised_size, unreadable, why_not_video
 from clipmill.video.sources.source import Source
 
 # No playlists, scripts or image sequences, which name other files. Audio is opened only to say what it is.
@@ -77,6 +78,7 @@ class Container:
         context = self.stream.codec_context
         self.codec = context.codec.canonical_name
         self.parameters = {name: getattr(context, name) for name in _DECODER_PARAMETERS}
+        self.bitstream = Bitstream(self.codec, context.extradata)
         self.pixel_aspect = fraction(self.stream.sample_aspect_ratio) or Fraction(1)
         self.coded_pixel_aspect = fraction(context.sample_aspect_ratio)
         self.tick = fraction(self.stream.time_base) or Fraction(1, 90000)
@@ -92,14 +94,15 @@ class Container:
             self._input = av.open(
                 self._file,
                 "r",
+                format="mpegts" if is_transport_stream(self._source) else None,  # FFmpeg misjudges a short one
                 buffer_size=1 << 16,
                 container_options={"protocol_whitelist": "none", "format_whitelist": _FORMATS},
                 options={"max_pixels": str(padded_pixels(self.max_pixels)), "threads": "1", "skip_loop_filter": "all"},
                 metadata_errors="replace",
             )
-        except av.FFmpegError as error:
+        except av.FFmpegError:
             self._file.raise_error()
-            raise error if isinstance(error, MemoryError) else unreadable(why_not_video(self._source)) from None
+            raise unreadable(why_not_video(self._source)) from None
         try:
             self._file.raise_error()
             self.stream = self._video_stream()
@@ -147,13 +150,22 @@ class Container:
                 if packet.size:
                     yield packet
                 errors = av.logging.get_last_error()[0]
-        except MemoryError:
-            raise
         except av.FFmpegError:
             self.faults += 1
         except IndexError:
             pass  # PyAV trips at the end of a file in which a stream appeared late
+        self.faults += self._file.tell() > self._source.size  # a wrong length has sent the demuxer past the end
         self._file.raise_error()
+
+    def expect(self, start: int, stamp: int | None = None, number: int | None = None, spare: int = 0) -> None:
+        """Tell the source that packets will be read up to a stamp or a number, and some more; or else to the end."""
+        entries = self.stream.index_entries
+        if stamp is None and number is None:
+            self._source.expect(start, self._source.size)
+        elif self.format == "mov" and len(entries):  # no other format lists where each packet lies
+            last = entries.search_timestamp(stamp, any_frame=True) if number is None else number
+            entry = entries[min(max(last, 0) + spare, len(entries) - 1)]
+            self._source.expect(start, entry.pos + entry.size)
 
     def seek(self, stamp: int, position: int | None) -> None:
         """Go to about the keyframe that has this stamp and byte position. The caller checks where it landed."""

@@ -42,6 +42,10 @@ def why_not_video(source: Source, otherwise: str = "the file is damaged, or in n
     return otherwise
 
 
+def is_transport_stream(source: Source) -> bool:
+    return source.read(0, 4 * 188)[::188] == b"GGGG"
+
+
 def promised_size(source: Source) -> int:
     """How long the file's own headers say that it is at least, or 0."""
     start = source.read(0, 512)

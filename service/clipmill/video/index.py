@@ -9,7 +9,6 @@ from itertools import chain
 import numpy as np
 
 from clipmill.clip import Span
-from clipmill.video.bitstream import Check
 from clipmill.video.container import Container, Packet
 from clipmill.video.reader import REORDER_FRAMES, Doubt
 from clipmill.video.timeline import Timeline, ends_before, starts_by
@@ -37,11 +36,10 @@ class Stretch:
 class PacketIndex:
     """It keeps one anchor for each keyframe, and reads the packets between them when they are asked for."""
 
-    def __init__(self, container: Container, check: Check, start: Anchor, shortest: float, use_table: bool) -> None:
+    def __init__(self, container: Container, start: Anchor, shortest: float, use_table: bool) -> None:
         """`start.stamp` is the first frame's. Frames closer than `shortest` ticks would be fields."""
         self.container = container
         self.origin = start.stamp
-        self._check = check
         self._shortest = shortest
         self._anchors = [start, *(self._from_table() if use_table else ())]
 
@@ -80,6 +78,8 @@ class PacketIndex:
         container, tick = self.container, float(self.container.tick)
         stamps, keys = array("q"), [(self.origin, anchor)]
         latest, duration, past, faults = self.origin - 1, 0, 0, None
+        end = None if span.end_seconds is None else int(min(self.origin + span.end_seconds / tick, 2**62))
+        container.expect(anchor.position, end, span.end_frame, spare=REORDER_FRAMES + 4)
         for packet in self.packets_from(anchor):
             stamp, number = packet.pts, anchor.frames_before + len(stamps)
             if stamp is None:
@@ -115,7 +115,7 @@ class PacketIndex:
     def _is_one_frame(self, packet: Packet) -> bool:
         if packet.has_sidedata("new_extradata"):
             return bytes(packet.get_sidedata("new_extradata")) == self.container.parameters["extradata"]
-        return self._check(memoryview(packet))
+        return self.container.bitstream.is_one_frame(bytes(packet))
 
     def _stretch(
         self, anchor: Anchor, stamps: "array[int]", keys: list[tuple[int, Anchor]], last_duration: int, ended: bool

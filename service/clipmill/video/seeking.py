@@ -8,7 +8,6 @@ from av import VideoFrame
 from av.video.frame import PictureType
 
 from clipmill.clip import Span
-from clipmill.video.bitstream import one_frame_check
 from clipmill.video.codec import Codec
 from clipmill.video.container import Container, Packet
 from clipmill.video.index import Anchor, PacketIndex
@@ -25,8 +24,7 @@ _GPU_BRIDGE_FRAMES = 120
 
 class SeekingReader:
     def __init__(self, container: Container) -> None:
-        check = one_frame_check(container.codec, container.parameters["extradata"])
-        if container.format not in _FORMATS or check is None:
+        if container.format not in _FORMATS or not container.bitstream.is_countable:
             raise Doubt("the format does not say when each frame is shown")
         codec = Codec(container)
         packets, frames = _opening(container, codec)
@@ -39,7 +37,7 @@ class SeekingReader:
             raise Doubt("the video starts without a keyframe")
         shortest = 0.75 * ((frames[1].pts or 0) - origin) if frames[0].interlaced_frame and frames[1:] else 0
         start = Anchor(first.pos, 0, origin, first.pts)
-        self.index = PacketIndex(container, check, start, max(shortest, 1), container.format == "mov" and not lost)
+        self.index = PacketIndex(container, start, max(shortest, 1), container.format == "mov" and not lost)
         self.opening = Decoded(0, frames[0], codec.pixel_aspect, Orientation.of(frames[0]))
         self.nvdec: Nvdec | None = None
 

@@ -38,9 +38,11 @@ class _Pass:
                 self.durations.append(packet.duration or 0)
                 if packet.is_keyframe:
                     self.keys.append(order)
+                if packet.is_corrupt or container.bitstream.is_broken(bytes(packet)):
+                    self.bad.add(order)
                 packet.pts = order  # the decoder hands this on to the packet's frame
             frames = codec.decode(packet)
-            if faults != (faults := container.faults + codec.faults) or (packet is not None and packet.is_corrupt):
+            if faults != (faults := container.faults + codec.faults):
                 self.bad.add(order)
             for frame in frames:
                 self.sources.append(len(self.stamps) - 1 if frame.pts is None else frame.pts)

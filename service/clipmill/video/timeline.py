@@ -36,6 +36,11 @@ class Timeline:
     def duration(self) -> float:
         return self.seconds(self.last + 1)
 
+    @property
+    def end(self) -> float:
+        """When the last frame here ends, counted from the video's first."""
+        return float(self.ticks[-1] * self.tick)
+
     def seconds(self, number: int) -> float:
         """When a frame appears, counted from the first frame here."""
         return float((self.ticks[number - self.first] - self.ticks[0]) * self.tick)
@@ -63,7 +68,7 @@ def reaches_end(timeline: Timeline, span: Span) -> bool:
 def cut(timeline: Timeline, span: Span) -> tuple[Timeline, bool]:
     """The span's frames, and whether its end was clamped. The timeline covers the span, or ends with the video."""
     ticks, tick, count = timeline.ticks, float(timeline.tick), timeline.count
-    length = ticks[-1] * tick
+    length = timeline.end
     if span.start_seconds is None and span.end_seconds is None:
         start = (span.start_frame or 0) - timeline.first
         stop = count if span.end_frame is None else span.end_frame + 1 - timeline.first

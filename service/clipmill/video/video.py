@@ -17,7 +17,7 @@ from clipmill.video.sampling import sample_frames
 from clipmill.video.seeking import SeekingReader
 from clipmill.video.sequential import SequentialReader
 from clipmill.video.sources.source import Source
-from clipmill.video.timeline import cut, reaches_end
+from clipmill.video.timeline import cut, reaches_end, starts_by
 
 
 class Video:
@@ -61,6 +61,8 @@ class Video:
         timeline = reader.timeline(span)
         if reaches_end(timeline, span):
             self._refuse_if_cut_off()
+            if starts_by(span, timeline.last + 1, timeline.end) and reader.is_damaged(timeline.last, timeline.last):
+                raise unreadable(f"the file is damaged, and cannot be read past frame {timeline.last}")
         frames, clamped = cut(timeline, span)
         doubts = {Flag.RANGE_CLAMPED: clamped, Flag.DAMAGED_FRAMES: reader.is_damaged(frames.first, frames.last)}
         clip = sample_frames(reader, frames, planner, pixels)

@@ -44,6 +44,9 @@ class LocalFile:
             raise fetch_error(Code.SOURCE_UNAVAILABLE, f"{self._path} changed while it was being read")
         return data
 
+    def expect(self, start: int, stop: int) -> None:
+        """The kernel reads ahead by itself."""
+
     def opened_path(self) -> Path:
         """Where the open file really is, even if a folder on the way has since become a link."""
         try:

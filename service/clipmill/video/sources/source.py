@@ -9,6 +9,9 @@ from typing import Protocol
 from clipmill.errors import Code, JobError, Stage
 from clipmill.video.channel import Phase
 
+CONNECT_SECONDS = 10
+STALL_SECONDS = 30
+
 
 class Source(Protocol):
     @property
@@ -21,6 +24,9 @@ class Source(Protocol):
     def read(self, offset: int, count: int) -> bytes:
         """Up to `count` bytes, and none only at the end. May block, and raise JobError or StoreDown."""
 
+    def expect(self, start: int, stop: int) -> None:
+        """A hint that these bytes will be read, so that they can be fetched together."""
+
     def close(self) -> None: ...
 
 
@@ -30,6 +36,13 @@ def random_fingerprint() -> str:
 
 def fetch_error(code: Code, message: str) -> JobError:
     return JobError(code, Stage.FETCH, message)
+
+
+def code_of_status(status: int) -> Code:
+    """What an HTTP status that brings no video means for the job."""
+    if status >= 500 or status in (408, 425, 429):
+        return Code.SOURCE_UNAVAILABLE
+    return Code.SOURCE_NOT_FOUND if status in (404, 410) else Code.SOURCE_DENIED
 
 
 class Meter:

@@ -1,0 +1,144 @@
+"""`clipmill inspect`: what the model would be given for a clip."""
+
+import asyncio
+import json
+import re
+import sys
+from collections.abc import AsyncIterator
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from PIL import Image
+
+from clipmill.cli import options
+from clipmill.clip import Clip, Flag, Span, Split, Window
+from clipmill.datasets.whole_file import whole_file
+from clipmill.engines import describe_model, render_prompts
+from clipmill.errors import ConfigError, JobError
+from clipmill.messages import Failure, Job, job_from_fields
+from clipmill.pipeline import Budget
+from clipmill.pipeline.asking import request_for
+from clipmill.recipes import Recipe, load_recipe
+from clipmill.redact import redact_url
+from clipmill.settings import Settings
+from clipmill.video import DecoderPool
+from clipmill.video.contact_sheet import ContactSheet
+
+app = typer.Typer(add_completion=False)
+
+_PLACEHOLDERS = re.compile(r"(<[^<>\s]+>)\1{3,}")
+
+
+@app.command()
+def inspect(
+    url: Annotated[str, typer.Argument(metavar="URL", help="The path or URL of a video.")],
+    start_frame: options.StartFrame = None,
+    end_frame: options.EndFrame = None,
+    start_seconds: options.StartSeconds = None,
+    end_seconds: options.EndSeconds = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    save_frames: Annotated[Path | None, typer.Option(metavar="DIR", help="Save each frame as <index>.png.")] = None,
+    sheet: Annotated[Path | None, typer.Option(metavar="PNG", help="Save a contact sheet.")] = None,
+    config: options.Config = None,
+    overrides: options.Overrides = None,
+) -> None:
+    """Show the frames, times and prompts that the model would get. Loads no weights. Exits 1 if the clip fails."""
+    settings = options.configure(config, overrides)
+    shown = redact_url(url).encode(errors="backslashreplace").decode()
+    job: Job | str = shown
+    try:
+        job = job_from_fields({"url": url, **asdict(Span(start_frame, end_frame, start_seconds, end_seconds))})
+        report = {"job_id": job.id, "url": shown} | asyncio.run(_look(settings, job, save_frames, sheet))
+    except JobError as error:
+        if as_json:
+            print(Failure.of(job, error).model_copy(update={"url": shown}).to_json().decode())
+        else:
+            print(f"clipmill: {error.code}: {error}", file=sys.stderr)
+        raise typer.Exit(1) from None
+    print(json.dumps(report, ensure_ascii=False) if as_json else _in_words(report))
+
+
+async def _clips(
+    settings: Settings, job: Job, budget: Budget
+) -> AsyncIterator[tuple[Clip | Split, Window | None, Clip]]:
+    """The whole span, with each of its windows and that window's frames; or with no window and its own."""
+    decode = settings.decode.model_copy(update={"processes": 1})
+    async with DecoderPool(settings.sources, decode, read_anything=True) as pool:
+        whole = await pool.decode(job.url, Span.of(job), budget, batch=0)
+        if isinstance(whole, Clip):
+            yield whole, None, whole
+            return
+        for window in whole.windows:
+            span = Span(window.start_frame, window.end_frame)
+            clip = await pool.decode(job.url, span, replace(budget, may_split=False), batch=0)
+            assert isinstance(clip, Clip)
+            yield whole, window, clip
+
+
+async def _look(settings: Settings, job: Job, folder: Path | None, sheet_path: Path | None) -> dict[str, Any]:
+    recipe, model = load_recipe(settings.recipe), describe_model(settings.engine)
+    sheet, first = ContactSheet(), None
+    numbers, times, windows, flags = [], [], [], set[str]()
+    async for whole, window, clip in _clips(settings, job, Budget.of(recipe, model)):
+        first = first or clip
+        flags.update(whole.flags, clip.flags, [Flag.WINDOWED] if window else [])
+        windows += [{name: round(value, 3) for name, value in asdict(window).items()}] if window else []
+        for number, seconds, rgb in zip(clip.indices, clip.frames.seconds, clip.pixels, strict=True):
+            numbers.append(number)
+            times.append(round(seconds + (window.start_seconds if window else 0), 3))
+            if sheet_path:
+                sheet.add(rgb, number, times[-1])
+            if folder:
+                _save(Image.fromarray(rgb), folder / f"{number}.png")
+    assert first is not None
+    if sheet_path:
+        _save(sheet.image(), sheet_path)
+        if sheet.step > 1:
+            print(f"The sheet shows one in {sheet.step} of the {len(numbers)} frames.", file=sys.stderr)
+    return {
+        "start_frame": whole.start_frame,
+        "end_frame": whole.end_frame,
+        "frames": first.frames.model_dump() | {"indices": numbers, "seconds": times},
+        "flags": sorted(flags),
+        "windows": windows,
+        "model": {"name": model.name, "family": model.family.name},
+        "recipe": {"name": recipe.name, "hash": recipe.hash},
+        "prompts": _prompts(settings, recipe, first),
+    }
+
+
+def _save(image: Image.Image, path: Path) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ConfigError(f"cannot make the folder {path.parent}: {error.strerror}") from None
+    with whole_file(path) as partial:
+        image.save(partial, "JPEG" if path.suffix.lower() in (".jpg", ".jpeg") else "PNG", compress_level=3)
+
+
+def _prompts(settings: Settings, recipe: Recipe, clip: Clip) -> dict[str, Any] | None:
+    requests = {name: request_for(task, task.text, clip) for name, task in recipe.tasks.items() if not task.reads}
+    rendered = render_prompts(settings.engine, list(requests.values()))
+    return None if rendered is None else dict(zip(requests, map(asdict, rendered), strict=True))
+
+
+def _in_words(report: dict[str, Any]) -> str:
+    frames, windows = report["frames"], report["windows"]
+    lines = [
+        f"{report['url']}, frames {report['start_frame']} to {report['end_frame']}",
+        f"Recipe {report['recipe']['name']} for {report['model']['name']} ({report['model']['family']})",
+        f"{len(frames['indices'])} frames of {frames['width']}x{frames['height']}"
+        + (f", in {len(windows)} windows" if windows else ""),
+        f"Flags: {', '.join(report['flags']) or 'none'}",
+        "",
+        "  frame   seconds",
+        *(f"{number:7} {seconds:9.3f}" for number, seconds in zip(frames["indices"], frames["seconds"], strict=True)),
+    ]
+    if report["prompts"] is None:
+        lines += ["", "Prompts are shown when transformers is installed and the model's processor files are at hand."]
+    for name, prompt in (report["prompts"] or {}).items():
+        text = _PLACEHOLDERS.sub(lambda run: f"{run[1]}×{len(run[0]) // len(run[1])}", prompt["text"])
+        lines += ["", f"Prompt of {name}{' for the first window' if windows else ''}, {prompt['tokens']} tokens:", text]
+    return "\n".join(lines)

@@ -1,0 +1,73 @@
+"""Decode in the test's own process, and make or read videos with the ffmpeg program."""
+
+import io
+import subprocess
+from dataclasses import replace
+
+import av
+import numpy as np
+import pytest
+
+from clipmill.clip import Clip, Span
+from clipmill.errors import JobError
+from clipmill.settings.sources import DecodeSettings, SourceSettings
+from clipmill.video.channel import Call, Setup
+from clipmill.video.decoder import Decoder
+from clipmill.video.sources.source import Meter
+from tests.support.programs import need
+from tests.support.videos import Take, number_of
+
+ALL = Take(100_000)
+
+
+class InProcess:
+    """What a decoder process does, less the process. With no source settings it may read anything."""
+
+    def __init__(self, decode=None, nvdec_seat=None, **sources):
+        settings = SourceSettings(**sources)
+        self.meter = Meter(settings.max_read_bytes)
+        self._decoder = Decoder(Setup(settings, DecodeSettings(**decode or {}), not sources, nvdec_seat), self.meter)
+
+    def sample(self, url, span=None, planner=None, batch=None):
+        pixels = io.BytesIO()
+        clip = self._decoder.decode(Call(str(url), span or Span(), planner or Take(), batch), pixels)
+        if not isinstance(clip, Clip):
+            return clip
+        return replace(clip, pixels=np.frombuffer(pixels.getvalue(), np.uint8).reshape(-1, *clip.pixels.shape[1:]))
+
+    def refusal(self, url, span=None):
+        with pytest.raises(JobError) as caught:
+            self.sample(url, span)
+        return caught.value
+
+
+def sample(url, span=None, planner=None):
+    return InProcess().sample(url, span, planner)
+
+
+def refusal(url, span=None):
+    return InProcess().refusal(url, span)
+
+
+def numbers(clip):
+    return tuple(number_of(rgb) for rgb in clip.pixels)
+
+
+def ffmpeg(*arguments):
+    """Run the program, and return what it printed."""
+    command = [need("ffmpeg"), "-v", "error", "-y", *map(str, arguments)]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
+
+
+def ffmpeg_frames(path, width, height):
+    """Every frame of a plain decode by the ffmpeg program."""
+    raw = ffmpeg(
+        "-i", path, "-vsync", "passthrough", "-s", f"{width}x{height}", "-pix_fmt", "rgb24", "-f", "rawvideo", "-"
+    )
+    return np.frombuffer(raw, np.uint8).reshape(-1, height, width, 3)
+
+
+def packet_places(path):
+    """Each video packet's byte position and size."""
+    with av.open(str(path)) as container:
+        return [(packet.pos, packet.size) for packet in container.demux(video=0) if packet.size]

@@ -1,0 +1,170 @@
+"""A hung or crashed decoder costs its own job only, and no decoder outlives its parent."""
+
+import asyncio
+import gc
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from clipmill.clip import Span
+from clipmill.errors import Code, JobError, StoreDown
+from clipmill.settings.sources import DecodeSettings, SourceSettings
+from clipmill.video import DecoderPool
+from tests.support.decoding import numbers
+from tests.support.planners import Hold, crash, devour
+from tests.support.videos import Take, write_video
+
+
+@pytest.fixture(scope="module")
+def video(tmp_path_factory):
+    return str(write_video(tmp_path_factory.mktemp("pool") / "a.mp4", 100, options={"g": "10"}))
+
+
+def pool_of(processes=1, sources=None, **decode):
+    return DecoderPool(
+        SourceSettings(**sources or {}), DecodeSettings(processes=processes, **decode), read_anything=True
+    )
+
+
+async def until(condition):
+    async with asyncio.timeout(120):
+        while not condition():
+            await asyncio.sleep(0.01)
+
+
+async def held(pool, video, flag):
+    """A call that is inside a decoder, and that decoder's process id."""
+    call = asyncio.create_task(pool.decode(video, Span(), Hold(flag)))
+    await until(flag.exists)
+    return call, int(flag.read_text())
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+async def test_hundreds_of_calls_each_get_their_own_frames_which_hold_no_descriptor_and_are_freed(video):
+    def mappings():
+        return Path("/proc/self/maps").read_text().count("clipmill-frames")
+
+    async with pool_of(2) as pool:
+        gc.collect()
+        descriptors, mapped = psutil.Process().num_fds(), mappings()
+        clips = await asyncio.gather(*(pool.decode(video, Span(n % 90, n % 90 + 9), Take(), 1) for n in range(200)))
+        assert [numbers(clip) for clip in clips] == [tuple(n % 90 + at for at in (1, 3, 6, 8)) for n in range(200)]
+        assert psutil.Process().num_fds() <= descriptors
+    view = clips[0].pixels[1:]
+    del clips
+    await asyncio.sleep(0)
+    gc.collect()
+    assert mappings() == mapped + 1
+    assert view.any()
+
+
+async def test_a_crash_or_too_much_memory_fails_only_that_call(video):
+    async with pool_of(max_memory_bytes=1 << 30) as pool:
+        calls = [pool.decode(video, Span(), planner) for planner in (Take(), crash, Take(), devour, Take())]
+        first, crashed, second, devoured, third = await asyncio.gather(*calls, return_exceptions=True)
+    assert (crashed.code, "signal 11" in crashed.message) == (Code.DECODER_CRASHED, True)
+    assert (devoured.code, "decode.max_memory_bytes" in devoured.message) == (Code.VIDEO_TOO_LARGE, True)
+    assert numbers(first) == numbers(second) == numbers(third) == (12, 37, 62, 87)
+
+
+async def test_a_hung_decoder_is_killed_and_slow_fetching_does_not_count_as_hanging(video, web, tmp_path):
+    def slowly(request):
+        time.sleep(4.5)
+        request.send_file(Path(video).read_bytes())
+
+    async with pool_of(2, timeout_seconds=4) as pool:
+        hung, pid = await held(pool, video, tmp_path / "held")
+        os.kill(pid, signal.SIGSTOP)
+        clip = await pool.decode(web.route("/slow.mp4", slowly), Span(), Take())
+        with pytest.raises(JobError) as caught:
+            await hung
+        assert (caught.value.code, is_gone(pid)) == (Code.DECODE_TIMEOUT, True)
+        assert clip.timings["fetch"] >= 4.5
+
+
+async def test_a_server_that_drips_is_given_up(web):
+    def drip(request):
+        request.answer(200, headers={"Content-Length": 10**6})
+        while True:
+            request.wfile.write(b"\0")
+            time.sleep(0.05)
+
+    async with pool_of(sources={"timeout_seconds": 1}) as pool:
+        with pytest.raises(JobError, match=r"sources\.timeout_seconds") as caught:
+            await pool.decode(web.route("/drip.mp4", drip), Span(), Take())
+    assert caught.value.code is Code.SOURCE_UNAVAILABLE
+
+
+async def test_cancelled_calls_free_their_decoder(video, tmp_path):
+    async with pool_of() as pool:
+        running, _ = await held(pool, video, tmp_path / "held")
+        waiting = asyncio.create_task(pool.decode(video, Span(), Hold(tmp_path / "never")))
+        await asyncio.sleep(0)
+        running.cancel()
+        waiting.cancel()
+        assert numbers(await pool.decode(video, Span(5, 5), Take())) == (5,)
+    assert not (tmp_path / "never").exists()
+
+
+async def test_signals_meant_for_the_parent_leave_a_clip_to_finish_and_leaving_ends_the_decoder(video, tmp_path):
+    async with pool_of() as pool:
+        call, pid = await held(pool, video, tmp_path / "held")
+        os.kill(pid, signal.SIGTERM)
+        os.kill(pid, signal.SIGINT)
+        (tmp_path / "held").unlink()
+        assert len((await call).pixels) == 1
+    assert is_gone(pid)
+
+
+async def test_a_busy_decoder_dies_with_its_killed_parent_whose_main_it_never_imports(video, tmp_path):
+    (tmp_path / "parent.py").write_text(f"""
+import asyncio, pathlib
+from clipmill.clip import Span
+from clipmill.settings.sources import DecodeSettings, SourceSettings
+from clipmill.video import DecoderPool
+from tests.support.planners import Hold
+
+async def main():
+    async with DecoderPool(SourceSettings(), DecodeSettings(processes=1), read_anything=True) as pool:
+        await pool.decode({video!r}, Span(), Hold(pathlib.Path({str(tmp_path / "held")!r})))
+
+asyncio.run(main())
+""")
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    with subprocess.Popen([sys.executable, tmp_path / "parent.py"], env=environment) as parent:
+        try:
+            await until((tmp_path / "held").exists)
+        finally:
+            parent.kill()
+    await until(lambda: is_gone(int((tmp_path / "held").read_text())))
+
+
+async def test_calls_of_one_batch_share_one_fetch_and_a_later_batch_checks_it(video, web):
+    url = web.file("/a.mp4", Path(video).read_bytes())
+    async with pool_of() as pool:
+        clips = await asyncio.gather(*(pool.decode(url, Span(n, n + 9), Take(), 1) for n in range(0, 100, 10)))
+        assert len(web.requests) == 1
+        assert (await pool.decode(url, Span(0, 9), Take(), 2)).key == clips[0].key
+        assert len(web.requests) == 2
+
+
+async def test_only_the_allowed_file_is_read_and_a_missing_root_is_no_jobs_fault(video, tmp_path):
+    async with DecoderPool(SourceSettings(local_roots=[tmp_path / "mount"]), DecodeSettings(processes=1)) as pool:
+        with pytest.raises(JobError, match="outside the folders"):
+            await pool.decode(video, Span(), Take())
+        pool.allow_file(video)
+        assert (await pool.decode(video, Span(), Take())).end_frame == 99
+        with pytest.raises(StoreDown, match="mount"):
+            await pool.decode(str(tmp_path / "mount" / "a.mp4"), Span(), Take())
