@@ -11,7 +11,8 @@ from clipmill.errors import ConfigError, JobError
 
 # No job is larger than this, so a value that is still open after it is broken.
 _AHEAD = 2 << 20
-_BETWEEN = re.compile(r"[\s,\ufeff]*")
+COMMENTS = ("#", "//")
+_BETWEEN = re.compile(r"(?:[\s,\ufeff]+|(?:#|//)[^\n]*)*")
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -46,7 +47,7 @@ def _not_json(error: Exception) -> str:
 
 def json_lines(lines: Iterable[str], note: Note) -> Iterator[RawRow]:
     for number, line in enumerate(map(trimmed, lines), 1):
-        if line.startswith(("#", "//")):
+        if line.startswith(COMMENTS):
             note("lines that start with # or // are comments")
         elif line:
             yield json_row(number, line)

@@ -1,7 +1,6 @@
 """Tell a manifest's form from its content, and stream its rows as jobs."""
 
 import functools
-import itertools
 import re
 import shutil
 import sys
@@ -15,11 +14,11 @@ from typing import TextIO
 
 from clipmill.datasets.manifest.cells import fields_of, trimmed
 from clipmill.datasets.manifest.columns import Columns, Layout
-from clipmill.datasets.manifest.json_rows import json_lines, json_values
+from clipmill.datasets.manifest.json_rows import COMMENTS, json_lines, json_values
 from clipmill.datasets.manifest.listing import files_under, video_rows
 from clipmill.datasets.manifest.locations import SCHEME, Locations, absolute
 from clipmill.datasets.manifest.row import Note, RawRow, Row, wrong
-from clipmill.datasets.manifest.table_rows import find_header, list_rows, table_rows
+from clipmill.datasets.manifest.table_rows import decimal_mark, find_header, list_rows, table_rows
 from clipmill.datasets.manifest.text import open_text
 from clipmill.errors import ConfigError, JobError
 from clipmill.messages import Job, job_from_fields
@@ -32,6 +31,7 @@ _HEAD_LINES = 50
 _MAX_NOTES = 50
 _JSON_VALUES = re.compile(r'\[\s*([{"\]]|$)|\{\s*\n|\{[^\n]*[\[{,]\s*\n\s+["{]')
 _UNDECODED = re.compile(r"\\udc[89a-f]")
+_NOT_TEXT = "it holds bytes that are not in the file's encoding; mend them, or give --encoding"
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Manifest:
         self._tell, self._told = note, set[str]()
         self._columns = Columns(options.columns)
         self._layout = functools.lru_cache(maxsize=256)(self._lay_out)
-        self._decimal_point = True
+        self._decimal_mark: str | None = "."
         on_disk = path == Path(source)
         self.identity = absolute(source) if on_disk else redact_url(source) if path is None else STDIN
         """The same for a later version of this manifest."""
@@ -73,10 +73,8 @@ class Manifest:
     def understand(self, raw: RawRow) -> Row:
         try:
             return Row(raw.number, self._job(raw), raw.text)
-        except JobError:
-            if _UNDECODED.search(ascii(raw.cells)):
-                error = wrong("it holds bytes that are not in the file's encoding; mend them, or give --encoding")
-            return Row(raw.number, error, raw.text)
+        except JobError as error:
+            return Row(raw.number, wrong(_NOT_TEXT) if _UNDECODED.search(ascii(raw.cells)) else error, raw.text)
 
     def _job(self, raw: RawRow) -> Job:
         if isinstance(raw.cells, JobError):
@@ -84,7 +82,7 @@ class Manifest:
         layout = self._layout(tuple(raw.cells))
         if isinstance(layout, str):
             raise wrong(layout)
-        fields = fields_of(raw.cells, layout, self._decimal_point)
+        fields = fields_of(raw.cells, layout, self._decimal_mark)
         if isinstance(url := fields["url"], str):
             if "\n" in url:
                 raise wrong("the url holds a line break")
@@ -128,16 +126,16 @@ class Manifest:
     def _text_rows(self, file: TextIO) -> Iterator[RawRow]:
         head = file.read(_HEAD_CHARACTERS).split("\n")
         file.seek(0)
-        content = list(itertools.islice((line for line in map(trimmed, head) if line), _HEAD_LINES))
-        if _JSON_VALUES.match(trimmed("\n".join(head))):
+        content = [line for line in head if trimmed(line) and not trimmed(line).startswith(COMMENTS)]
+        if _JSON_VALUES.match(trimmed("\n".join(content))):
             return json_values(file)
-        if any(line.startswith('{"') for line in content[:5]) or (content and content[0].startswith("{")):
+        if any(trimmed(line).startswith("{" if number == 0 else '{"') for number, line in enumerate(content[:5])):
             return json_lines(file, self._note)
         header = find_header(head[:_HEAD_LINES], self._columns)
         if header is None or len(header.names) == 1:
             return list_rows(file, header, self._note)
         self._check_header(header.columns, f"line {header.line}: ")
-        self._decimal_point = header.delimiter != ";"
+        self._decimal_mark = decimal_mark(head, header, self._columns)
         return table_rows(file, header, self._note)
 
     def _check_header(self, columns: Sequence[str], place: str) -> None:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from clipmill.datasets.manifest.cells import trimmed
+from clipmill.datasets.manifest.cells import plain_decimal_mark, trimmed
 from clipmill.datasets.manifest.columns import Columns
 from clipmill.datasets.manifest.listing import VIDEO_SUFFIXES
 from clipmill.datasets.manifest.row import Note, RawRow, wrong
@@ -54,6 +54,16 @@ def find_header(head: Sequence[str], columns: Columns) -> Header | None:
 
 def _width(header: Header) -> int:
     return len(header.columns)
+
+
+def decimal_mark(head: Sequence[str], header: Header, columns: Columns) -> str | None:
+    """What the ranges in the first lines use where they leave no doubt. Files with semicolons may use either."""
+    ranges = [n for n, name in enumerate(header.names) if (columns.field_of(name) or "").startswith(("start", "end"))]
+    rows = (_split(line, header.delimiter) for line in head[header.line : -1])
+    marks = {plain_decimal_mark(cells[n]) for cells in rows for n in ranges if n < len(cells)} - {None}
+    if not marks:
+        return None if header.delimiter == ";" else "."
+    return marks.pop() if len(marks) == 1 else None
 
 
 def table_rows(lines: Iterator[str], header: Header, note: Note) -> Iterator[RawRow]:

@@ -53,7 +53,7 @@ def _encoding_of(path: Path, note: Callable[[str], None]) -> str:
     if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise ConfigError("it is a workbook or an archive; save the sheet as CSV")
     if b"\0" in head:
-        raise ConfigError("it is not text or Parquet; a manifest lists videos, as JSON Lines, CSV or one URL a line")
+        raise ConfigError(f"byte {head.index(0)} is NUL, so it is not a text file")
     lines = _lines_beyond_ascii(path)
     strange = {number: line for number, line in lines.items() if _decoded(line, "utf-8") is None}
     if len(strange) <= len(lines) / 2:
