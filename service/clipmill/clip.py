@@ -24,6 +24,7 @@ class Flag(StrEnum):
     RETRIED = "retried"
     SHORT_ANSWER = "short_answer"
     REPETITIVE_ANSWER = "repetitive_answer"
+    COPIED_PROMPT = "copied_prompt"
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class Clip:
     duration: float
     key: str  # equal keys mean equal pixels and times; engines cache by it
     flags: tuple[str, ...] = ()  # the plan's and the decoder's
-    timings: Mapping[str, float] = field(default_factory=dict)  # `fetch` and `decode`, in seconds
+    timings: Mapping[str, float] = field(default_factory=dict)  # seconds: `fetch`, `decode` and its part `nvdec`
 
     @property
     def frames(self) -> Frames:

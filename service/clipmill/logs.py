@@ -10,7 +10,9 @@ from structlog.typing import EventDict, Processor
 from clipmill.redact import redact_text
 
 # These libraries log every connection and request at INFO.
-_CHATTY = ("kafka", "httpx", "httpcore")
+_CHATTY = {"kafka": logging.WARNING, "httpx": logging.WARNING, "httpcore": logging.WARNING}
+# This one warns whenever a busy machine keeps its thread waiting for a tenth of a second.
+_CHATTY["kafka.net.selector"] = logging.ERROR
 
 
 def _redact(_logger: Any, _method: str, event: EventDict) -> EventDict:
@@ -39,8 +41,8 @@ def configure_logs(level: str = "info", style: Literal["auto", "json", "console"
         )
     )
     logging.basicConfig(handlers=[handler], level=level.upper(), force=True)
-    for name in _CHATTY:
-        logging.getLogger(name).setLevel(logging.INFO if level == "debug" else logging.WARNING)
+    for name, least in _CHATTY.items():
+        logging.getLogger(name).setLevel(logging.INFO if level == "debug" else least)
     structlog.configure(
         processors=[*shared, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
         logger_factory=structlog.stdlib.LoggerFactory(),

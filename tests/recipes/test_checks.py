@@ -98,6 +98,11 @@ def test_a_bad_tag_is_rejected_and_never_repaired(text, says):
         check("tag", text)
 
 
+def test_a_sub_tag_that_copies_its_description_is_flagged():
+    assert check("tag", tag("robot", scenes="The kind of place", actions="lifts")).flags == ("copied_prompt",)
+    assert check("tag", tag("robot", scenes="the kitchen of a flat", actions="lifts")).flags == ()
+
+
 def with_tokens(*pieces):
     tokens = tuple(Token(text, math.log(probability)) for text, probability in pieces)
     return Answer("".join(token.text for token in tokens), "stop", tokens=tokens)

@@ -57,7 +57,8 @@ class Labeller:
         async with self.supply.frames(order, progress) as decoded:
             arrived = time.monotonic()
             sheet = Sheet(decoded.start_frame, decoded.end_frame, flags=set(decoded.flags))
-            sheet.timings.update(decoded.timings, queue=max(0, arrived - ordered - sum(decoded.timings.values())))
+            sheet.timings.update(decoded.timings)
+            sheet.timings["queue"] = max(0, arrived - ordered - sheet.timings["fetch"] - sheet.timings["decode"])
             if isinstance(decoded, Clip):
                 progress.move(Step.ENGINE)
                 sheet.frames = decoded.frames

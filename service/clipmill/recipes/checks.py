@@ -11,7 +11,7 @@ from jsonschema.exceptions import best_match
 
 from clipmill.clip import Answer, Flag
 from clipmill.recipes.task import Task
-from clipmill.recipes.taxonomy import category_schema
+from clipmill.recipes.taxonomy import Category, category_schema
 
 _FENCE = re.compile(r"```[\w-]*[ \t]*\r?\n((?:(?!```).)*)```", re.DOTALL)
 _CATEGORY = re.compile(r'"primary_category"\s*:\s*"((?:[^"\\]|\\.)*)"')
@@ -20,6 +20,7 @@ _SHINGLE_BYTES = 24
 _REPETITIVE_SHARE = 0.25
 _LOOPING_SHARE = 0.5
 _LOOPING_RUN_BYTES = 240
+_COPY_BYTES = 12
 
 
 class Rejected(Exception):
@@ -49,7 +50,11 @@ def check_answer(task: Task, answer: Answer) -> Accepted:
     value = _parse(text)
     _validate(task, value)
     flags = {flag for string in _strings(value) for flag in _repetition_flags(string)}
-    return Accepted(value, tuple(flags), _confidence(task, answer, value) if task.categories else None)
+    if not task.categories:
+        return Accepted(value, tuple(flags))
+    if _copies_its_description(task.categories[value["primary_category"]], value["sub_tags"]):
+        flags.add(Flag.COPIED_PROMPT)
+    return Accepted(value, tuple(flags), _confidence(task, answer, value))
 
 
 def _check_prose(task: Task, text: str) -> Accepted:
@@ -118,6 +123,16 @@ def _validate(task: Task, value: Any) -> None:
         raise Rejected(f"is off the schema at {error.json_path}: {error.message[:300]}")
     if task.categories and not all(string.strip() for string in _strings(value)):
         raise Rejected("has a blank sub-tag")
+
+
+def _copies_its_description(category: Category, values: dict[str, Any]) -> bool:
+    """Weak models fill a sub-tag with the words that ask for it."""
+    return any(
+        len(text.encode()) >= _COPY_BYTES and _plain(sub_tag.means).startswith(_plain(text))
+        for name, sub_tag in category.sub_tags.items()
+        if sub_tag.choices is None
+        for text in _strings(values[name])
+    )
 
 
 def _strings(value: Any) -> Iterator[str]:
