@@ -1,0 +1,98 @@
+"""`clipmill eval`: score a run, compare two, and make probes."""
+
+import dataclasses
+import json
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from clipmill.cli import options
+from clipmill.datasets.evaluation import comparing, scoring, tables
+from clipmill.datasets.evaluation.matching import match
+from clipmill.datasets.evaluation.references import read_references
+from clipmill.datasets.evaluation.scenes import LOOKS
+from clipmill.datasets.outcomes import kafka_outcomes, read_outcomes
+from clipmill.datasets.progress import counted, tell
+from clipmill.recipes import load_recipe
+
+_REFERENCES = "Reference labels, as JSON Lines or CSV."
+_Encoding = Annotated[
+    str | None, typer.Option(help="The references' encoding, such as gbk. By default it is detected.")
+]
+_Worst = Annotated[int, typer.Option(min=0, help="How many of the worst to list. JSON holds all.")]
+_Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")]
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, help="Score results, compare two runs, or make probes.")
+
+
+@app.command()
+def score(
+    references: Annotated[Path, typer.Argument(help=_REFERENCES)],
+    results: Annotated[
+        Path | None, typer.Argument(help="The output of `label`, or an export. The default is to read Kafka.")
+    ] = None,
+    worst: _Worst = 10,
+    as_json: _Json = False,
+    encoding: _Encoding = None,
+    config: options.Config = None,
+    overrides: options.Overrides = None,
+) -> None:
+    """Score results against reference labels. A reference without a result counts as wrong."""
+    settings = options.configure(config, overrides)
+    wanted = read_references(references, encoding, tell)
+    found = match(wanted, counted(read_outcomes(results) if results else kafka_outcomes(settings.kafka), "reading"))
+    if not found:
+        tell(f"no outcome fits any reference; check that names such as {wanted[0].clip!r} are those in the results")
+    scored = scoring.score(wanted, found)
+    if as_json:
+        _print_json(scored)
+    else:
+        tables.print_score(scored, worst)
+
+
+@app.command()
+def compare(
+    before: Annotated[Path, typer.Argument(help="The output of `label`, or an export.")],
+    after: Annotated[Path, typer.Argument(help="Another run of the same jobs.")],
+    references: Annotated[Path | None, typer.Option(metavar="FILE", help=_REFERENCES)] = None,
+    worst: _Worst = 10,
+    as_json: _Json = False,
+    encoding: _Encoding = None,
+) -> None:
+    """Compare two runs job by job, the worst differences first. With references, say which run is better."""
+    wanted = read_references(references, encoding, tell) if references else []
+    runs = (counted(read_outcomes(path), f"reading {path.name}") for path in (before, after))
+    comparison = comparing.compare(next(runs), next(runs), wanted)
+    if not comparison.in_both:
+        tell("the runs share no job_id; a default id changes with the URL, the range and the tasks")
+    if as_json:
+        _print_json(comparison)
+    else:
+        tables.print_comparison(comparison, worst)
+
+
+@app.command()
+def probes(
+    folder: Annotated[Path, typer.Argument(help="A new or empty folder.")],
+    rounds: Annotated[int, typer.Option(min=1, max=len(LOOKS), help="Each round is 20 clips, in a new look.")] = 3,
+    config: options.Config = None,
+    overrides: options.Overrides = None,
+) -> None:
+    """Write clips whose truth is known, with jobs, references and a recipe that samples frames as yours does."""
+    # FFmpeg is slow to import, and the other commands do without it.
+    from clipmill.datasets.evaluation.probes import write_probes
+
+    count = write_probes(folder, load_recipe(options.configure(config, overrides).recipe).sampling, rounds)
+    jobs, recipe, references, results = (
+        shlex.quote(str(folder / name)) for name in ("jobs.jsonl", "recipe.yaml", "references.jsonl", "results.jsonl")
+    )
+    tell(f"{folder} holds {count} probes. With your engine's settings, run:")
+    tell(f"  clipmill label --jobs {jobs} --set recipe={recipe} > {results}")
+    tell(f"  clipmill eval score {references} {results}")
+
+
+def _print_json(value: scoring.Score | comparing.Comparison) -> None:
+    text = json.dumps({"schema_version": 1, **dataclasses.asdict(value)}, ensure_ascii=False)
+    print(text.encode(errors="backslashreplace").decode())

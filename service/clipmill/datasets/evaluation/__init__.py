@@ -1,0 +1,1 @@
+"""Measure labels: against references, against another run, and on probes whose truth is known."""

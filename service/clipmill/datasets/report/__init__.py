@@ -1,0 +1,1 @@
+"""One self-contained page to look at results."""
