@@ -1,8 +1,10 @@
 """Manifests, outcomes and commands for the tests of a campaign."""
 
 import json
+import logging
 import time
 
+import structlog
 from typer.testing import CliRunner
 
 from clipmill.cli import app
@@ -26,7 +28,13 @@ def clipmill(topics, *arguments, stdin=None, **kafka):
     """Run a command in this process, which saves a second each time. A ClipmillError comes through."""
     variables = topics.environment if topics else {}
     variables |= {f"CLIPMILL_KAFKA__{name.upper()}": value for name, value in kafka.items()}
-    return CliRunner().invoke(app, [*map(str, arguments)], input=stdin, env=variables, catch_exceptions=False)
+    handlers, level = logging.root.handlers[:], logging.root.level
+    try:
+        return CliRunner().invoke(app, [*map(str, arguments)], input=stdin, env=variables, catch_exceptions=False)
+    finally:
+        # The command has pointed the logs at a stream that is now closed.
+        logging.basicConfig(handlers=handlers, level=level, force=True)
+        structlog.reset_defaults()
 
 
 def write_jobs(path, jobs):

@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-import time
+from time import sleep
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Annotated
@@ -46,7 +46,7 @@ def _watch(observer: Observer) -> Iterator[Status]:
     """Once the first look has succeeded, it outlasts a broker's restart."""
     yield observer.look()
     while True:
-        time.sleep(_WATCH_SECONDS)
+        sleep(_WATCH_SECONDS)
         try:
             yield observer.look()
         except BrokerError as error:

@@ -1,6 +1,5 @@
 """Tables on disk, joined by DuckDB, so that memory does not grow with a campaign."""
 
-import errno
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -36,10 +35,13 @@ class Scratch:
         """Returns the number of rows."""
         schema = pa.schema({name: _TYPES[kind] for name, kind in columns.items()})
         count = 0
-        with pq.ParquetWriter(self._folder / table, schema, compression="zstd", use_dictionary=False) as writer:
-            for group in _groups(rows):
-                writer.write_table(pa.table(list(zip(*group, strict=True)), schema=schema))
-                count += len(group)
+        try:
+            with pq.ParquetWriter(self._folder / table, schema, compression="zstd", use_dictionary=False) as writer:
+                for group in _groups(rows):
+                    writer.write_table(pa.table(list(zip(*group, strict=True)), schema=schema))
+                    count += len(group)
+        except OSError as error:
+            raise _no_room(error) from None
         stored = self._database.read_parquet(str(self._folder / table), file_row_number=True)
         stored.select("* RENAME (file_row_number AS position)").create_view(table)
         self._sizes[table] = count
@@ -89,7 +91,9 @@ def scratch_space() -> Iterator[Scratch]:
             with duckdb.connect(config={**_DUCKDB, **_OFFLINE, "temp_directory": f"{folder}/spill"}) as database:
                 database.execute("SET enable_progress_bar = false")
                 yield Scratch(Path(folder), database)
-        except (duckdb.IOException, duckdb.OutOfMemoryException, OSError) as error:
-            if isinstance(error, OSError) and error.errno != errno.ENOSPC:
-                raise
-            raise ClipmillError(f"no room to work in {folder}; point TMPDIR at a larger disk ({error})") from None
+        except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
+            raise _no_room(error) from None
+
+
+def _no_room(error: Exception) -> ClipmillError:
+    return ClipmillError(f"cannot work in {tempfile.gettempdir()} ({error}); point TMPDIR at a disk with more room")

@@ -28,10 +28,14 @@ def write_parquet(path: Path, rows: Iterable[dict[str, Any]], columns: Columns) 
             group.append(pa.RecordBatch.from_pylist(step, schema))
             size += group[-1].nbytes
             if size >= _BYTES_A_GROUP:
-                writer.write_table(pa.Table.from_batches(group))
+                _write_group(writer, group)
                 group, size = [], 0
         if group:
-            writer.write_table(pa.Table.from_batches(group))
+            _write_group(writer, group)
+
+
+def _write_group(writer: Any, batches: list[Any]) -> None:
+    writer.write_table(pa.Table.from_batches(batches))
 
 
 def write_csv(path: Path, rows: Iterable[dict[str, Any]], columns: Columns) -> None:

@@ -1,0 +1,145 @@
+"""Whatever happens to `submit`, each job reaches the topic once, or the user is told why not."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from clipmill.errors import ConfigError
+from clipmill.kafka import BrokerError, Publisher, submissions
+from clipmill.kafka.submissions import Submission
+from tests.support.campaigns import clipmill, jobs_on, numbered_jobs, write_jobs
+from tests.support.topics import wait_for
+
+# Sends ten jobs a transaction, and dies just before or just after the second commit.
+KILLED = """
+import os, signal, sys
+from clipmill.cli import main
+from clipmill.kafka import publisher, submissions
+submissions._JOBS_A_BATCH, when, commit, commits = 10, sys.argv.pop(), publisher._Producer.commit, []
+def trapped(*arguments):
+    commits.append(1)
+    if len(commits) < 2 or when == "after":
+        commit(*arguments)
+    if len(commits) == 2:
+        os.kill(os.getpid(), signal.SIGKILL)
+publisher._Producer.commit = trapped
+main()
+"""
+
+
+def ids_on(topics):
+    return sorted(int(job["job_id"]) for job in jobs_on(topics))
+
+
+def interrupt(topics, monkeypatch, *arguments, **options):
+    """Ten jobs get through."""
+    publish = Publisher.publish
+
+    def then_fail(*arguments):
+        publish(*arguments)
+        raise BrokerError("the broker has gone")
+
+    with monkeypatch.context() as patch, pytest.raises(BrokerError, match="The same command resumes it"):
+        patch.setattr(submissions, "_JOBS_A_BATCH", 10)
+        patch.setattr(Publisher, "publish", then_fail)
+        clipmill(topics, "submit", *arguments, **options)
+
+
+@pytest.mark.parametrize(("when", "left"), [("before", 25), ("after", 15)])
+def test_a_killed_submission_resumes_without_doubling(topics, tmp_path, when, left):
+    manifest = write_jobs(tmp_path / "jobs.jsonl", numbered_jobs(35))
+    environment = {**os.environ, **topics.environment, "TMPDIR": str(tmp_path)}
+    killed = subprocess.run([sys.executable, "-c", KILLED, "submit", manifest, when], env=environment, timeout=240)
+    assert killed.returncode == -signal.SIGKILL
+    resumed = clipmill(topics, "submit", "-", stdin=manifest.read_text())
+    assert f"35 rows: {left} sent" in resumed.stdout
+    assert ids_on(topics) == [*range(35)]
+    assert json.loads(clipmill(topics, "status", "--json").stdout)["pending"] == 35
+
+
+def test_a_finished_manifest_goes_again_only_when_asked(topics, tmp_path, monkeypatch):
+    manifest = write_jobs(tmp_path / "jobs.jsonl", numbered_jobs(15))
+    clipmill(topics, "submit", manifest)
+    second = clipmill(topics, "submit", manifest)
+    assert "0 sent" in second.stdout
+    assert "--again" in second.stderr
+    interrupt(topics, monkeypatch, manifest, "--again")
+    assert "rows: 5 sent" in clipmill(topics, "submit", manifest, "--again").stdout
+    assert ids_on(topics) == sorted([*range(15)] * 2)
+
+
+def test_a_changed_manifest_is_no_resume_and_doubles_nothing(topics, tmp_path, monkeypatch):
+    manifest = write_jobs(tmp_path / "jobs.jsonl", numbered_jobs(25, start=5))
+    interrupt(topics, monkeypatch, manifest)
+    write_jobs(manifest, numbered_jobs(30))
+    with pytest.raises(ConfigError, match="has changed since it was submitted, and 10 of its 30"):
+        clipmill(topics, "submit", manifest)
+    interrupt(topics, monkeypatch, manifest, "--only-new")
+    assert "rows: 10 sent" in clipmill(topics, "submit", manifest).stdout
+    assert ids_on(topics) == [*range(30)]
+
+
+def test_a_topic_that_was_made_anew_is_no_resume(topics, tmp_path):
+    manifest, name = write_jobs(tmp_path / "jobs.jsonl", numbered_jobs(3)), topics.settings.jobs_topic
+    clipmill(topics, "submit", manifest)
+    topics.admin.delete_topics([name])[name].result()
+    wait_for(lambda: name not in topics.admin.list_topics(timeout=30).topics)
+    with pytest.raises(ConfigError, match="give --partitions N"):
+        clipmill(topics, "submit", manifest)
+    assert "3 sent" in clipmill(topics, "submit", manifest, "--partitions", 2).stdout
+    assert ids_on(topics) == [0, 1, 2]
+
+
+def test_nothing_is_sent_if_the_last_row_of_standard_input_is_wrong(topics):
+    rows = "url,job_id,end_frame\n/a.mp4,0,\n/b.mp4,1,\n/a.mp4,0,\n/c.mp4,1,\n/d.mp4,2,x\n"
+    with pytest.raises(ConfigError, match="2 of 5 rows are wrong, so nothing was sent"):
+        clipmill(topics, "submit", "-", stdin=rows)
+    assert jobs_on(topics) == []
+    run = clipmill(topics, "submit", "-", "--skip-invalid", stdin=rows, delivery="at-least-once")
+    assert run.stdout.endswith("1 repeated, 2 wrong\n")
+    for told in ("line 4: repeats line 2", "line 5: shares the job id 1 with line 3", "line 6: end_frame is 'x'"):
+        assert told in run.stderr
+    assert sorted(job["url"] for job in jobs_on(topics)) == ["/a.mp4", "/b.mp4"]
+
+
+def test_a_dry_run_needs_no_broker_and_shows_no_credentials():
+    rows = "https://user:secret@host/a.mp4?X-Amz-Signature=secret\n"
+    run = clipmill(None, "submit", "-", "--dry-run", stdin=rows)
+    assert run.stdout == "1 rows: 1 would go to clipmill.jobs\n"
+    assert "https://host/a.mp4" in run.stderr
+    assert "secret" not in run.stderr
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [("url,note\n", "holds no jobs"), (json.dumps({"url": "/a.mp4", "x": "x" * (1 << 20)}), "1 of 1 rows are wrong")],
+    ids=["empty", "too large"],
+)
+def test_a_manifest_with_nothing_to_send_is_an_error(rows, cause):
+    with pytest.raises(ConfigError, match=cause):
+        clipmill(None, "submit", "-", "--dry-run", "--skip-invalid", stdin=rows)
+
+
+def test_keys_keep_a_videos_clips_together_and_spread_a_long_video(topics, tmp_path):
+    clips = {"/short.mp4": 20, "/long.mp4": 900}
+    jobs = [{"url": url, "start_frame": n} for n in range(900) for url, count in clips.items() if n < count]
+    clipmill(topics, "submit", write_jobs(tmp_path / "jobs.jsonl", jobs))
+    places = Counter((json.loads(m.value())["url"], m.partition()) for m in topics.read_all(topics.settings.jobs_topic))
+    assert [count for (url, _), count in places.items() if url == "/short.mp4"] == [20]
+    assert all(150 < places["/long.mp4", partition] < 450 for partition in range(3))
+
+
+def test_the_stored_progress_of_version_1_resumes(topics, tmp_path):
+    sample = Submission.model_validate_json((Path(__file__).parents[1] / "samples/submission-v1.json").read_bytes())
+    sample.topic_id = submissions.jobs_topic_id(topics.settings)
+    submissions.create_submissions_topic(topics.settings)
+    with Publisher(topics.settings, "sample") as publisher:
+        submissions.publish_batch(publisher, [], sample, topics.settings)
+    clipmill(topics, "submit", write_jobs(tmp_path / "jobs.jsonl", numbered_jobs(5)))
+    assert ids_on(topics) == [3, 4]

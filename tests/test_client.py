@@ -1,0 +1,48 @@
+"""The public API."""
+
+import subprocess
+import sys
+
+import pytest
+
+import clipmill
+from clipmill import Client, ClipmillError, Job
+from tests.support.campaigns import jobs_on, publish_results, result
+
+
+@pytest.fixture
+def client(topics, monkeypatch):
+    for name, value in topics.environment.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.delenv("CLIPMILL_KAFKA__BOOTSTRAP_SERVERS")
+    with Client(topics.settings.bootstrap_servers) as client:
+        yield client
+
+
+def test_the_package_loads_kafka_only_for_the_client_and_nothing_heavy_at_all():
+    script = """
+import sys, clipmill
+assert not {"kafka", "clipmill.client"} & sys.modules.keys()
+from clipmill import *
+print(*{"torch", "transformers", "av", "numpy", "pyarrow", "duckdb"} & sys.modules.keys())
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout == "\n"
+    assert not hasattr(clipmill, "Worker")
+
+
+def test_jobs_arrive_and_a_refused_one_does_not_spoil_the_client(client, topics):
+    assert client.submit(Job(url="/a.mp4", start_frame=3)) == 1
+    with pytest.raises(ClipmillError, match="too large for the topic"):
+        client.submit(Job(url="/b.mp4", metadata={"x": "x" * (2 << 20)}))
+    assert client.submit(Job(url="/c.mp4", job_id=str(number)) for number in range(2)) == 2
+    assert sorted(job["url"] for job in jobs_on(topics)) == ["/a.mp4", "/c.mp4", "/c.mp4"]
+
+
+def test_following_gives_each_committed_result_once(client, topics):
+    publish_results(topics, result("a"))
+    following = client.results(follow=True)
+    assert next(following).job_id == "a"
+    publish_results(topics, result("aborted"), abort=True)
+    publish_results(topics, result("b"))
+    assert next(following).job_id == "b"
+    assert [found.job_id for found in client.results()] == ["a", "b"]
