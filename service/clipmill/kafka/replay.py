@@ -18,7 +18,7 @@ from clipmill.kafka.dead_letters import REPLAYS_HEADER, DeadLetter, read_dead_le
 from clipmill.kafka.publisher import Fenced, Publisher, transactional_id
 from clipmill.kafka.reader import read_topic
 from clipmill.kafka.records import Message, Record
-from clipmill.kafka.topics import MissingTopic, create_replays_topic, describe_topic, topic_offsets
+from clipmill.kafka.topics import MissingTopic, create_compacted_topic, describe_topic, topic_offsets
 from clipmill.settings.kafka import KafkaSettings
 
 MAX_REPLAYS = 3
@@ -94,7 +94,7 @@ def replay(
         for _ in pairs:
             pass
         return fates
-    create_replays_topic(settings)
+    create_compacted_topic(settings, settings.replays_topic)
     with Publisher(settings, transactional_id(settings, "replay"), compress=True) as publisher:
         try:
             for jobs, markers in _batches(pairs):

@@ -17,7 +17,7 @@ from clipmill.kafka.clients import admin_client
 from clipmill.kafka.publisher import Publisher
 from clipmill.kafka.reader import read_topic
 from clipmill.kafka.records import Message
-from clipmill.kafka.topics import _COMPACTED, MissingTopic, _create_missing
+from clipmill.kafka.topics import MissingTopic, create_compacted_topic
 from clipmill.messages import explain
 from clipmill.redact import redact_url
 from clipmill.settings.kafka import KafkaSettings
@@ -53,7 +53,7 @@ def submissions_topic(settings: KafkaSettings) -> str:
 
 
 def create_submissions_topic(settings: KafkaSettings) -> None:
-    _create_missing(settings, {submissions_topic(settings): (1, _COMPACTED)}, None)
+    create_compacted_topic(settings, submissions_topic(settings))
 
 
 def jobs_topic_id(settings: KafkaSettings) -> str:

@@ -49,8 +49,9 @@ def create_topics(settings: KafkaSettings, partitions: int, replication_factor: 
     return _create_missing(settings, shapes, replication_factor)
 
 
-def create_replays_topic(settings: KafkaSettings) -> None:
-    _create_missing(settings, {settings.replays_topic: (1, _COMPACTED)}, None)
+def create_compacted_topic(settings: KafkaSettings, name: str) -> None:
+    """Unless it exists."""
+    _create_missing(settings, {name: (1, _COMPACTED)}, None)
 
 
 def _create_missing(
