@@ -42,6 +42,7 @@ _PROPERTIES = {
     "transaction.abort.timed.out.transaction.cleanup.interval.ms": 1000,
     "group.initial.rebalance.delay.ms": 0,
     "group.min.session.timeout.ms": 1000,
+    "log.cleaner.backoff.ms": 500,
     "log.cleaner.dedupe.buffer.size": 4 << 20,
     "log.index.size.max.bytes": 1 << 20,
     "num.network.threads": 2,

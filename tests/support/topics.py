@@ -77,7 +77,7 @@ class Topics:
 
     def consumer(self, **config):
         reading = {"group.id": "reader", "enable.auto.commit": False, "isolation.level": "read_committed"}
-        return Consumer({**self.client, **reading, "fetch.wait.max.ms": 100, **config})
+        return Consumer({**self.client, **reading, "auto.offset.reset": "earliest", "fetch.wait.max.ms": 100, **config})
 
     def submit(self, *jobs, partition=None, producer=None, **record):
         """Send jobs (dicts, or raw values) to the partitions in turn. Returns each record's (partition, offset)."""

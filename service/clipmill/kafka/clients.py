@@ -1,7 +1,8 @@
 """Make kafka-python's clients from the settings, and turn their errors into ours."""
 
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 from kafka import KafkaAdminClient, KafkaConsumer, errors
@@ -18,6 +19,7 @@ patches.apply()
 CONNECT_SECONDS = 10
 # The client can strand a half-read fetch when its partition is paused, so every poll takes all that has arrived.
 _ALL_RECORDS = 1 << 30
+_LOGIN_ERRORS = (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError)
 
 _Client = TypeVar("_Client")
 
@@ -33,24 +35,46 @@ def broker_errors(doing: str) -> Iterator[None]:
         yield
     except errors.AuthorizationError as error:
         raise ConfigError(f"could not {doing}: an ACL denies it ({error})") from error
-    except (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError) as error:
+    except _LOGIN_ERRORS as error:
         raise ConfigError(f"could not {doing}: the login failed; check the kafka.sasl_* settings ({error})") from error
     except errors.KafkaError as error:
         raise BrokerError(f"could not {doing}: {error}") from error
 
 
+class _Network(KafkaNetClient):  # type: ignore[misc]
+    """The client only logs why it cannot connect, and retries even a refused login until its time is up."""
+
+    def __init__(self, **config: Any) -> None:
+        super().__init__(**config)
+        self.last_failure: Exception | None = None
+        self._get_connection = self._manager.get_connection
+        self._manager.get_connection = self._watched_connection
+
+    def _watched_connection(self, *arguments: Any, **options: Any) -> Any:
+        if isinstance(self.last_failure, _LOGIN_ERRORS):
+            raise self.last_failure
+        connection = self._get_connection(*arguments, **options)
+        connection.init_future.add_errback(lambda error: setattr(self, "last_failure", error))
+        return connection
+
+    def stop_watching(self) -> None:
+        del self._manager.get_connection
+
+
 def connect(kind: Callable[..., _Client], settings: KafkaSettings, **options: Any) -> _Client:
     """A connected client. Raises BrokerError or ConfigError."""
     servers = [server.strip() for server in settings.bootstrap_servers.split(",") if server.strip()]
-    networks: list[Any] = []
+    networks: list[_Network] = []
 
-    def network(**config: Any) -> Any:
-        networks.append(KafkaNetClient(**config))
+    def network(**config: Any) -> _Network:
+        networks.append(_Network(**config))
         return networks[-1]
 
-    try:
-        with broker_errors(f"connect to Kafka at {settings.bootstrap_servers}"):
-            return kind(
+    with broker_errors(f"connect to Kafka at {settings.bootstrap_servers}"), ExitStack() as unless_connected:
+        # A constructor that fails leaves its thread and sockets behind.
+        unless_connected.callback(lambda: [made.close() for made in networks])
+        try:
+            client = kind(
                 bootstrap_servers=servers,
                 client_id="clipmill",
                 bootstrap_timeout_ms=CONNECT_SECONDS * 1000,
@@ -59,18 +83,17 @@ def connect(kind: Callable[..., _Client], settings: KafkaSettings, **options: An
                 **security_options(settings),
                 **options,
             )
-    except (ClipmillError, ValueError) as error:
-        # A constructor that fails leaves its thread and sockets behind.
-        for made in networks:
-            made.close()
-        if isinstance(error, ValueError):
-            raise ConfigError(f"kafka.bootstrap_servers must be host:port, not {servers}: {error}") from None
-        if isinstance(error.__cause__, errors.KafkaTimeoutError):
+        except (ValueError, IndexError):
+            raise ConfigError(f"kafka.bootstrap_servers must be host:port, not {servers}") from None
+        except errors.KafkaTimeoutError as error:
             raise BrokerError(
-                f"no Kafka broker answers at {settings.bootstrap_servers} over {settings.security_protocol}; check "
-                "kafka.bootstrap_servers, kafka.security_protocol and, for TLS, kafka.ssl_ca_file"
+                f"no Kafka broker answers at {settings.bootstrap_servers} over {settings.security_protocol} "
+                f"({networks[0].last_failure or error}); check kafka.bootstrap_servers, kafka.security_protocol "
+                "and, for TLS, kafka.ssl_ca_file"
             ) from None
-        raise
+        unless_connected.pop_all()
+    networks[0].stop_watching()
+    return client
 
 
 @contextmanager
@@ -92,6 +115,16 @@ def new_consumer(settings: KafkaSettings, **options: Any) -> Any:
         metrics_enabled=False,
         **options,
     )
+
+
+@contextmanager
+def closed_after(consumer: Any) -> Iterator[Any]:
+    try:
+        yield consumer
+    finally:
+        # An abandoned generator gets here as Python exits, when `close` would wait for a thread that is gone.
+        if not sys.is_finalizing():
+            consumer.close()
 
 
 def poll_records(consumer: Any, seconds: float) -> dict[int, list[Record]]:

@@ -9,10 +9,10 @@ import structlog
 from clipmill.errors import ClipmillError
 from clipmill.kafka.holding import Holding
 from clipmill.kafka.ledger import Commit
+from clipmill.kafka.limits import SizeLimits
 from clipmill.kafka.member import Member
 from clipmill.kafka.outcomes import Sealed, seal
 from clipmill.kafka.publisher import Publisher, TooLarge, transactional_id
-from clipmill.kafka.topics import describe_topic
 from clipmill.settings.kafka import KafkaSettings
 
 log = structlog.get_logger()
@@ -31,7 +31,7 @@ class Committer:
         self._member = member
         self._transactional_id = transactional_id(settings, uuid.uuid4().hex)
         self._publisher: Publisher | None = None
-        self._limits: dict[str, int] = {}
+        self._limits = SizeLimits(settings)
         self._in_doubt: list[_Attempt] = []
         self.published: list[Sealed] = []
         """The outcomes known to be committed. The caller empties this."""
@@ -60,7 +60,7 @@ class Committer:
         except ClipmillError as error:
             log.warning("a commit failed, and will be read back", error=str(error), outcomes=len(messages))
             if isinstance(error, TooLarge):
-                self._limits[error.refused.topic] = error.refused.size - 1
+                self._limits.refused(error.refused)
             self.close()
             self._in_doubt = attempts
         else:
@@ -69,7 +69,7 @@ class Committer:
                 self.published += attempt.outcomes
 
     def _attempt(self, holding: Holding) -> _Attempt:
-        outcomes = [seal(record, outcome, self._settings, self._limits) for record, outcome in holding.unsent]
+        outcomes = [seal(record, outcome, self._settings, self._limits.fits) for record, outcome in holding.unsent]
         return _Attempt(holding, holding.ledger.commit(), outcomes)
 
     def recover(self, holdings: Collection[Holding]) -> list[Holding]:
@@ -77,9 +77,8 @@ class Committer:
 
         Raises a ClipmillError while that cannot be known; call it again later.
         """
-        for topic in {self._settings.results_topic, self._settings.dead_letters_topic} - {*self._limits}:
-            self._limits[topic] = describe_topic(self._settings, topic).max_message_bytes
         if self._publisher is None:
+            self._limits.refresh()
             # Taking the same id makes the broker commit or abort the old transaction for good.
             self._publisher = Publisher(self._settings, self._transactional_id)
         attempts = [attempt for attempt in self._in_doubt if attempt.holding in holdings]

@@ -1,7 +1,7 @@
 """The dead letter: a copy of the job's record, with the diagnosis in headers."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
@@ -17,8 +17,8 @@ _VERSION = 1
 _PARTIAL_ANSWERS_BYTES = 16 << 10
 
 
-def dead_letter(record: Record, failure: Failure, topic: str, limit: int) -> Message:
-    """The fullest letter of at most `limit` bytes."""
+def dead_letter(record: Record, failure: Failure, topic: str, fits: Callable[[Message], bool]) -> Message:
+    """The fullest letter that fits."""
     essentials = {
         "schema_version": _VERSION,
         "error.code": failure.error.code,
@@ -37,10 +37,10 @@ def dead_letter(record: Record, failure: Failure, topic: str, limit: int) -> Mes
         "partial_answers": _bounded(failure.partial_answers or {}),
     }
     copy = record.copy_to(topic, _headers(diagnosis, incomplete=not record.copies_exactly))
-    if copy.size <= limit:
+    if fits(copy):
         return copy
     pointer = Message(topic, None, b"", _headers(diagnosis, incomplete=True))
-    return pointer if pointer.size <= limit else Message(topic, None, b"", _headers(essentials, incomplete=True))
+    return pointer if fits(pointer) else Message(topic, None, b"", _headers(essentials, incomplete=True))
 
 
 def _headers(fields: Mapping[str, object], *, incomplete: bool) -> list[tuple[str, bytes]]:

@@ -35,6 +35,8 @@ class Backlog:
     """How long this worker has been running the oldest of them."""
     lag: int = 0
     """Offsets of those partitions that are not finished, a few seconds old. Transaction markers count."""
+    oldest_timestamp_ms: int | None = None
+    """The Kafka timestamp of the oldest unfinished record that has been fetched, which retention takes first."""
 
 
 class Feed:
@@ -111,7 +113,8 @@ class Feed:
         now = time.monotonic()
         oldest = min((claim.started_at for holding in holdings for claim in holding.claims.values()), default=now)
         reachable = self._member.reachable and self._committer.ready
-        return Backlog(reachable, len(holdings), pending, now - oldest, pending + unread)
+        stamps = (record.timestamp_ms for holding in holdings for record in holding.foremost if record.timestamp_ms > 0)
+        return Backlog(reachable, len(holdings), pending, now - oldest, pending + unread, min(stamps, default=None))
 
     def close(self) -> None:
         self._committer.close()

@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import islice
 
 from clipmill.kafka.ledger import Commit, Ledger
 from clipmill.kafka.records import Record
@@ -46,6 +47,11 @@ class Holding:
     @property
     def has_news(self) -> bool:
         return self.ledger.commit() != self.committed or any(not claim.recorded for claim in self.claims.values())
+
+    @property
+    def foremost(self) -> list[Record]:
+        """The pending records in hand, and the next one to start."""
+        return [*(claim.record for claim in self.claims.values()), *self.waiting.values(), *islice(self.unstarted, 1)]
 
     def receive(self, records: Iterable[Record], position: int) -> None:
         """Take the next records of the log, and the position that the fetch has reached."""

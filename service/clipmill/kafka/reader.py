@@ -5,7 +5,7 @@ from collections.abc import Generator, Mapping
 
 from kafka import TopicPartition
 
-from clipmill.kafka.clients import BrokerError, broker_errors, new_consumer, poll_records
+from clipmill.kafka.clients import BrokerError, broker_errors, closed_after, new_consumer, poll_records
 from clipmill.kafka.records import Record
 from clipmill.kafka.topics import topic_offsets
 from clipmill.settings.kafka import KafkaSettings
@@ -26,7 +26,7 @@ def read_topic(
     if not unread:
         return
     consumer = new_consumer(settings, fetch_max_bytes=8 << 20, fetch_max_wait_ms=100)
-    with consumer, broker_errors(f"read the topic {topic}"):
+    with closed_after(consumer), broker_errors(f"read the topic {topic}"):
         consumer.assign([TopicPartition(topic, number) for number in unread])
         positions = {number: wanted.start for number, wanted in unread.items()}
         for number, start in positions.items():
