@@ -13,6 +13,7 @@ from clipmill.redact import redact_text
 # Each names a module of this package whose `app` holds the command.
 COMMANDS = (
     "worker", "label", "inspect", "submit", "status", "reconcile", "export", "dlq", "report", "eval", "doctor",
+    "topics",
 )  # fmt: skip
 
 

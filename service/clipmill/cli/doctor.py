@@ -1,0 +1,21 @@
+"""`clipmill doctor`."""
+
+import typer
+
+from clipmill.cli.options import Config, Overrides, configure
+
+app = typer.Typer(add_completion=False)
+
+_COLOURS = {"ok": "green", "warning": "yellow", "down": "red", "error": "red"}
+
+
+@app.command()
+def doctor(config: Config = None, overrides: Overrides = None) -> None:
+    """Check Kafka, the stores, the recipe, the model and the GPUs. Exits 1 if anything is wrong or down."""
+    from clipmill.doctor import Level, examine
+
+    findings = examine(configure(config, overrides))
+    for finding in findings:
+        level = typer.style(f"{finding.level:8}", fg=_COLOURS[finding.level])
+        typer.echo(f"{level} {finding.subject:8} {finding.text}")
+    raise typer.Exit(int(any(finding.level in (Level.DOWN, Level.ERROR) for finding in findings)))

@@ -1,0 +1,28 @@
+"""`clipmill topics`."""
+
+from typing import Annotated
+
+import typer
+
+from clipmill.cli.options import Config, Overrides, configure
+
+app = typer.Typer(add_completion=False, no_args_is_help=True)
+
+
+@app.callback()
+def _topics() -> None:
+    """Set up the Kafka topics."""
+
+
+@app.command()
+def create(
+    partitions: Annotated[int, typer.Option(min=1, help="Of the jobs and the results; the most workers at once.")] = 24,
+    replication_factor: Annotated[int | None, typer.Option(min=1, help="The default is the broker's.")] = None,
+    config: Config = None,
+    overrides: Overrides = None,
+) -> None:
+    """Create the topics that are missing, to keep their records for ever. Others are left as they are."""
+    from clipmill.kafka import create_topics
+
+    created = create_topics(configure(config, overrides).kafka, partitions, replication_factor)
+    print(f"Created {', '.join(created)}." if created else "Every topic exists already.")

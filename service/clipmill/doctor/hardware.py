@@ -1,0 +1,144 @@
+"""Hold what vLLM will ask for against what the machine has. Only what is sure to fail is an error."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from clipmill.doctor import machine
+from clipmill.doctor.finding import GIB, Finding, Level, in_gib
+from clipmill.doctor.machine import Gpu
+from clipmill.errors import ConfigError
+from clipmill.settings.engine import EngineSettings
+from clipmill.video.cores import granted_cores
+
+_BFLOAT16 = (8, 0)
+_VLLM_MEMORY_SHARE = 0.92
+# Beside the weights: the vision encoder's activations, CUDA graphs, and a KV cache worth having.
+_WORKING_BYTES = 4 * GIB
+# vLLM refuses to make its largest message queue in less.
+_LEAST_SHARED_BYTES = 256 << 20
+_CORES_A_GPU = 4
+# With these, the weights take less GPU memory than disk.
+_SHRINKING = ("quantization", "cpu_offload_gb", "offload_group_size", "hf_overrides", "enable_expert_parallel")
+
+
+@dataclass(frozen=True)
+class Demand:
+    arguments: Mapping[str, Any]
+    """vLLM's, with the tensor-parallel size among them."""
+    config: Mapping[str, Any]
+    """The language model's."""
+    weight_bytes: int
+
+    @classmethod
+    def of(cls, settings: EngineSettings, config: Mapping[str, Any], weight_bytes: int) -> Self:
+        theirs = {name.replace("-", "_"): value for name, value in settings.args.items()}
+        arguments = {"tensor_parallel_size": settings.tensor_parallel_size, **theirs}
+        return cls(arguments, {**config, **config.get("text_config", {})}, weight_bytes)
+
+    def number(self, name: str, default: float = 1) -> float:
+        try:
+            if (number := float(self.arguments.get(name, default))) > 0:
+                return number
+        except (TypeError, ValueError):
+            pass
+        raise ConfigError(f"engine.args.{name} is {self.arguments[name]!r}; give a number above 0")
+
+    @property
+    def shards(self) -> int:
+        """How many GPUs share one copy of the weights."""
+        return math.ceil(self.number("tensor_parallel_size") * self.number("pipeline_parallel_size"))
+
+    @property
+    def gpus(self) -> int:
+        return math.ceil(self.shards * self.number("data_parallel_size"))
+
+
+def check_hardware(demand: Demand) -> Iterator[Finding]:
+    size, heads = demand.number("tensor_parallel_size"), demand.config.get("num_attention_heads")
+    if isinstance(heads, int) and heads % size:
+        text = f"the model's {heads} attention heads cannot be split {size:g} ways"
+        yield Finding(Level.ERROR, "gpus", f"{text}; set engine.tensor_parallel_size to a divisor of {heads}")
+    if demand.gpus > 1 and (free := machine.free_shared_memory()) is not None:
+        yield check_shared_memory(free, demand.gpus)
+    if (cuda := machine.cuda_of_build()) is None:
+        yield Finding(Level.OK, "gpus", "not checked: this vLLM does not run on CUDA")
+    elif demand.arguments.get("distributed_executor_backend") == "ray" or demand.number("nnodes") > 1:
+        yield Finding(Level.OK, "gpus", "not checked: they may be on other machines")
+    else:
+        try:
+            gpus, driver = machine.read_gpus()
+        except machine.GpusUnknown as reason:
+            yield Finding(Level.WARNING, "gpus", f"not checked, since {reason}; look at them with nvidia-smi")
+        else:
+            yield from check_gpus(demand, gpus, cuda, driver)
+
+
+def check_gpus(demand: Demand, gpus: Sequence[Gpu], cuda: int, driver: int | None) -> Iterator[Finding]:
+    if not gpus:
+        advice = (
+            "check nvidia-smi, CUDA_VISIBLE_DEVICES and the container's GPU request, "
+            "or set engine.kind to openai or transformers"
+        )
+        yield Finding(Level.ERROR, "gpus", f"vLLM needs {demand.gpus} and no NVIDIA GPU is visible; {advice}")
+        return
+    if len(gpus) < demand.gpus:
+        advice = "grant more, or lower engine.tensor_parallel_size"
+        yield Finding(Level.ERROR, "gpus", f"vLLM needs {demand.gpus} GPUs and sees {len(gpus)}; {advice}")
+        return
+    used = gpus[: demand.gpus]
+    yield Finding(Level.OK, "gpus", f"{len(used)} of {len(gpus)} will be used: {used[0].name}")
+    if driver is not None and driver < cuda:
+        advice = "upgrade the driver, unless CUDA's compatibility libraries are in use"
+        yield Finding(Level.WARNING, "gpus", f"vLLM is built for CUDA {cuda} and the driver runs {driver}; {advice}")
+    yield from _check_generation(demand, min(used, key=lambda gpu: gpu.capability), cuda)
+    yield from _check_memory(demand, used)
+    if (cores := granted_cores()) < (wanted := _CORES_A_GPU * len(used)):
+        text = f"{cores} cores cannot both drive the GPUs and decode for them; grant {wanted} or more"
+        yield Finding(Level.WARNING, "cores", text)
+
+
+def _check_generation(demand: Demand, gpu: Gpu, cuda: int) -> Iterator[Finding]:
+    card = f"the {gpu.name} (compute capability {gpu.capability[0]}.{gpu.capability[1]})"
+    dtype = demand.arguments.get("dtype", "auto")
+    if not machine.build_drives(gpu.capability, cuda):
+        advice = "install a torch and a vLLM that were built for it, or use a newer card"
+        yield Finding(Level.ERROR, "gpus", f"the installed build, for CUDA {cuda}, cannot drive {card}; {advice}")
+    elif gpu.capability < _BFLOAT16 and dtype == "bfloat16":
+        yield Finding(Level.ERROR, "gpus", f"{card} has no bfloat16; set engine.args.dtype to float16")
+    elif gpu.capability < _BFLOAT16 and dtype == "auto":
+        advice = "look at the first answers, since some models overflow in it"
+        yield Finding(Level.WARNING, "gpus", f"{card} has no bfloat16, so float16 is used; {advice}")
+
+
+def _check_memory(demand: Demand, gpus: Sequence[Gpu]) -> Iterator[Finding]:
+    share = demand.number("gpu_memory_utilization", _VLLM_MEMORY_SHARE)
+    if busy := [gpu for gpu in gpus if gpu.free_bytes < share * gpu.total_bytes]:
+        text = f"vLLM wants {in_gib(share * busy[0].total_bytes)} of a GPU that has {in_gib(busy[0].free_bytes)} free"
+        advice = "stop what else uses it, or lower engine.args.gpu_memory_utilization"
+        yield Finding(Level.WARNING, "memory", f"{text}; {advice}")
+    if not demand.weight_bytes:
+        return
+    # vLLM runs a float32 checkpoint in 16 bits.
+    saved_as = demand.config.get("dtype") or demand.config.get("torch_dtype")
+    halved = saved_as == "float32" and demand.arguments.get("dtype") not in ("float32", "float")
+    weights = demand.weight_bytes / demand.shards / (2 if halved else 1)
+    smallest = min(gpu.total_bytes for gpu in gpus)
+    # A KV cache of a stated size takes the place of the share.
+    allowed = smallest if demand.arguments.get("kv_cache_memory_bytes") else share * smallest
+    text = f"the weights take {in_gib(weights)} of the {in_gib(allowed)} that vLLM may use on each GPU"
+    if weights + _WORKING_BYTES <= allowed:
+        yield Finding(Level.OK, "memory", text)
+        return
+    hopeless = weights > allowed and not any(map(demand.arguments.get, _SHRINKING))
+    advice = "raise engine.tensor_parallel_size, or choose a smaller or a quantised model"
+    yield Finding(Level.ERROR if hopeless else Level.WARNING, "memory", f"{text}; {advice}")
+
+
+def check_shared_memory(free: int, gpus: int) -> Finding:
+    text = f"/dev/shm has {free >> 20} MiB free for {gpus} ranks"
+    if free >= gpus * GIB:
+        return Finding(Level.OK, "shm", text)
+    advice = f"give it {4 * gpus} GiB, with the chart's sharedMemory or Docker's --shm-size"
+    return Finding(Level.ERROR if free < _LEAST_SHARED_BYTES else Level.WARNING, "shm", f"{text}; {advice}")

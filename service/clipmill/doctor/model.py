@@ -1,0 +1,80 @@
+"""Check the engine, its model and the recipe against each other."""
+
+import asyncio
+from collections.abc import Iterator
+
+from clipmill.doctor.finding import Finding, Level
+from clipmill.doctor.hardware import Demand, check_hardware
+from clipmill.doctor.weights import check_weights, model_folder, weight_bytes
+from clipmill.engines import Model, create_engine, describe_model
+from clipmill.engines.describe import model_files
+from clipmill.errors import ConfigError, EngineUnavailable
+from clipmill.pipeline import Budget
+from clipmill.recipes import load_recipe
+from clipmill.settings import Settings
+from clipmill.settings.engine import EngineSettings
+
+_REMOTE: tuple[str, ...] = ("openai", "triton")
+_READING_SAFETENSORS: tuple[str, ...] = ("vllm", "transformers")
+
+
+def check_engine(settings: Settings) -> Iterator[Finding]:
+    """A remote engine is asked what it serves. A local one is only looked for."""
+    engine = settings.engine
+    try:
+        model = asyncio.run(_visit(engine))
+    except EngineUnavailable as error:
+        yield Finding(Level.DOWN, "engine", f"{error}; start it, or correct engine.base_url")
+        yield check_recipe(settings.recipe, None)
+        return
+    if model is None:
+        yield Finding(Level.OK, "engine", f"{engine.kind} is installed")
+    else:
+        yield Finding(Level.OK, "engine", f"{engine.base_url} serves {model.name}")
+        yield check_recipe(settings.recipe, model)
+
+
+async def _visit(settings: EngineSettings) -> Model | None:
+    engine = create_engine(settings)
+    try:
+        return await engine.start() if settings.kind in _REMOTE else None
+    finally:
+        await engine.close()
+
+
+def check_local_model(settings: Settings) -> Iterator[Finding]:
+    """Downloads the model's small files if need be, as the engine would."""
+    engine = settings.engine
+    if engine.kind in _REMOTE:
+        return
+    files, model, config, size = model_files(engine, download=True), None, {}, 0
+    try:
+        folder = model_folder(files)
+        config, model = files.config(), describe_model(engine, files)
+        yield Finding(Level.OK, "model", f"{model.name} takes frames as {model.family.name}")
+        load_format = engine.args.get("load_format", engine.args.get("load-format", "auto"))
+        # With a `download_dir`, the weights are not beside the small files.
+        elsewhere = engine.args.get("download_dir") or engine.args.get("download-dir")
+        if engine.kind in _READING_SAFETENSORS and load_format in ("auto", "safetensors") and not elsewhere:
+            yield from check_weights(files, folder)
+            size = weight_bytes(files, folder)
+    except ConfigError as error:
+        yield Finding(Level.ERROR, "model", str(error))
+    yield check_recipe(settings.recipe, model)
+    if engine.kind == "vllm":
+        yield from check_hardware(Demand.of(engine, config, size))
+
+
+def check_recipe(name: str, model: Model | None) -> Finding:
+    try:
+        recipe = load_recipe(name)
+        if model is None:
+            return Finding(Level.OK, "recipe", f"{recipe.name} is valid")
+        room = Budget.of(recipe, model).room
+    except ConfigError as error:
+        return Finding(Level.ERROR, "recipe", str(error))
+    text = f"{recipe.name} leaves {room} of the context's {model.context_length} tokens for video"
+    if room >= (wanted := recipe.sampling.max_clip_tokens):
+        return Finding(Level.OK, "recipe", text)
+    advice = "raise engine.args.max_model_len, or long clips get smaller or fewer frames"
+    return Finding(Level.WARNING, "recipe", f"{text}, and asks for up to {wanted}; {advice}")

@@ -1,0 +1,127 @@
+"""Check a model's files without reading its weights. Each fault here would otherwise show late in the load."""
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from huggingface_hub import constants as hub
+
+from clipmill.doctor.finding import Finding, Level, in_gib
+from clipmill.engines.files import ModelFiles
+from clipmill.errors import ConfigError
+
+_INDEX = "model.safetensors.index.json"
+_SHARD = re.compile(r"(.+)-\d{5}-of-(\d{5})\.safetensors")
+_LFS_POINTER = b"version https://git-lfs"
+_LARGEST_HEADER = 100_000_000  # The safetensors format's own limit.
+_NAMED = 3
+
+
+def model_folder(files: ModelFiles) -> Path:
+    """The folder that was named, or the one in the hub's cache. Raises ConfigError."""
+    path = Path(files.model)
+    if path.is_file():
+        raise ConfigError(f"the model {path} is a file; set engine.model to the folder that holds config.json")
+    if path.is_dir():
+        for name in ("config.json", "tokenizer.json"):
+            if (path / name).is_file() and (fault := _fault(path / name)):
+                raise ConfigError(f"{path / name} {fault}")
+    if config := files.find("config.json"):
+        return config.parent
+    if path.is_dir():
+        inner = [found.parent for depth in ("*", "snapshots/*") for found in path.glob(f"{depth}/config.json")]
+        advice = f"set engine.model to {inner[0]}" if inner else "download the model into it, or correct engine.model"
+        raise ConfigError(f"the model folder {path} holds no config.json; {advice}")
+    if files.model.startswith(("/", ".", "~")):
+        raise ConfigError(f"there is no model folder {path}; mount it, or correct engine.model")
+    raise ConfigError(
+        f"the model {files.model!r} is neither a folder nor in {hub.HF_HUB_CACHE}, and the hub did not give it; "
+        "check engine.model, HF_TOKEN and the network, and that the cache is writable"
+    )
+
+
+def weight_bytes(files: ModelFiles, folder: Path) -> int:
+    """The size of the weights, downloaded or not; 0 if that cannot be told."""
+    shards = _shards(files, folder)
+    if all(shard.is_file() for shard in shards):
+        return sum(shard.stat().st_size for shard in shards)
+    return int(files.config(_INDEX).get("metadata", {}).get("total_size", 0))
+
+
+def check_weights(files: ModelFiles, folder: Path) -> Iterator[Finding]:
+    shards = _shards(files, folder)
+    present = [shard for shard in shards if shard.is_file()]
+    missing = [shard for shard in shards if shard not in present]
+    faults: dict[str, list[Path]] = {}
+    for shard in present:
+        if fault := _fault(shard):
+            faults.setdefault(fault, []).append(shard)
+    may_download = not Path(files.model).is_dir() and not hub.HF_HUB_OFFLINE
+    if missing and not may_download:
+        faults["is missing; download it, or finish the copy"] = missing
+    for fault, paths in faults.items():
+        yield Finding(Level.ERROR, "weights", f"in {folder}, {_some(paths)} {fault}")
+    if may_download and (missing or not shards):
+        yield _room_to_download(weight_bytes(files, folder), folder)
+    elif not shards:
+        yield Finding(Level.ERROR, "weights", f"{folder} holds no *.safetensors or *.bin file; download the weights")
+    elif not faults:
+        yield Finding(Level.OK, "weights", f"{in_gib(weight_bytes(files, folder))}, whole, in {folder}")
+
+
+def _shards(files: ModelFiles, folder: Path) -> list[Path]:
+    """The weight files that there should be."""
+    names = set(files.config(_INDEX).get("weight_map", {}).values())
+    if not names:
+        # A Mac leaves a `._` file beside each file that it copies.
+        found = [*folder.glob("[!.]*.safetensors")] or [*folder.glob("pytorch_model*.bin")]
+        names = {path.name for path in found}
+        for match in filter(None, map(_SHARD.fullmatch, [*names])):
+            names |= {f"{match[1]}-{number:05}-of-{match[2]}.safetensors" for number in range(1, int(match[2]) + 1)}
+    return [folder / name for name in sorted(names)]
+
+
+def _fault(path: Path) -> str | None:
+    """Completes a sentence that starts with the file's name."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(len(_LFS_POINTER))
+            if start == _LFS_POINTER:
+                return "is a Git LFS pointer, not the file itself; run `git lfs pull`"
+            if path.suffix != ".safetensors":
+                return None
+            header_size, size = int.from_bytes(start[:8], "little"), path.stat().st_size
+            if header_size > _LARGEST_HEADER:
+                return "is some other file under a weight file's name; download it again"
+            file.seek(8)
+            if size < 8 + header_size or size < 8 + header_size + _data_size(file.read(header_size)):
+                return "is cut off; download it again"
+    except OSError as error:
+        return f"cannot be read by user {os.getuid()} ({error.strerror}); check its permissions and its disk"
+    except (AttributeError, LookupError, TypeError, ValueError):
+        return "has a damaged header; download it again"
+    return None
+
+
+def _data_size(header: bytes) -> int:
+    tensors = [tensor for name, tensor in json.loads(header).items() if name != "__metadata__"]
+    return max((int(tensor["data_offsets"][1]) for tensor in tensors), default=0)
+
+
+def _room_to_download(total: int, snapshot: Path) -> Finding:
+    # Half-finished downloads lie among the blobs too.
+    needed = total - sum(blob.stat().st_size for blob in snapshot.parent.parent.glob("blobs/*"))
+    if (free := shutil.disk_usage(snapshot).free) < needed:
+        text = f"{in_gib(needed)} must be downloaded, and {hub.HF_HUB_CACHE} has {in_gib(free)} free"
+        return Finding(Level.ERROR, "weights", f"{text}; give HF_HOME a larger volume")
+    amount = in_gib(needed) if needed > 0 else "the weights"
+    return Finding(Level.OK, "weights", f"the first start downloads {amount} into {hub.HF_HUB_CACHE}")
+
+
+def _some(paths: list[Path]) -> str:
+    names = ", ".join(path.name for path in paths[:_NAMED])
+    more = f" and {len(paths) - _NAMED} more" if len(paths) > _NAMED else ""
+    return names if len(paths) == 1 else f"each of {names}{more}"
