@@ -38,9 +38,10 @@ def write_video(
     """
     with av.open(str(path), "w", format=muxer, options=muxer_options) as output:
         stream = output.add_stream(codec, rate=Fraction(fps), options=options or {})
-        stream.width, stream.height, stream.pix_fmt, stream.thread_count = width, height, pix_fmt, 1
+        context = stream.codec_context
+        context.width, context.height, context.pix_fmt, context.thread_count = width, height, pix_fmt, 1
         if times is not None:
-            stream.codec_context.time_base = Fraction(1, 1000)
+            context.time_base = Fraction(1, 1000)
         if prepare is not None:
             prepare(stream)
         for at, stamp in enumerate(range(frames) if times is None else times):

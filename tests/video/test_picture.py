@@ -56,10 +56,9 @@ def test_colours_come_back_as_they_went_in(tmp_path, name, size, matrix, levels,
 def test_hdr_looks_like_the_ordinary_picture_that_it_was_made_from(tmp_path, transfer):
     dim = (150, 80, 30)
     colour = f"color=0x{bytes(dim).hex()}:size=64x64:duration=0.04,format=gbrp"
-    nits = 203
-    to_hdr = f"zscale=tin=bt470m:pin=bt709:t={transfer}:p=bt2020:m=bt2020nc:r=tv:npl={nits}:agamma=0,format=yuv420p10le"
+    to_hdr = f"zscale=tin=bt709:pin=bt709:t={transfer}:p=bt2020:m=bt2020nc:r=tv:npl=203:agamma=0,format=yuv420p10le"
     tags = ["-color_trc", transfer, "-color_primaries", "bt2020", "-colorspace", "bt2020nc"]
-    ffmpeg("-f", "lavfi", "-i", colour, "-vf", to_hdr.replace("bt470m", "bt709"), *tags, tmp_path / "a.mp4")
+    ffmpeg("-f", "lavfi", "-i", colour, "-vf", to_hdr, *tags, tmp_path / "a.mp4")
     assert sample(tmp_path / "a.mp4").pixels[0, 32, 32] == pytest.approx(dim, abs=14)
 
 
@@ -83,7 +82,7 @@ def test_interlaced_motion_has_no_combing(tmp_path, name, span, order):
 def test_a_change_of_size_keeps_each_frames_proportions(tmp_path, name):
     parts = [
         write_video(tmp_path / name, width=width, first=first, times=range(first * 40, first * 40 + 1200, 40), fps=25,
-                    options={"bf": "0"}, muxer_options={"mpegts_flags": "initial_discontinuity"}).read_bytes()
+                    options={"bf": "0"}, ).read_bytes()
         for first, width in [(0, 128), (30, 64)]
     ]  # fmt: skip
     (tmp_path / name).write_bytes(b"".join(parts))

@@ -65,7 +65,6 @@ async def test_hundreds_of_calls_each_get_their_own_frames_which_hold_no_descrip
     view = clips[0].pixels[1:]
     del clips
     await asyncio.sleep(0)
-    gc.collect()
     assert mappings() == mapped + 1
     assert view.any()
 

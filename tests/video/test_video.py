@@ -1,6 +1,8 @@
 """Any ordinary video gives the frames that a plain decode numbers so."""
 
+import os
 import random
+import struct
 from contextlib import closing
 from fractions import Fraction
 from itertools import accumulate
@@ -58,6 +60,22 @@ def joined(path):
     path.write_bytes(b"".join(parts))
 
 
+def edited(*starts, **how):
+    """An MP4 whose edit list shows 0.9 s from each of these frames on."""
+
+    def make(path):
+        data = bytearray(write_video(path, FRAMES, **how).read_bytes())
+        edits = b"".join(struct.pack(">III", 900, (start + 2) * 512, 1 << 16) for start in starts)
+        at = data.rindex(b"elst")
+        data[at + 8 : at + 24] = struct.pack(">I", len(starts)) + edits
+        for box in (b"moov", b"trak", b"edts", b"elst"):
+            at = data.rindex(box) - 4
+            data[at : at + 4] = (int.from_bytes(data[at : at + 4]) + len(edits) - 12).to_bytes(4)
+        path.write_bytes(data)
+
+    return make
+
+
 def vp8_with_hidden_frames(path):
     source = write_video(path.with_name("source.mp4"), FRAMES, paint=lambda n, *size: numbered_frame(n // 25, *size))
     for turn in (1, 2):
@@ -94,6 +112,7 @@ SOUGHT = {
     "mid-gop.ts": beheaded(**x264()),
     "mid-open-gop.ts": beheaded(**x264("open-gop=1")),
     "mid-gop-hevc.ts": beheaded(**x265()),
+    "rgb.mp4": x264(codec="libx264rgb", pix_fmt="rgb24"),
     "hevc.mp4": x265(),
     "hevc.mkv": x265(pix_fmt="yuv420p10le"),
     "hevc-layers.ts": x265("temporal-layers=3"),
@@ -109,6 +128,8 @@ SOUGHT = {
 DOUBTFUL = {
     "intra-refresh.mp4": x264("intra-refresh=1:bframes=0"),
     "times-in-stored-order.mp4": copied(".h264", "-bsf:v", "setts=pts=DTS", **x264()),
+    "three-edits.mp4": edited(5, 40, 70, **x264()),
+    "repeated-edits.mp4": edited(24, 24, 0, 30, **x264()),
     "clock-restarts.ts": joined,
     "hidden-frames.webm": vp8_with_hidden_frames,
     "h264.avi": x264(),
@@ -148,7 +169,8 @@ def test_frames_have_their_true_times(video):
     how = (SOUGHT | DOUBTFUL)[video.name]
     how = {"fps": 30} if callable(how) else how
     expected = [stamp / 1000 for stamp in UNEVEN] if "times" in how else np.array(clip.indices) / how.get("fps", 30)
-    assert clip.seconds == pytest.approx([float(seconds) for seconds in expected], abs=0.0011)
+    slack = 0.14 if "edits" in video.name else 0.0011  # FFmpeg leaves a gap of a few frames between two edits
+    assert clip.seconds == pytest.approx([float(seconds) for seconds in expected], abs=slack)
 
 
 def _found(reader, span, count):
@@ -188,6 +210,12 @@ def test_seeking_gives_the_very_frames_of_a_sequential_decode_or_doubts(video):
 def test_a_single_frame_is_a_clip(tmp_path, name):
     clip = sample(write_video(tmp_path / name, 1, first=77))
     assert (clip.indices, clip.seconds, numbers(clip), clip.flags) == ((0,), (0,), (77,), ())
+
+
+def test_a_title_that_is_not_utf8_does_no_harm(tmp_path):
+    title = os.fsdecode("title=机器人".encode("gbk"))
+    ffmpeg("-i", write_video(tmp_path / "a.mp4"), "-c", "copy", "-metadata", title, tmp_path / "titled.mkv")
+    assert sample(tmp_path / "titled.mkv").end_frame == 29
 
 
 def test_ten_seconds_at_two_frames_a_second_are_sampled_at_the_centres_of_their_bins(tmp_path):

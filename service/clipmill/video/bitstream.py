@@ -17,7 +17,8 @@ class Bitstream:
             "vp9": _vp9_is_shown,
             "mpeg4": _mpeg4_is_coded,
         }.get(codec)
-        self.is_countable = bool(self._is_shown) or codec in _ALWAYS_ONE_FRAME or codec in ("h264", "hevc")
+        self.may_hide_frames = self._is_shown is not None
+        self.is_countable = self.may_hide_frames or codec in _ALWAYS_ONE_FRAME or codec in ("h264", "hevc")
 
     def is_one_frame(self, packet: bytes) -> bool:
         if self._length_size:

@@ -4,10 +4,9 @@ import math
 import os
 from collections.abc import Iterator
 from fractions import Fraction
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import av
-import av.format
 import av.logging
 from av.stream import Discard, Disposition
 from av.video.stream import VideoStream
@@ -20,9 +19,12 @@ from clipmill.video.sources.source import Source
 # No playlists, scripts or image sequences, which name other files. Audio is opened only to say what it is.
 _FORMATS = (
     "mov,matroska,mpegts,avi,flv,live_flv,gif,apng,asf,mpeg,mxf,nut,ogg,rm,dv,ivf,yuv4mpegpipe,"
-    "h264,hevc,vvc,av1,obu,m4v,mpegvideo,mjpeg,h263,vc1,"
     "mp3,aac,ac3,eac3,flac,wav,w64,aiff,amr,caf"
 )
+_RAW_FORMATS = ("h264", "hevc", "vvc", "av1", "obu", "m4v", "mpegvideo", "mjpeg", "h263", "vc1")
+_NOTHING_ELSE = {"protocol_whitelist": "none", "format_whitelist": ",".join([_FORMATS, *_RAW_FORMATS])}
+# Before 19, PyAV refuses a file whose title is not UTF-8. Since then it does not know the option.
+_LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 _STILLS = Disposition.attached_pic | Disposition.timed_thumbnails
 _DECODER_PARAMETERS = (
     "extradata", "width", "height", "bits_per_coded_sample", "reorder_depth", "field_order",
@@ -83,7 +85,7 @@ class Container:
         self.coded_pixel_aspect = fraction(context.sample_aspect_ratio)
         self.tick = fraction(self.stream.time_base) or Fraction(1, 90000)
         rates = [self.stream.guessed_rate, self.stream.average_rate]
-        if self._input.format.flags & av.format.Flags.no_timestamps.value:
+        if self.format in _RAW_FORMATS:
             rates = [context.framerate]
         rate = next((rate for rate in map(fraction, rates) if rate and rate < 1000), Fraction(25))
         self.frame_ticks = max(round(1 / rate / self.tick), 1)  # how long a frame usually lasts
@@ -96,9 +98,9 @@ class Container:
                 "r",
                 format="mpegts" if is_transport_stream(self._source) else None,  # FFmpeg misjudges a short one
                 buffer_size=1 << 16,
-                container_options={"protocol_whitelist": "none", "format_whitelist": _FORMATS},
+                container_options=_NOTHING_ELSE,
                 options={"max_pixels": str(padded_pixels(self.max_pixels)), "threads": "1", "skip_loop_filter": "all"},
-                metadata_errors="replace",
+                **_LENIENT_TAGS,
             )
         except av.FFmpegError:
             self._file.raise_error()
@@ -122,7 +124,9 @@ class Container:
 
     def _video_stream(self) -> VideoStream:
         streams = self._input.streams
-        video = next((stream for stream in streams.video if not stream.disposition & _STILLS), None)
+        moving = [stream for stream in streams.video if not stream.disposition & _STILLS]
+        # A broadcast may announce a stream that it never sends.
+        video = min(moving, key=lambda stream: not (stream.codec_context and stream.codec_context.width), default=None)
         if video is None and streams.audio:
             raise unreadable(f"the file holds {'audio and cover art' if streams.video else 'audio only'}, no video")
         if video is None:
@@ -181,7 +185,7 @@ class Container:
     @property
     def longest_gap(self) -> float:
         """In ticks. A broadcast's clock may jump, and players close such a gap instead of waiting it out."""
-        jumps = self._input.format.flags & av.format.Flags.ts_discont.value
+        jumps = self.format in ("mpegts", "mpeg", "live_flv")
         return max(float(10 / self.tick), 10 * self.frame_ticks) if jumps else math.inf
 
     def is_cut_off(self) -> bool:
@@ -195,7 +199,7 @@ class Container:
     def why_no_frames(self) -> str:
         if self.is_cut_off():
             return cut_off(self._source.size)
-        return f"no frame of the {self.codec} video can be decoded: it is empty, damaged or encrypted"
+        return f"no frame of the {self.codec} video can be decoded: it is empty, cut off, damaged or encrypted"
 
     def close(self) -> None:
         self._input.close()

@@ -13,10 +13,13 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import BinaryIO
 
+import av
+
 from clipmill.clip import Clip, Split
 from clipmill.errors import Code, JobError, Stage, StoreDown
 from clipmill.redact import redact_text
 from clipmill.video.channel import OPEN_VIDEOS, Call, Phase, Setup, memory_file, pack, take_pickle
+from clipmill.video.diagnosis import unreadable
 from clipmill.video.nvdec import Nvdec
 from clipmill.video.sources import Sources
 from clipmill.video.sources.source import Meter
@@ -77,6 +80,8 @@ class Decoder:
         except MemoryError:
             message = f"decoding needs more than {self._setup.decode.max_memory_bytes} bytes (decode.max_memory_bytes)"
             return JobError(Code.VIDEO_TOO_LARGE, Stage.DECODE, message)
+        except av.FFmpegError as error:
+            return unreadable(f"FFmpeg cannot turn the video's frames into RGB: {error.strerror}")
         except Exception as error:
             place = traceback.extract_tb(error.__traceback__)[-1]
             message = f"{type(error).__name__} in {place.name}, line {place.lineno}: {redact_text(str(error))}"

@@ -52,16 +52,17 @@ def promised_size(source: Source) -> int:
     if start[4:8] in _MP4_BOXES:
         return _boxes(source)[1]
     if start.startswith(b"RIFF") and start[4:8] != b"\xff" * 4:  # all ones means that it was streamed
-        return 8 + int.from_bytes(start[4:8], "little")
+        return int.from_bytes(start[4:8], "little")  # writers disagree on whether the header counts
     if start.startswith(_MATROSKA):
         return _segment_end(start)
     if start.startswith(b"FLV"):
-        # Each tag is followed by its own length.
+        # Each tag is followed by its own length, which some writers give without the header or not at all.
         length = int.from_bytes(source.read(max(source.size - 4, 0), 4))
         tag = source.read(max(source.size - 4 - length, 0), 4)
-        return 0 if int.from_bytes(tag[1:]) + 11 == length else source.size + 1
+        return 0 if length in (0, int.from_bytes(tag[1:]), int.from_bytes(tag[1:]) + 11) else source.size + 1
     if start.startswith(b"GIF8"):
-        return 0 if b"\x00;" in source.read(max(source.size - 16, 0), 16) else source.size + 1
+        end = source.read(max(source.size - 16, 0), 16)
+        return 0 if b"\0;" in end or end.endswith(b"\0") else source.size + 1
     return 0
 
 

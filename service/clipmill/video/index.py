@@ -47,7 +47,7 @@ class PacketIndex:
         """MP4 lists every packet, so frames can be counted without reading them. It lists no display times."""
         count, key, previous = 0, None, None
         for entry in self.container.stream.index_entries:
-            if count and (entry.is_discard or not entry.size):
+            if not entry.size or (entry.is_discard and count > REORDER_FRAMES) or (key and entry.pos < key[0]):
                 break  # the end of an edit
             if previous is not None and entry.timestamp - previous < self._shortest:
                 break
@@ -96,9 +96,9 @@ class PacketIndex:
                     raise Doubt("the table of keyframes is wrong")
                 keys = [(stamp, anchor)]
             elif packet.is_keyframe and stamps and packet.pos is not None:
-                if stamp <= latest:
-                    raise Doubt("time runs backwards")
-                keys.append((stamp, self._remember(Anchor(packet.pos, number, stamp, stamp))))
+                if stamp <= latest or packet.pos <= keys[-1][1].position:
+                    raise Doubt("the video goes back on itself")
+                keys.append((stamp, Anchor(packet.pos, number, stamp, stamp)))
             if stamp > latest:
                 latest, duration = stamp, packet.duration or 0
             stamps.append(stamp)
@@ -106,15 +106,17 @@ class PacketIndex:
             if past > REORDER_FRAMES:
                 break
         ended = past <= REORDER_FRAMES
-        if ended and (container.faults != faults or container.is_cut_off()) and (past or not container.is_cut_off()):
+        # Frames just before a cut may be missing. A span that reaches the cut is refused anyway.
+        if ended and (past if container.is_cut_off() else container.faults != faults):
             raise Doubt("the end is damaged")
         if not stamps:
             return None
         return self._stretch(anchor, stamps, keys, duration if duration > 0 else container.frame_ticks, ended)
 
     def _is_one_frame(self, packet: Packet) -> bool:
-        if packet.has_sidedata("new_extradata"):
-            return bytes(packet.get_sidedata("new_extradata")) == self.container.parameters["extradata"]
+        first = self.container.parameters["extradata"]
+        if packet.has_sidedata("new_extradata") and bytes(packet.get_sidedata("new_extradata")) != first:
+            raise Doubt("the decoder's parameters change")
         return self.container.bitstream.is_one_frame(bytes(packet))
 
     def _stretch(
@@ -132,10 +134,13 @@ class PacketIndex:
         ticks = array("q", (shown[places[0] :] - self.origin).tobytes())
         ticks.append(ticks[-1] + last_duration)
         timeline = Timeline(anchor.frames_before + places[0], ticks, self.container.tick, ended)
-        numbered = [(anchor.frames_before + place, key) for place, (_, key) in zip(places, keys, strict=True)]
+        numbered = [
+            (anchor.frames_before + place, self._remember(key)) for place, (_, key) in zip(places, keys, strict=True)
+        ]
         return Stretch(timeline, numbered, reordered=bool(moves.any()))
 
     def _remember(self, anchor: Anchor) -> Anchor:
+        """Only for a keyframe whose stretch has passed every check, since later scans start from it."""
         at = bisect_left(self._anchors, anchor.frames_before, key=lambda known: known.frames_before)
         if at == len(self._anchors) or self._anchors[at].frames_before != anchor.frames_before:
             self._anchors.insert(at, anchor)

@@ -9,7 +9,6 @@ from typing import Self, cast
 import av.filter
 import numpy as np
 from av import VideoFrame
-from av.sidedata.sidedata import SideDataContainer, Type
 from av.video.reformatter import Colorspace, Interpolation, VideoReformatter
 from numpy.typing import NDArray
 
@@ -40,7 +39,7 @@ class Orientation:
     @classmethod
     def of(cls, frame: VideoFrame) -> Self:
         # `frame.rotation` knows nothing of mirroring.
-        matrix = SideDataContainer(frame).get(Type.DISPLAYMATRIX)
+        matrix = frame.side_data.get("DISPLAYMATRIX")
         if matrix is None:
             return cls()
         a, b, _, c, d = struct.unpack_from("=5i", bytes(matrix))

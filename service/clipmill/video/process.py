@@ -24,15 +24,17 @@ class DecoderProcess:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
         self._child: subprocess.Popen[bytes] | None = None
+        self._killed = False
         self._received = bytearray()
         self._descriptors: list[int] = []
 
     @property
     def alive(self) -> bool:
-        return self._child is not None and self._child.poll() is None
+        return self._child is not None and self._child.poll() is None and not self._killed
 
     async def start(self) -> None:
         await self.stop()
+        self._killed = False
         self._socket, theirs = socket.socketpair()
         self._socket.setblocking(False)
         with theirs:
@@ -43,7 +45,7 @@ class DecoderProcess:
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), "OPENBLAS_NUM_THREADS": "1"},
-                start_new_session=True,  # Ctrl-C is for the parent, which may want to finish its clips
+                process_group=0,  # Ctrl-C is for the parent. A session of its own would also undo the nice value
             )
         try:
             async with asyncio.timeout(_START_SECONDS):
@@ -55,6 +57,7 @@ class DecoderProcess:
     def kill(self) -> None:
         if self._child is not None:
             self._child.kill()
+            self._killed = True
 
     async def stop(self) -> str:
         """End the process, and say how it ended."""

@@ -37,7 +37,8 @@ class SeekingReader:
             raise Doubt("the video starts without a keyframe")
         shortest = 0.75 * ((frames[1].pts or 0) - origin) if frames[0].interlaced_frame and frames[1:] else 0
         start = Anchor(first.pos, 0, origin, first.pts)
-        self.index = PacketIndex(container, start, max(shortest, 1), container.format == "mov" and not lost)
+        use_table = container.format == "mov" and not lost and not container.bitstream.may_hide_frames
+        self.index = PacketIndex(container, start, max(shortest, 1), use_table)
         self.opening = Decoded(0, frames[0], codec.pixel_aspect, Orientation.of(frames[0]))
         self.nvdec: Nvdec | None = None
 

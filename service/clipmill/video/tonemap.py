@@ -27,7 +27,7 @@ def tone_map(rgb: NDArray[np.uint16], transfer: int, wide_gamut: bool) -> NDArra
     brightest = np.maximum(np.maximum(light[:, 0], light[:, 1]), np.maximum(light[:, 2], _KNEE))
     over = (brightest - _KNEE) / (1 - _KNEE)
     light *= ((_KNEE + (1 - _KNEE) * over / (1 + over)) / brightest)[:, None]
-    return (light ** (1 / 2.2) * 255 + 0.5).astype(np.uint8).reshape(rgb.shape)
+    return np.asarray(light ** (1 / 2.2) * 255 + 0.5).astype(np.uint8).reshape(rgb.shape)
 
 
 @cache

@@ -1,6 +1,5 @@
 """Object stores, against a real S3 server that checks signatures."""
 
-import base64
 import json
 
 import pytest
@@ -127,7 +126,7 @@ def test_a_prefix_lists_a_folder_or_else_the_keys_that_start_so(s3):
 @pytest.mark.parametrize(
     ("store", "path", "signed"),
     [
-        ({"kind": "azure", "access_key_id": "me", "secret_access_key": base64.b64encode(b"key").decode()}, "a.mp4", True),
+        ({"kind": "azure", "access_key_id": "me", "secret_access_key": "a2V5"}, "a.mp4", True),
         ({"kind": "gcs", "secret_access_key": json.dumps(
             {"private_key": "", "private_key_id": "", "client_email": "", "disable_oauth": True}), "anonymous": True},
          "a%2Emp4", False),

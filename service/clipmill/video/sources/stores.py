@@ -107,7 +107,7 @@ class Stores:
         self._stores = [Store(name, store) for name, store in settings.stores.items()]
 
     def find(self, url: str) -> tuple[Store, str, str]:
-        """The store, bucket and key of `scheme://bucket/key`. The key is taken as it stands, with any `%`, `#` or `?`."""
+        """The store, bucket and key of `scheme://bucket/key`. Nothing in the key is unescaped."""
         scheme, _, rest = url.partition("://")
         bucket, _, key = rest.partition("/")
         serving = [store for store in self._stores if (store.settings.scheme or store.name.lower()) == scheme.lower()]

@@ -105,12 +105,13 @@ class Web:
             return allowed
         raise fetch_error(
             Code.SOURCE_FORBIDDEN,
-            f"{host} is a private, loopback or link-local address; add its network to CLIPMILL_SOURCES__ALLOWED_NETWORKS",
+            f"{host} is private, loopback or link-local; add its network to CLIPMILL_SOURCES__ALLOWED_NETWORKS",
         )
 
     def _transport(self, host: str) -> httpx.HTTPTransport:
         """One for each name, since a connection whose certificate proved one name must not serve another."""
-        self._transports[host] = self._transports.pop(host, None) or httpx.HTTPTransport(verify=self._tls)
+        kept = self._transports.pop(host, None)
+        self._transports[host] = kept or httpx.HTTPTransport(verify=self._tls)
         if len(self._transports) > _KEPT_HOSTS:
             self._transports.pop(next(iter(self._transports))).close()
         return self._transports[host]
