@@ -111,7 +111,7 @@ def test_nothing_is_sent_if_the_last_row_of_standard_input_is_wrong(topics):
 def test_a_dry_run_needs_no_broker_and_shows_no_credentials():
     rows = "https://user:secret@host/a.mp4?X-Amz-Signature=secret\n"
     run = clipmill(None, "submit", "-", "--dry-run", stdin=rows)
-    assert run.stdout == "1 rows: 1 would go to clipmill.jobs\n"
+    assert run.stdout == "1 row: 1 would go to clipmill.jobs\n"
     assert "https://host/a.mp4" in run.stderr
     assert "secret" not in run.stderr
 

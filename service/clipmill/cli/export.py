@@ -7,7 +7,7 @@ import typer
 
 from clipmill.cli import options
 from clipmill.datasets.export import Filters, Format, export
-from clipmill.datasets.progress import tell
+from clipmill.datasets.progress import rows, tell
 
 _Names = list[str] | None
 
@@ -40,4 +40,4 @@ def main(
     tally = export(options.configure(config, overrides).kafka, out, form, filters, dead_letters=dead_letters)
     for doubt in filters.doubts():
         tell(doubt)
-    print(f"{out}: {tally.written:,} rows; {tally.superseded:,} superseded, {tally.filtered:,} filtered out")
+    print(f"{out}: {rows(tally.written)}; {tally.superseded:,} superseded, {tally.filtered:,} filtered out")

@@ -2,9 +2,9 @@
 
 import dataclasses
 import json
-from time import sleep
 from collections.abc import Iterator
 from contextlib import suppress
+from time import sleep
 from typing import Annotated
 
 import typer

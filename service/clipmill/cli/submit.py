@@ -6,7 +6,7 @@ import typer
 
 from clipmill.cli import manifest_options, options
 from clipmill.datasets.manifest import ReadingOptions, open_manifest
-from clipmill.datasets.progress import tell
+from clipmill.datasets.progress import rows, tell
 from clipmill.datasets.submit import Choices, submit
 
 app = typer.Typer(add_completion=False)
@@ -40,4 +40,4 @@ def main(
     left_out = {"sent before": 0 if dry_run else jobs - receipt.sent, "repeated": intake.repeats, "wrong": intake.wrong}
     others = "".join(f", {count:,} {why}" for why, count in left_out.items() if count)
     sent = f"{jobs:,} would go to" if dry_run else f"{receipt.sent:,} sent to"
-    print(f"{intake.rows:,} rows: {sent} {topic}{others}")
+    print(f"{rows(intake.rows)}: {sent} {topic}{others}")

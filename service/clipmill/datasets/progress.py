@@ -37,6 +37,10 @@ def counted(items: Iterable[_Item], doing: str, total: int | None = None) -> Ite
             print(_CLEAR_LINE, end="", file=sys.stderr, flush=True)
 
 
+def rows(count: int) -> str:
+    return "1 row" if count == 1 else f"{count:,} rows"
+
+
 def duration(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)

@@ -33,9 +33,11 @@ from clipmill.kafka.submissions import (
     read_submissions,
 )
 from clipmill.messages import parse_job
+from clipmill.redact import redact_url
 from clipmill.settings.kafka import KafkaSettings
 
 _USUAL_MAX_BYTES = 1 << 20
+_EXAMPLES = 3
 
 
 @dataclass(frozen=True)
@@ -64,8 +66,9 @@ def submit(manifest: Manifest, settings: KafkaSettings, choices: Choices) -> Rec
                 "Mend them, or give --skip-invalid to send the others"
             )
         if choices.dry_run:
-            for (value,) in itertools.islice(scratch.rows("manifest", intake.jobs, "value"), 3):
-                tell(f"for example: {value.decode()[:1000]}")
+            for url, value in itertools.islice(scratch.rows("manifest", intake.jobs, "url", "value"), _EXAMPLES):
+                shown = parse_job(value).model_copy(update={"url": redact_url(url)})
+                tell(f"for example: {shown.to_json().decode()[:1000]}")
             return Receipt(intake, 0)
         return Receipt(intake, _send(manifest, scratch, intake.jobs, settings, choices))
 

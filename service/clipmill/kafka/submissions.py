@@ -22,7 +22,7 @@ from clipmill.messages import explain
 from clipmill.redact import redact_url
 from clipmill.settings.kafka import KafkaSettings
 
-_JOBS_A_BATCH = 10_000
+_JOBS_A_BATCH = 5000
 _BYTES_A_BATCH = 4 << 20
 _CLIPS_A_KEY = 32
 _KEY_BYTES = 32

@@ -21,13 +21,15 @@ from clipmill.kafka.results import read_results
 from clipmill.messages import parse_job
 from clipmill.settings.kafka import KafkaSettings
 
-# A dead letter has no labeller, and counts only if its job has no result.
+# A labeller is a recipe with a model. A dead letter has none, and counts only if its job has no result.
 _LATEST = """
-    SELECT max((timestamp_ms, position))[2] FROM outcomes
+    WITH ranked AS NOT MATERIALIZED (SELECT *, (timestamp_ms::HUGEINT * 1_000_000_000_000) + position AS rank FROM outcomes)
+    SELECT arg_max(position, rank) FROM ranked
     WHERE labeller IS NOT NULL GROUP BY job_id, labeller
     UNION ALL
-    SELECT max((timestamp_ms, position))[2] FROM outcomes
-    WHERE labeller IS NULL AND job_id NOT IN (SELECT job_id FROM outcomes WHERE labeller IS NOT NULL) GROUP BY job_id
+    SELECT arg_max(position, rank) FROM ranked
+    ANTI JOIN (SELECT job_id FROM outcomes WHERE labeller IS NOT NULL) USING (job_id)
+    WHERE labeller IS NULL GROUP BY job_id
 """
 
 
@@ -47,6 +49,7 @@ class Tally:
 def export(settings: KafkaSettings, path: Path, form: Format, filters: Filters, *, dead_letters: bool = False) -> Tally:
     """The filters see only what is latest: an old `human` does not stand in for a new `unsafe`."""
     columns = Columns()
+    labellers: dict[tuple[str | None, ...], int] = {}
 
     def stored(row: dict[str, Any], answers: dict[str, Any], value: bytes) -> bytes | None:
         if not filters.passes(row, answers.values()):
@@ -58,7 +61,7 @@ def export(settings: KafkaSettings, path: Path, form: Format, filters: Filters, 
     def outcomes() -> Iterator[tuple[Any, ...]]:
         for record, result in counted(read_results(settings), "reading results"):
             recipe, model = result.details.recipe, result.details.model
-            labeller = repr((recipe.name, recipe.hash, model.name, model.revision))
+            labeller = labellers.setdefault((recipe.name, recipe.hash, model.name, model.revision), len(labellers))
             value = record.value or b""
             row = from_json(value)
             yield result.job_id, labeller, record.timestamp_ms, stored(row, result.answers, value)
@@ -68,7 +71,7 @@ def export(settings: KafkaSettings, path: Path, form: Format, filters: Filters, 
             yield letter.failure.job_id, None, letter.record.timestamp_ms, stored(row, answers, to_json(row))
 
     with whole_file(path) as partial, scratch_space() as scratch:
-        count = scratch.store("outcomes", outcomes(), job_id=str, labeller=str, timestamp_ms=int, value=bytes)
+        count = scratch.store("outcomes", outcomes(), job_id=str, labeller=int, timestamp_ms=int, value=bytes)
         latest = scratch.mask("outcomes", _LATEST)
         chosen = latest & scratch.mask("outcomes", "SELECT position FROM outcomes WHERE value IS NOT NULL")
         kept, written = int(latest.sum()), int(chosen.sum())

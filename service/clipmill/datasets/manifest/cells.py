@@ -10,6 +10,7 @@ from typing import Any
 
 from clipmill.datasets.manifest.columns import Layout
 from clipmill.datasets.manifest.row import wrong
+from clipmill.redact import redact_url
 
 # How pandas, R and databases write a missing value.
 _MISSING = frozenset({"", "nan", "na", "n/a", "<na>", "null", "none", "\\n"})
@@ -37,7 +38,7 @@ def fields_of(cells: Mapping[str, Any], layout: Layout, decimal_mark: str | None
             try:
                 value = _READERS[field](value, decimal_mark)
             except ValueError as error:
-                raise wrong(f"{column} is {value[:60]!r}, {error}") from None
+                raise wrong(f"{column} is {redact_url(value)[:60]!r}, {error}") from None
         elif _is_missing(value):
             continue
         elif field == "job_id" and type(value) is int:

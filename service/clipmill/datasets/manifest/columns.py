@@ -11,6 +11,7 @@ from clipmill.datasets.manifest.row import wrong
 from clipmill.errors import ConfigError
 from clipmill.messages import Job
 from clipmill.nearest import unknown
+from clipmill.redact import redact_url
 
 _NEAR = 0.8
 _UNIT = r"(?:frames?|frm|f|time|timestamp|timecode|tc|ts|t|seconds?|secs?|s|ms|pts|idx|index|offset|pos|at|num|no|id)"
@@ -63,7 +64,7 @@ class Columns:
         for meanings in (fields, extras):
             _refuse_repeats([(column, meanings[column]) for column in columns if column in meanings])
         if "url" not in fields.values():
-            names = ", ".join(repr(column[:40]) for column in columns[:12]) or "none"
+            names = ", ".join(repr(redact_url(column)[:40]) for column in columns[:12]) or "none"
             raise wrong(f"there is no `url` (the columns are {names}); name it with --column NAME=url")
         unanswered = [name for name, key in extras.items() if name == key and _plain(name) not in self._answers]
         if doubts := [doubt for column in unanswered if (doubt := _doubt(column, fields))]:
