@@ -150,7 +150,8 @@ def _clip(cells: dict[str, Any]) -> dict[str, Any]:
         return {"job_id": _name(cells, "job_id")}
     if "url" not in cells:
         raise wrong("it names no clip; give `job_id` or `url`")
-    job = job_from_fields(fields_of(cells, Layout({name: name for name in _CLIP if name in cells}, {})))
+    layout = Layout({name: name for name in _CLIP if name in cells}, {})
+    job = job_from_fields(fields_of(cells, layout, decimal_mark=None))
     if job.start_seconds is not None or job.end_seconds is not None:
         # A result states its range in frames alone, but its default id is made of the seconds.
         return {"job_id": job.id}
