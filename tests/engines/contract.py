@@ -1,6 +1,7 @@
 """What every engine promises. Subclass `Contract` beside an `engine_settings` fixture that names the tiny Qwen3-VL."""
 
 import asyncio
+import itertools
 import json
 from dataclasses import replace
 
@@ -12,6 +13,8 @@ import pytest_asyncio
 from clipmill.clip import Clip, Generation, Request
 from clipmill.engines import create_engine
 from clipmill.errors import Code, JobError
+from clipmill.recipes import load_recipe
+from clipmill.settings.engine import EngineSettings
 from devtools.tiny_qwen import END_ID
 
 SHORT = Generation(max_tokens=12, min_tokens=12)
@@ -21,6 +24,9 @@ SCHEMA = {
     "required": ["kind", "moving"],
     "additionalProperties": False,
 }
+WORDS = {"enum": ["".join(letters) for letters in itertools.product("abcd", repeat=3)]}
+LIVELY = {"temperature": 2, "seed": 0}  # where a grammar allows white space, greedy random weights give nothing else
+UNEVEN = (0.1, 0.9, 4.3)
 
 
 def make_clip(seconds=(0.25, 0.75, 1.25, 1.75), width=96, height=64, seed=0, duration=None):
@@ -37,12 +43,26 @@ def make_clip(seconds=(0.25, 0.75, 1.25, 1.75), width=96, height=64, seed=0, dur
     )
 
 
+async def answer_of(settings, request, **changes):
+    """From an engine of its own."""
+    engine = create_engine(EngineSettings(**dict(settings) | changes))
+    try:
+        await engine.start()
+        return await engine.generate(request)
+    finally:
+        await engine.close()
+
+
 def logprobs(answer):
     return [token.logprob for token in answer.tokens]
 
 
 @pytest.mark.asyncio(loop_scope="module")
 class Contract:
+    family = "qwen3-vl"
+    takes_logit_bias = True
+    gives_confidence = True
+    """Whether it tells probabilities under a schema. If not, it must tell them for free text."""
     tolerance = 1e-3
     """How far a log probability may be from transformers' own."""
 
@@ -63,26 +83,46 @@ class Contract:
     def model(self, started):
         return started[1]
 
+    def as_sent(self, clip):
+        """The clip with the pixels that reach the model."""
+        return clip
+
     async def test_it_describes_the_model_and_is_alive(self, engine, model):
-        assert model.family.name == "qwen3-vl"
+        assert model.family.name == self.family
         assert model.count_tokens("clip") == 4
         assert engine.capacity >= 1
         await engine.check()
 
-    @pytest.mark.parametrize("clip", [make_clip(), make_clip((0.1, 0.9, 4.3)), None], ids=["even", "odd", "no clip"])
-    async def test_it_gives_the_models_own_tokens_and_raw_probabilities(self, engine, reference, clip):
-        generation = Generation(max_tokens=6, logit_bias=dict.fromkeys(b"abcdefgh", 30))
-        answer = await engine.generate(Request("What happens?", clip, generation, logprobs=True))
-        prompt_tokens, expected = reference(clip, "What happens?", answer.text)
-        assert (answer.prompt_tokens, answer.completion_tokens) == (prompt_tokens, 6)
-        assert answer.finish_reason == "length"
-        assert logprobs(answer) == pytest.approx(expected, abs=self.tolerance)
+    async def likelihood(self, engine, text, clip):
+        """An answer, the letters that it chose among, and where its first free choices stand."""
+        if self.gives_confidence:
+            return await engine.generate(Request(text, clip, json_schema=WORDS, logprobs=True)), "abcd", slice(1, 4)
+        return await engine.generate(Request(text, clip, Generation(max_tokens=1), logprobs=True)), None, slice(0, 1)
+
+    @pytest.mark.parametrize("clip", [make_clip(), make_clip(UNEVEN), None], ids=["even", "uneven", "no clip"])
+    async def test_the_model_reads_the_true_pixels_and_times(self, engine, reference, clip):
+        answer, among, free = await self.likelihood(engine, "What happens?", clip)
+        given = answer.text if among else None
+        prompt_tokens, expected = reference(self.as_sent(clip), "What happens?", given, among, self.family)
+        assert answer.prompt_tokens == prompt_tokens
+        assert logprobs(answer)[free] == pytest.approx(expected[free], abs=self.tolerance)
+
+    @pytest.mark.parametrize("options", [{}, LIVELY, {"repetition_penalty": 2}], ids=str)
+    async def test_a_probability_is_among_what_the_schema_allows_whatever_the_sampling(
+        self, engine, reference, options
+    ):
+        answer = await engine.generate(Request("A bad cab?", None, Generation(**options), WORDS, logprobs=True))
+        assert json.loads(answer.text) in WORDS["enum"]
+        _, expected = reference(None, "A bad cab?", answer.text, "abcd")
+        # The quotes leave the model no choice.
+        expected = [0, *expected[1:4], 0] if self.gives_confidence else []
+        assert logprobs(answer)[:5] == pytest.approx(expected, abs=self.tolerance)
 
     async def test_the_answer_depends_on_pixels_and_on_times(self, engine):
         clips = [make_clip(), make_clip(seed=1), make_clip((2.25, 2.75, 3.25, 3.75))]
-        generation = Generation(max_tokens=4, logit_bias={ord("a"): 100})
-        answers = [await engine.generate(Request("What?", clip, generation, logprobs=True)) for clip in clips]
-        assert len({round(sum(logprobs(answer)), 3) for answer in answers}) == 3
+        answers = [(await self.likelihood(engine, "What?", clip))[0] for clip in clips]
+        for one, other in itertools.combinations(answers, 2):
+            assert logprobs(one) != pytest.approx(logprobs(other), abs=self.tolerance)
 
     async def test_requests_sent_together_get_their_own_answers(self, engine):
         clips = [make_clip(seed=2), None, make_clip(seed=3)]
@@ -90,22 +130,40 @@ class Contract:
         together = await asyncio.gather(*map(engine.generate, requests))
         assert [answer.text for answer in together] == [(await engine.generate(each)).text for each in requests]
 
-    async def test_the_model_may_stop_but_not_before_min_tokens(self, engine):
+    async def test_an_answer_that_is_cut_off_says_so(self, engine):
+        answer = await engine.generate(Request("Go", None, SHORT))
+        assert (answer.finish_reason, answer.completion_tokens, answer.tokens) == ("length", 12, ())
+
+    async def test_logit_bias_is_followed_or_refused_and_never_ignored(self, engine, reference):
         generation = Generation(min_tokens=5, logit_bias={END_ID: 100, ord("a"): 50})
-        answer = await engine.generate(Request("Go", None, generation))
-        assert (answer.text, answer.finish_reason, answer.tokens) == ("aaaaa", "stop", ())
+        request = Request("Go", None, generation, logprobs=True)
+        if not self.takes_logit_bias:
+            with pytest.raises(JobError, match="logit_bias"):
+                await engine.generate(request)
+            return
+        answer = await engine.generate(request)
+        assert (answer.text, answer.finish_reason) == ("aaaaa", "stop")
+        assert logprobs(answer)[:5] == pytest.approx(reference(None, "Go", "aaaaa")[1], abs=self.tolerance)
 
     async def test_a_schema_constrains_the_answer_and_tokens_join_up_across_characters(self, engine):
-        generation = Generation(min_tokens=200)
+        generation = Generation(min_tokens=200, **LIVELY)
         answer = await engine.generate(Request("Tag it", make_clip(), generation, SCHEMA, logprobs=True))
         assert answer.finish_reason == "stop"
         jsonschema.validate(json.loads(answer.text), SCHEMA)
-        assert "".join(token.text for token in answer.tokens) == answer.text
-        assert len(answer.tokens) >= len(answer.text.encode())
+        if self.gives_confidence:
+            assert "".join(token.text for token in answer.tokens) == answer.text
+            assert len(answer.tokens) >= len(answer.text.encode())
 
-    async def test_keywords_that_no_grammar_enforces_do_not_refuse_a_schema(self, engine):
-        schema = {"type": "array", "items": {"enum": ["a"]}, "minItems": 1, "maxItems": 1, "uniqueItems": True}
-        assert json.loads((await engine.generate(Request("List", json_schema=schema))).text) == ["a"]
+    async def test_the_default_recipes_constraint_compiles(self, engine):
+        constraint = load_recipe("default").tasks["tag"].constraint
+        answer = await engine.generate(Request("Tag it", None, Generation(max_tokens=60, **LIVELY), constraint))
+        assert "".join(answer.text.split()).startswith('{"primary_category":"')
+
+    async def test_a_constraint_that_cannot_be_compiled_is_named_as_the_cause(self, engine):
+        with pytest.raises(JobError, match=r"(?i)schema|grammar") as caught:
+            await engine.generate(Request("Go", json_schema={"type": "string", "pattern": "("}))
+        assert caught.value.code is Code.REQUEST_REJECTED
+        assert (await engine.generate(Request("Go", json_schema=WORDS))).finish_reason == "stop"
 
     async def test_sampling_follows_its_seed(self, engine):
         async def sample(**options):
@@ -117,10 +175,8 @@ class Contract:
 
     async def test_penalties_discourage_repeats(self, engine):
         async def repeats(**options):
-            generation = Generation(
-                max_tokens=40, min_tokens=40, logit_bias=dict.fromkeys(range(33, 127), 20), **options
-            )
-            text = (await engine.generate(Request("Go", None, generation))).text
+            schema = {"type": "string", "pattern": "^[A-Z0-9]{30}$"}
+            text = (await engine.generate(Request("Go", None, Generation(**options), schema))).text
             return len(text) - len(set(text))
 
         plain = await repeats()
@@ -139,9 +195,8 @@ class Contract:
             {"text": "a" * 17000},
             {"generation": Generation(max_tokens=17000)},
             {"generation": Generation(logit_bias={10**6: 1})},
-            {"json_schema": {"type": "string", "pattern": "("}},
         ],
-        ids=["long prompt", "no room to answer", "unknown token", "broken schema"],
+        ids=["long prompt", "no room to answer", "unknown token"],
     )
     async def test_a_bad_request_is_rejected_and_harms_no_other(self, engine, fault):
         good = Request("Go", make_clip(), SHORT)

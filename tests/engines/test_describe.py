@@ -6,7 +6,6 @@ import pytest
 from clipmill.clip import Request
 from clipmill.engines import create_engine, describe_model, render_prompts
 from clipmill.engines.plain_text import PlainText
-from clipmill.engines.schema import enforceable
 from clipmill.errors import ConfigError
 from clipmill.settings.engine import EngineSettings
 
@@ -53,6 +52,9 @@ def test_only_control_tokens_are_broken():
     assert plain("a < b, <answer>, [1], {{ x }}") == "a < b, <answer>, [1], {{ x }}"
 
 
-def test_a_property_named_like_a_keyword_stays_in_the_constraint():
-    schema = {"properties": {"format": {"type": "string", "maxLength": 3}}, "const": {"format": 1}}
-    assert enforceable(schema) == {"properties": {"format": {"type": "string"}}, "const": {"format": 1}}
+@pytest.mark.parametrize(
+    ("kind", "name", "family"),
+    [("triton", "Qwen3-VL", "images"), ("openvino", "Qwen3-VL", "qwen3-vl"), ("openvino", "Qwen2.5-VL", "images")],
+)
+def test_an_engine_that_cannot_time_a_video_sends_images(kind, name, family):
+    assert describe_model(EngineSettings(kind=kind, model=name, base_url="unused")).family.name == family

@@ -18,6 +18,8 @@ _ENGINES = {
     "vllm": ("VllmEngine", ["vllm"]),
     "transformers": ("TransformersEngine", ["torch", "torchvision", "transformers", "llguidance"]),
     "openai": ("OpenAIEngine", []),
+    "openvino": ("OpenVinoEngine", ["openvino_genai"]),
+    "triton": ("TritonEngine", []),
 }
 
 

@@ -11,10 +11,11 @@ from clipmill.engines.protocol import Model
 from clipmill.errors import ConfigError
 from clipmill.families import FAMILIES, Family
 from clipmill.families.recognise import images_of, recognise
-from clipmill.nearest import unknown
 from clipmill.settings.engine import EngineSettings
 
 DEFAULT_CONTEXT = 16384
+# Engines that can give a video its true times only for these families. Other models get timed images from them.
+_VIDEO_ONLY_FOR = {"triton": (), "openvino": ("qwen3-vl",)}
 
 
 def model_files(settings: EngineSettings, *, download: bool | None = None) -> ModelFiles:
@@ -48,14 +49,11 @@ def _family(settings: EngineSettings, files: ModelFiles) -> Family:
             f"no config.json was found for the model {settings.model!r}: check CLIPMILL_ENGINE__MODEL, "
             f"or set CLIPMILL_ENGINE__FAMILY to one of {', '.join(FAMILIES)}"
         )
-    if name not in FAMILIES:
-        raise ConfigError(unknown("family", name, list(FAMILIES)))
-    if name != "images":
+    if name != "images" and name in _VIDEO_ONLY_FOR.get(settings.kind, FAMILIES):
         return FAMILIES[name]
     processor = files.config("processor_config.json")
-    return images_of(
-        config | files.config("preprocessor_config.json") | processor | processor.get("image_processor", {})
-    )
+    merged = config | files.config("preprocessor_config.json") | processor | processor.get("image_processor", {})
+    return images_of(settings.model, merged)
 
 
 def _counter(tokenizer: Tokenizer | None) -> Callable[[str], int]:

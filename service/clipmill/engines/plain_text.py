@@ -8,7 +8,7 @@ from tokenizers import Tokenizer
 _COMMON = (
     r"<[|｜][^\s<>]{1,40}[|｜]>",
     r"</?(?:s|unk|pad|bos|eos|img|image|video|audio|think|tool_call|tool_response|IMG_CONTEXT)>",
-    r"<(?:(?:start|end)_of_\w+|\w+_token(?:_around_image)?|global-img|row_\d+_col_\d+)>",
+    r"<(?:(?:start|end)_of_\w+|\w+_token(?:_around_image)?|global-img|row_\d+_col_\d+|ov_genai_\w+)>",
     r"\[/?(?:INST|IMG|IMG_BREAK|IMG_END|SYSTEM_PROMPT)\]",
 )
 

@@ -10,9 +10,9 @@ from tokenizers import Tokenizer
 from clipmill.clip import Clip, Request
 from clipmill.engines.describe import describe_model, model_files
 from clipmill.engines.plain_text import PlainText
-from clipmill.engines.protocol import rejected
+from clipmill.engines.protocol import check_fits
 from clipmill.errors import ConfigError
-from clipmill.families import Layout, fill_last_group
+from clipmill.families import Layout, fill_last_group, message_content
 from clipmill.settings.engine import EngineSettings
 
 _TEXT = "\0text\0"  # stands for the request's text, which so never passes through the template
@@ -61,12 +61,12 @@ class Prompter:
 
     def head(self, layout: Layout) -> str:
         """With one placeholder for the video, or for each image."""
-        return self._around_text(layout.parts)[0]
+        return self._around_text(layout)[0]
 
     def tail(self, request: Request) -> tuple[int, ...]:
         """Without a clip, this is the whole prompt."""
         # What follows the text does not depend on what precedes it.
-        before, after = self._around_text([])
+        before, after = self._around_text(Layout([]))
         return self.encode(("" if request.clip else before) + self._plain(request.text) + after)
 
     def process(self, clip: Clip) -> Any:
@@ -86,18 +86,13 @@ class Prompter:
         return RenderedPrompt(self.tokenizer.decode(ids, skip_special_tokens=False), len(ids))
 
     def check_fits(self, prompt_tokens: int, request: Request) -> None:
-        """Engines would cut the answer short instead."""
-        if prompt_tokens + request.generation.max_tokens > self.model.context_length:
-            raise rejected(
-                f"a prompt of {prompt_tokens} tokens and an answer of up to {request.generation.max_tokens} exceed "
-                f"the context of {self.model.context_length}; raise max_model_len, or ask for fewer tokens"
-            )
+        check_fits(self.model, prompt_tokens, request)
 
-    def _around_text(self, parts: list[dict[str, str]]) -> list[str]:
-        messages = [{"role": "user", "content": [*parts, {"type": "text", "text": _TEXT}]}]
+    def _around_text(self, layout: Layout) -> list[str]:
+        messages = [{"role": "user", "content": message_content(self.model.family, layout, _TEXT)}]
         prompt: str = self.processor.tokenizer.apply_chat_template(
             messages,
-            chat_template=self.processor.chat_template,
+            chat_template=getattr(self.processor, "chat_template", None),
             tokenize=False,
             add_generation_prompt=True,
             enable_thinking=False,

@@ -37,6 +37,9 @@ class Engine(Protocol):
     async def generate(self, request: Request) -> Answer:
         """Answer one request. Many calls run at once, and cancelling one frees what it held.
 
+        A token's probability is its share among the tokens that the request's schema allows at that place, before
+        temperature, penalties and bias. An engine that cannot tell that gives no tokens.
+
         Raises JobError (`request_rejected`) if the request is at fault, EngineUnavailable if it is worth sending
         again later, and EngineDead if this engine will never answer again.
         """
@@ -51,3 +54,16 @@ class Engine(Protocol):
 def rejected(reason: str) -> JobError:
     """The error for a request that is itself at fault."""
     return JobError(Code.REQUEST_REJECTED, Stage.ENGINE, f"the engine rejected the request: {reason}")
+
+
+def uncompilable(reason: str) -> JobError:
+    return rejected(f"its JSON Schema cannot constrain an answer: {reason}")
+
+
+def check_fits(model: Model, prompt_tokens: int, request: Request) -> None:
+    """Engines would cut the answer short instead."""
+    if prompt_tokens + request.generation.max_tokens > model.context_length:
+        raise rejected(
+            f"a prompt of {prompt_tokens} tokens and an answer of up to {request.generation.max_tokens} exceed "
+            f"the context of {model.context_length}; raise max_model_len, or ask for fewer tokens"
+        )

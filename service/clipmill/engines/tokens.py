@@ -17,3 +17,12 @@ def decode(tokenizer: Tokenizer, ids: Sequence[int], logprobs: Sequence[float] |
     # The stream holds back a last character that is incomplete.
     pieces[-1] += tokenizer.decode(list(ids), skip_special_tokens=True)[len("".join(pieces)) :]
     return "".join(pieces), tuple(map(Token, pieces, logprobs))
+
+
+def aligned(tokens: Sequence[Token], text: str) -> tuple[Token, ...]:
+    """A server's tokens, with no text for those that its answer leaves out, such as the end; or none if they differ."""
+    kept, at = [], 0
+    for token in tokens:
+        kept.append(token if text.startswith(token.text, at) else Token("", token.logprob))
+        at += len(kept[-1].text)
+    return tuple(kept) if at == len(text) else ()

@@ -1,5 +1,6 @@
 """What planning and engines need to know about a family of models."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -16,6 +17,11 @@ class Layout:
     video_metadata: Mapping[str, Any] | None = None
     """If the frames are one video, its timing, as Hugging Face's `VideoMetadata` takes it. Else each is an image."""
     processor_options: Mapping[str, Any] = field(default_factory=dict)
+
+    def as_text(self, tag: str) -> str:
+        """One string, with the tag for each image. The tag may hold `{index}`, from 0, or `{number}`, from 1."""
+        tags = (tag.format(index=index, number=index + 1) for index in itertools.count())
+        return "".join(part["text"] if part["type"] == "text" else next(tags) for part in self.parts)
 
 
 class Family(Protocol):
@@ -38,6 +44,10 @@ class Family(Protocol):
     @property
     def template_tokens(self) -> int:
         """The tokens that the chat template adds around a request. Never too few."""
+
+    @property
+    def image_tag(self) -> str | None:
+        """What stands for an image, where the chat template takes a string and no parts. See `Layout.as_text`."""
 
     def layout(self, clip: Clip) -> Layout:
         """For a clip whose last group is full."""

@@ -13,6 +13,7 @@ class Qwen3VL:
     patch: int = 32
     group: int = 2
     template_tokens: int = 64
+    image_tag: None = None
 
     def video_tokens(self, count: int, width: int, height: int, duration: float) -> int:
         pixels = math.ceil(width / self.patch) * math.ceil(height / self.patch)

@@ -8,10 +8,10 @@ from clipmill.settings.section import Section
 
 
 class EngineSettings(Section):
-    kind: Literal["vllm", "openai", "transformers"] = "vllm"
+    kind: Literal["vllm", "openai", "transformers", "openvino", "triton"] = "vllm"
     """What runs the model."""
     model: str = "Qwen/Qwen3-VL-235B-A22B-Instruct-FP8"
-    """A Hugging Face name, a folder, or the name that a remote engine serves."""
+    """A Hugging Face name, a folder, or for `openai` the name that the server gives the model."""
     tensor_parallel_size: PositiveInt = 4
     """How many GPUs `vllm` spreads the model over."""
     args: dict[str, Any] = Field(default_factory=dict)
@@ -19,7 +19,7 @@ class EngineSettings(Section):
     family: Literal["qwen3-vl", "qwen2.5-vl", "images"] | None = None
     """How frames are given to the model. By default it is read from the model."""
     base_url: str | None = None
-    """The address of a remote engine, such as `http://host:8000/v1`."""
+    """The address of a remote engine, such as `http://host:8000/v1`; for `triton`, `…/v2/models/NAME`."""
     api_key: SecretStr | None = None
     """Sent to a remote engine as a bearer token."""
     remote_clips: PositiveInt = 32

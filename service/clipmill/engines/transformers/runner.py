@@ -1,8 +1,8 @@
 """The blocking half of the `transformers` engine: load the model, and run it a token at a time."""
 
 import json
-import threading
 import time
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -14,8 +14,7 @@ from transformers import AutoModelForImageTextToText
 
 from clipmill.clip import Answer, Clip, Request
 from clipmill.engines.prompt import Prompter
-from clipmill.engines.protocol import rejected
-from clipmill.engines.schema import enforceable
+from clipmill.engines.protocol import rejected, uncompilable
 from clipmill.engines.tokens import decode
 from clipmill.engines.transformers.sampler import Sampler
 from clipmill.errors import ConfigError
@@ -33,8 +32,8 @@ class _Head:
 
 class Runner:
     def __init__(self, settings: EngineSettings) -> None:
-        self.closed = False
         self.prompter = Prompter(settings)
+        self.model = self.prompter.model
         args = {key: value for key, value in settings.args.items() if key != "max_model_len"}
         device = torch.device(args.pop("device", torch.accelerator.current_accelerator(check_available=True) or "cpu"))
         args.setdefault("dtype", _dtype(device))
@@ -49,7 +48,7 @@ class Runner:
         self._grammar_tokenizer = llguidance.hf.from_tokenizer(tokenizer, self._vocabulary, self._ends[0])
         self._head: _Head | None = None
 
-    def answer(self, request: Request, abandoned: threading.Event) -> Answer:
+    def answer(self, request: Request, abandoned: Callable[[], bool]) -> Answer:
         if not all(0 <= token < self._vocabulary for token in request.generation.logit_bias):
             raise rejected(f"logit_bias names a token outside the vocabulary of {self._vocabulary}")
         grammar = self._grammar(request)
@@ -64,7 +63,7 @@ class Runner:
 
             cache = self._after_frames(request.clip, kept, inputs)
             sampler = Sampler(request.generation, prompt, self._ends, grammar)
-            while not (sampler.finished or abandoned.is_set() or self.closed):
+            while not (sampler.finished or abandoned()):
                 ids = torch.tensor([sampler.ids[-1:] or tail], device=self._model.device)
                 output = self._model(input_ids=ids, past_key_values=cache, use_cache=True, logits_to_keep=1)
                 cache = output.past_key_values
@@ -98,10 +97,10 @@ class Runner:
             return None
         # With free whitespace, a model can pad its answer until the tokens run out.
         layout = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "lenient": True}
-        grammar = LLMatcher.grammar_from_json_schema(json.dumps(enforceable(request.json_schema)), defaults=layout)
+        grammar = LLMatcher.grammar_from_json_schema(json.dumps(request.json_schema), defaults=layout)
         matcher = LLMatcher(self._grammar_tokenizer, grammar, log_level=0)
         if matcher.is_error():
-            raise rejected(f"its JSON Schema cannot constrain an answer: {matcher.get_error()}")
+            raise uncompilable(matcher.get_error())
         return matcher
 
 

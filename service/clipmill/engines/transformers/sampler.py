@@ -8,7 +8,7 @@ import torch
 from transformers import TopKLogitsWarper, TopPLogitsWarper
 
 from clipmill.clip import Generation
-from clipmill.engines.protocol import rejected
+from clipmill.engines.protocol import uncompilable
 
 
 class Sampler:
@@ -31,11 +31,12 @@ class Sampler:
         return self.stopped or len(self.ids) >= self._generation.max_tokens
 
     def choose(self, logits: Any) -> None:
-        token = self._draw(self._allowed(self._penalised(logits.clone())))
+        logits = self._within_grammar(logits)
+        token = self._draw(self._penalised(logits.clone()))
         self.ids.append(token)
         self.logprobs.append(float(logits.log_softmax(-1)[token]))
         if self._grammar and not self.stopped and not self._grammar.consume_token(token):
-            raise rejected(f"its JSON Schema cannot constrain an answer: {self._grammar.get_error()}")
+            raise uncompilable(self._grammar.get_error())
 
     def _penalised(self, scores: Any) -> Any:
         generation = self._generation
@@ -45,15 +46,15 @@ class Sampler:
             seen = list({*self._prompt, *self.ids})
             scores[seen] = torch.where(scores[seen] > 0, scores[seen] / penalty, scores[seen] * penalty)
         scores[list(set(self.ids))] -= generation.presence_penalty
+        if not self._grammar and len(self.ids) < generation.min_tokens:
+            scores[self._ends] = -torch.inf
         return scores
 
-    def _allowed(self, scores: Any) -> Any:
+    def _within_grammar(self, scores: Any) -> Any:
         if self._grammar:
             mask = llguidance.numpy.allocate_token_bitmask(1, len(scores))
             llguidance.numpy.fill_next_token_bitmask(self._grammar, mask)
             llguidance.numpy.apply_token_bitmask_inplace(scores.numpy(), mask)
-        elif len(self.ids) < self._generation.min_tokens:
-            scores[self._ends] = -torch.inf
         return scores
 
     def _draw(self, scores: Any) -> int:
