@@ -11,6 +11,7 @@ import pytest
 
 from clipmill.datasets.manifest import json_rows
 from clipmill.errors import ConfigError
+from clipmill.settings.sources import SourceSettings
 from tests.support.campaigns import Reading, write_jobs
 
 ITEMS = [
@@ -140,3 +141,11 @@ def test_relative_paths_become_absolute_unless_they_are_in_doubt(tmp_path, monke
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(ConfigError, match=r"cannot read .*none\.csv: No such file"):
         Reading(tmp_path / "none.csv")
+
+
+def test_a_store_prefix_gives_its_videos(s3):
+    urls = [s3.put(f"campaign/{name}", b"x") for name in ("a.mp4", "deep/b c.mkv", "readme.txt")]
+    sources = SourceSettings(stores={"s3": s3.store()})
+    reading = Reading("s3://clips/campaign/", sources=sources)
+    assert reading.jobs == [{"url": url} for url in urls[:2]]
+    assert "'readme.txt'" in reading.told

@@ -23,7 +23,9 @@ from clipmill.settings.kafka import KafkaSettings
 
 # A labeller is a recipe with a model. A dead letter has none, and counts only if its job has no result.
 _LATEST = """
-    WITH ranked AS NOT MATERIALIZED (SELECT *, (timestamp_ms::HUGEINT * 1_000_000_000_000) + position AS rank FROM outcomes)
+    WITH ranked AS NOT MATERIALIZED (
+        SELECT *, (timestamp_ms::HUGEINT * 1_000_000_000_000) + position AS rank FROM outcomes
+    )
     SELECT arg_max(position, rank) FROM ranked
     WHERE labeller IS NOT NULL GROUP BY job_id, labeller
     UNION ALL

@@ -151,6 +151,8 @@ def _is_parquet(path: Path) -> bool:
 @contextmanager
 def open_manifest(source: str, options: ReadingOptions, note: Note) -> Iterator[Manifest]:
     """`source` is a file, a folder, a store prefix or `-`. What can be read only once is first copied to disk."""
+    if source.lower().startswith(("http://", "https://")):
+        raise ConfigError(f"{redact_url(source)}: a manifest is not fetched; download it, or pipe it in as `-`")
     if SCHEME.match(source):
         yield Manifest(source, None, options, note)
         return

@@ -1,0 +1,30 @@
+"""`label --jobs` reads every form of manifest."""
+
+import json
+
+import pytest
+
+from clipmill.errors import ConfigError
+from clipmill.pipeline import pipeline
+from tests.support.campaigns import clipmill
+from tests.support.scripted import CAPTION, ScriptedEngine
+from tests.support.videos import write_video
+
+
+def test_a_wrong_row_gives_an_error_line_and_the_others_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(pipeline, "create_engine", lambda _: ScriptedEngine())
+    write_video(tmp_path / "a.mp4", frames=4)
+    (tmp_path / "clips.csv").write_text("Path;End Frame;shard\na.mp4;x;1\na.mp4;2.0;007\n", encoding="utf-16")
+    run = clipmill(None, "label", "--jobs", tmp_path / "clips.csv", "--column", "path=url", "--set=decode.processes=1")
+    failure, result = map(json.loads, run.stdout.splitlines())
+    assert (failure["job_id"], failure["error"]["code"]) == ("clips.csv:2", "invalid_job")
+    assert (result["end_frame"], result["metadata"], result["caption"]) == (2, {"shard": "007"}, CAPTION)
+    assert run.exit_code == 1
+
+
+@pytest.mark.parametrize(("content", "cause"), [('[{"url": "/a.mp4"},\n{"ur', "line 2"), ("", "holds no jobs")])
+def test_a_file_that_is_no_manifest_is_refused_before_the_model_loads(tmp_path, monkeypatch, content, cause):
+    monkeypatch.setattr(pipeline, "create_engine", lambda _: pytest.fail("the engine was made"))
+    (tmp_path / "jobs.json").write_text(content)
+    with pytest.raises(ConfigError, match=cause):
+        clipmill(None, "label", "--jobs", tmp_path / "jobs.json")
