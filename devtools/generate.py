@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
@@ -28,10 +28,18 @@ def _default(field: FieldInfo) -> str:
     return "none" if value in (None, [], {}, "") else "built in" if len(text) > 60 else f"`{text}`"
 
 
+def _choices(annotation: Any) -> list[Any]:
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    return [choice for inner in get_args(annotation) for choice in _choices(inner)]
+
+
 def _table(heading: str, rows: Iterable[tuple[str, FieldInfo]], first_column: str = "Key") -> str:
     lines = [f"\n{heading}\n", f"| {first_column} | Default | Meaning |", "| --- | --- | --- |"]
     for name, field in rows:
         meaning = " ".join(field.description.split()).replace("|", "\\|")
+        if choices := _choices(field.annotation):
+            meaning += f" One of {', '.join(f'`{choice}`' for choice in choices)}."
         lines.append(f"| `{name}` | {_default(field)} | {meaning} |")
     return "\n".join(lines) + "\n"
 

@@ -3,7 +3,6 @@ extends: default
 
 sampling:
   max_frames: 4
-  min_fps: 0
   max_pair_tokens: 256
 
 tasks:

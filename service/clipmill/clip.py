@@ -137,7 +137,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Token:
-    """A piece of an answer, with the natural log of the probability that the model gave it."""
+    """A piece of an answer, with the natural log of its probability among the tokens that the schema allowed."""
 
     text: str
     logprob: float

@@ -10,7 +10,7 @@ from structlog.typing import EventDict, Processor
 from clipmill.redact import redact_text
 
 # These libraries log every connection and request at INFO.
-_CHATTY = {"kafka": logging.WARNING, "httpx": logging.WARNING, "httpcore": logging.WARNING}
+_CHATTY = dict.fromkeys(("kafka", "httpx", "httpx2", "httpcore", "httpcore2"), logging.WARNING)
 # This one warns whenever a busy machine keeps its thread waiting for a tenth of a second.
 _CHATTY["kafka.net.selector"] = logging.ERROR
 

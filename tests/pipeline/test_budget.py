@@ -48,6 +48,12 @@ def test_resolution_gives_way_first_then_the_frame_rate_then_the_clip_is_split()
     assert budget()(full_hd(36000)).windows == 180
 
 
+def test_max_frames_caps_a_clip_without_splitting_it():
+    capped = replace(budget(), sampling=RECIPES["default"].sampling.model_copy(update={"max_frames": 4}))
+    plan = capped(full_hd(3600))
+    assert (plan.count, plan.windows, plan.flags) == (4, 1, ("reduced_frame_rate",))
+
+
 @given(st.integers(16, 8192), st.integers(16, 8192), st.sampled_from([(64, 256), (128, 512)]))
 def test_sizes_are_within_a_patch_of_qwens_own_and_no_more_distorted(width, height, tokens):
     from qwen_vl_utils.vision_process import smart_resize

@@ -185,7 +185,7 @@ async def test_a_bad_window_fails_its_clip_and_the_longest_category_wins(root, v
             return json.dumps(TAG if request.clip.start_frame == 0 else robot)
         return "" if request.clip.start_frame == 50 else None
 
-    recipe = write_recipe(tmp_path, extends="default", sampling={"max_frames": 10, "window_seconds": 5})
+    recipe = write_recipe(tmp_path, extends="default", sampling={"max_clip_tokens": 640, "window_seconds": 5})
     async with pipeline_for(root, ScriptedEngine(script), recipe) as pipeline:
         failure = await pipeline.label(Job(url=video))
     assert (failure.error.code, failure.partial_answers) == ("answer_invalid", {"tag": robot})

@@ -21,7 +21,7 @@ def test_a_version_1_recipe_opens_and_keeps_its_hash():
     recipe = load_recipe(SAMPLE)
     assert list(recipe.tasks) == ["caption", "中文", "sport", "count"]
     assert recipe.tasks["caption"].generation_for(0).logit_bias == {17: -5}
-    assert recipe.hash == "57e0660dbcbda1c5"
+    assert recipe.hash == "3317f181a2eda665"
 
 
 def test_one_definition_gives_the_prompt_the_constraint_and_the_validator():
@@ -54,6 +54,11 @@ def test_extending_merges_keys_but_replaces_a_taxonomy(tmp_path):
     assert list(load_recipe(write_recipe(tmp_path, extends="default", tasks={"tag": None})).tasks) == ["caption"]
 
 
+def test_yes_and_no_are_words(tmp_path):
+    (tmp_path / "mine.yaml").write_text("tasks: {a: {prompt: x, categories: {yes: it is, no: it is not, On: off}}}")
+    assert list(load_recipe(str(tmp_path / "mine.yaml")).tasks["a"].categories) == ["yes", "no", "On"]
+
+
 def test_the_hash_follows_the_content_and_not_the_name(tmp_path):
     default = load_recipe("default").hash
     assert load_recipe(write_recipe(tmp_path, extends="default", name="other")).hash == default
@@ -79,7 +84,7 @@ def test_a_job_gets_the_tasks_that_its_own_read():
         ("tasks: {a: {prompt: x, reads: [c]}}", "tasks.a.reads: unknown task 'c'"),
         ("tasks: {a: {prompt: x, schema: {type: strnig}}}", r"tasks.a.schema: not a JSON Schema, at \$.type"),
         ("tasks: {a: {prompt: x, schema: {$ref: other.json}}}", "points at nothing inside"),
-        ("tasks: {a: {prompt: x, categories: {yes: a, no: b}}}", "put it in quotes"),
+        ("tasks: {a: {prompt: x, categories: {true: a, 2: b}}}", "put it in quotes"),
         ("tasks: {a: {prompt: x, categories: {b: c}, schema: {}}}", "not both"),
         ("tasks: {a: {prompt: x, generation: {min_tokens: 9, max_tokens: 8}}}", "tasks.a.generation: min_tokens 9"),
         ("extends: default\nsampling: {fps: 0}", "sampling.fps: Input should be greater than 0"),

@@ -14,6 +14,7 @@ from clipmill.settings.engine import EngineSettings
 from clipmill.settings.sources import DecodeSettings, SourceSettings
 from clipmill.video import DecoderPool
 from devtools.tiny_qwen import END_ID, VLLM_CPU_ARGS
+from tests.support.monitoring import address_of, named_metrics, scrape
 from tests.support.recipes import write_recipe
 from tests.support.schemas import published
 from tests.support.topics import Topics, headers_of, wait_for
@@ -34,7 +35,7 @@ COUNT = {
     "additionalProperties": False,
 }
 RECIPE = {
-    "sampling": {"max_frames": 4, "min_pair_tokens": 4, "max_pair_tokens": 16, "window_seconds": 2},
+    "sampling": {"max_clip_tokens": 8, "min_pair_tokens": 4, "max_pair_tokens": 16, "window_seconds": 2},
     "tasks": {
         "caption": {"prompt": "Describe it.", "generation": TWELVE_LETTERS},
         "tag": {"prompt": "Which?", "categories": {name: {"means": name, "sub_tags": SIZE} for name in ("cat", "dog")}},
@@ -74,6 +75,7 @@ def run(broker, tiny_qwen, tmp_path_factory):
         assert worker.poll() is None, worker.log()
         workers.children = worker.children(recursive=True)
         workers.titles = [" ".join(child.cmdline()) for child in workers.children]
+        workers.metrics = scrape(address_of(worker))
         workers.status = worker.stop()
         workers.results = {result["job_id"]: result for result in topics.results()}
         workers.letters = {headers["clipmill.job_id"]: headers for headers in map(headers_of, topics.dead_letters())}
@@ -139,3 +141,8 @@ async def test_confidence_equals_a_direct_computation(run, tiny_qwen, reference)
     }
     expected = odds[result["tag"]["primary_category"]] / sum(odds.values())
     assert result["details"]["confidence"]["tag"] == pytest.approx(expected, abs=0.001)
+
+
+def test_every_metric_that_the_dashboard_and_the_alerts_name_is_exported(run):
+    assert named_metrics() <= run.metrics.names
+    assert run.metrics.value("vllm:generation_tokens_total") > 0

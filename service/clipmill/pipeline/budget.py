@@ -87,7 +87,7 @@ class Budget:
         sampling, group = self.sampling, self.family.group
         wanted = max(sampling.min_frames, group * math.floor(shape.duration * sampling.fps / group + 0.5))
         wanted = min(group * math.ceil(wanted / group), shape.frame_count)
-        count = min(wanted, sampling.max_frames or wanted)
+        count = allowed = min(wanted, sampling.max_frames or wanted)
         tokens = sampling.max_pair_tokens
         if not self._fits(shape, count, tokens):
             tokens = _largest(sampling.min_pair_tokens, tokens, lambda most: self._fits(shape, count, most))
@@ -96,7 +96,7 @@ class Budget:
             count = min(count, groups * group)
 
         size = self._size(shape, tokens)
-        if self.may_split and count < wanted and count < shape.duration * sampling.min_fps:
+        if self.may_split and count < allowed and count < shape.duration * sampling.min_fps:
             windows = math.ceil(shape.duration / min(sampling.window_seconds, count / sampling.min_fps))
             return FramePlan(count, *size, windows=min(max(2, windows), sampling.max_windows, shape.frame_count))
         doubts = {

@@ -9,7 +9,7 @@ from clipmill.errors import ConfigError
 from clipmill.messages import explain
 from clipmill.nearest import unknown
 from clipmill.recipes.recipe import Recipe
-from clipmill.settings.load import read_yaml
+from clipmill.settings.yaml_file import read_yaml
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
 
@@ -26,7 +26,7 @@ def load_recipe(name_or_path: str) -> Recipe:
 
 
 def _resolved(path: Path) -> dict[str, Any]:
-    own = {"name": path.stem, **read_yaml(path)}
+    own = {"name": path.stem, **read_yaml(path, yes_and_no_are_words=True)}
     base = own.pop("extends", None)
     if base is None:
         return own

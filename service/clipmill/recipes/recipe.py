@@ -25,7 +25,7 @@ class Sampling(Section):
     min_frames: PositiveInt = 4
     """The fewest frames, however short the clip, if it has so many."""
     max_frames: PositiveInt | None = None
-    """The most frames in one request."""
+    """The most frames of a clip, however long. Reaching it lowers the frame rate and splits nothing."""
     min_pair_tokens: PositiveInt = 128
     """Small frames are enlarged to about this many tokens a pair, and the budget shrinks none below it."""
     max_pair_tokens: PositiveInt = 512

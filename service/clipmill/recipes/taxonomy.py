@@ -43,7 +43,7 @@ class SubTag(_Described):
 
     def describe(self) -> str:
         if not self.choices:
-            return f"{self.means} ({'a list of short texts' if self.many else 'a short text'})"
+            return f"{self.means} (a list)" if self.many else self.means
         amount = "a list of one or more of" if self.many else "one of"
         return f"{self.means} ({amount}: {', '.join(map(_quoted, self.choices))})"
 
@@ -80,6 +80,6 @@ def describe_taxonomy(categories: Mapping[str, Category]) -> str:
         lines += [f"  - {_quoted(key)}: {sub_tag.describe()}" for key, sub_tag in category.sub_tags.items()]
     lines.append(
         '\nReply with one JSON object and nothing else. Its key "primary_category" holds the name of one category. '
-        'Its key "sub_tags" holds an object with every sub-tag of that category and no others.'
+        'Its key "sub_tags" holds an object with every sub-tag of that category and no others, each in a few words.'
     )
     return "\n".join(lines)

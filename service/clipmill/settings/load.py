@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
@@ -17,6 +16,7 @@ from clipmill.messages import explain
 from clipmill.nearest import unknown
 from clipmill.settings import Settings
 from clipmill.settings.section import Section
+from clipmill.settings.yaml_file import read_yaml
 
 _PREFIX = "CLIPMILL_"
 _CONFIG = "CLIPMILL_CONFIG"
@@ -54,35 +54,6 @@ def setting_fields(
 
 def variable_name(path: Sequence[str]) -> str:
     return _PREFIX + "__".join(path).upper()
-
-
-class _StrictLoader(yaml.SafeLoader):
-    """PyYAML lets the later of two equal keys win in silence."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(problem=f"{key.value!r} appears twice", problem_mark=key.start_mark)
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-
-def read_yaml(path: Path) -> dict[str, Any]:
-    """A YAML file that holds a mapping, in UTF-8 or UTF-16. Errors quote none of it, since it may hold secrets."""
-    try:
-        values = yaml.load(path.read_bytes(), _StrictLoader)
-    except OSError as error:
-        raise ConfigError(f"{path}: {error.strerror}") from None
-    except yaml.MarkedYAMLError as error:
-        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise ConfigError(f"{path}: {line}{error.problem}") from None
-    except (yaml.YAMLError, ValueError):
-        raise ConfigError(f"{path}: this is not YAML text in UTF-8; save it as UTF-8") from None
-    if not isinstance(values, dict | None):
-        raise ConfigError(f"{path}: expected lines of `key: value`")
-    return values or {}
 
 
 def _from_environment() -> dict[str, Any]:
