@@ -19,7 +19,7 @@ def running(holdings):
 
 
 def survive(kills, partitions=3, count=100, most_deaths=10**6):
-    """Restart a worker until all is done. Returns its deaths, the convicts, and what ran beside the last two deaths."""
+    """Restart a worker until all is done. Returns what was running at each death, and the convicts."""
     commits, convicts, scenes = dict.fromkeys(range(partitions)), set(), []
     while len(scenes) < most_deaths:
         holdings, admission = [holding_of(p, commit, count) for p, commit in commits.items()], Admission()
@@ -39,18 +39,18 @@ def survive(kills, partitions=3, count=100, most_deaths=10**6):
 
 
 @pytest.mark.parametrize("poison", [(0, 0), (1, 17), (2, 99)])
-def test_one_deadly_job_is_convicted_after_five_deaths_the_last_two_alone(poison):
+def test_one_deadly_job_is_convicted_after_six_deaths_the_last_three_alone(poison):
     scenes, convicts = survive(lambda place: place == poison)
     assert convicts == {poison}
-    assert len(scenes) == 5
-    assert scenes[-2:] == [{poison}, {poison}]
+    assert len(scenes) == 6
+    assert scenes[-3:] == [{poison}] * 3
 
 
 def test_several_deadly_jobs_convict_no_neighbour():
     poison = {(0, 3), (0, 4), (2, 3), (1, 80)}
     scenes, convicts = survive(poison.__contains__)
     assert convicts == poison
-    assert len(scenes) <= 5 * len(poison)
+    assert len(scenes) <= 6 * len(poison)
 
 
 def test_an_engine_that_dies_on_every_job_convicts_none_in_seventy_restarts():

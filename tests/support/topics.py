@@ -59,7 +59,7 @@ class Topics:
         return {f"CLIPMILL_KAFKA__{k.upper()}": v for k, v in self.settings.model_dump(exclude_unset=True).items()}
 
     def create(self, topic, partitions=1, **config):
-        self.admin.create_topics([NewTopic(topic, partitions, config=config)])[topic].result()
+        self.admin.create_topics([NewTopic(topic, partitions, config={"retention.ms": "-1", **config})])[topic].result()
         self._wait_for_partitions(topic, partitions)
 
     def add_partitions(self, total):

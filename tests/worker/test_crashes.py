@@ -16,7 +16,7 @@ def quick_sessions(workers):
 def test_a_job_that_always_kills_the_worker_or_the_engine_is_set_aside(topics, workers, poison, status):
     sent = topics.submit(*workers.jobs(10, "sleep-0.1"), workers.job(poison), *workers.jobs(10))
 
-    assert [workers.start("short-transactions").exit_status() for _ in range(5)] == [status] * 5
+    assert [workers.start("short-transactions").exit_status() for _ in range(6)] == [status] * 6
     workers.start()
 
     assert topics.settle() == Counter(sent)

@@ -5,6 +5,7 @@ import os
 from collections import Counter
 
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
+from kafka import KafkaProducer
 
 from tests.support.topics import headers_of
 
@@ -17,6 +18,19 @@ def set_limit(topics, topic, limit):
         [ConfigResource("topic", topic, incremental_configs=[entry])]
     ).values():
         change.result()
+
+
+def submit_with_a_header_name_that_is_not_utf8(topics, *values):
+    """No client does that of its own accord."""
+
+    class Name(str):
+        def encode(self, *_):
+            return b"\xff\xfe"
+
+    with KafkaProducer(bootstrap_servers=topics.settings.bootstrap_servers, linger_ms=1000) as producer:
+        receipts = [producer.send(topics.settings.jobs_topic, v, headers=[(Name(), b"v")], partition=1) for v in values]
+        producer.flush()
+    return [(1, receipt.get().offset) for receipt in receipts]
 
 
 def letters_by_place(topics):
@@ -33,8 +47,9 @@ def test_odd_records_become_true_dead_letters_and_good_ones_pass_in_any_wrapping
     copied = topics.submit(*values, key=b"\xffkey", headers=[("trace", b"\x00\xff")])
     [misspelt] = topics.submit(workers.job("mine", start_fram=3))
     uncopied = topics.submit(None) + topics.submit(b"{", headers=odd_headers)
-    uncopied += topics.submit(b"{", headers=[(b"\xff\xfe", b"v")])
-    good = topics.submit(workers.job("odd-headers"), headers=[*odd_headers, (b"\xff\xfe", b"v")])
+    bad, *good = submit_with_a_header_name_that_is_not_utf8(topics, b"{", json.dumps(workers.job("odd-name")).encode())
+    uncopied.append(bad)
+    good += topics.submit(workers.job("odd-headers"), headers=odd_headers)
     for codec in ("gzip", "snappy", "lz4", "zstd"):
         producer = topics.producer(**{"compression.type": codec, "linger.ms": 50, "batch.size": 4 * MIB})
         padded = [workers.job(f"{codec}-{n}", metadata={"padding": "x" * (MIB // 2)}) for n in range(3)]

@@ -2,7 +2,7 @@
 
 A job that kills its worker looks like pre-emption, and each death gives a strike to all that was running.
 One strike means nothing. With two a job is a suspect, and runs only beside a few other suspects; from three on it
-runs alone. The innocent finish and leave the ledger, so only a job that dies twice more, alone, is convicted.
+runs alone. The innocent finish and leave the ledger, so only a job that dies three times alone is convicted.
 """
 
 from collections import deque
@@ -15,7 +15,7 @@ from clipmill.kafka.holding import Claim, Holding
 
 SUSPECT = 2
 ALONE = 3
-CONVICTED = 5
+CONVICTED = 6
 _SUSPECTS_AT_ONCE = 8
 _FIRST_ADJOURNMENT_SECONDS = 15.0
 _LAST_ADJOURNMENT_SECONDS = 3600.0

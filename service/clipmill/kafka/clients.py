@@ -54,8 +54,15 @@ class _Network(KafkaNetClient):  # type: ignore[misc]
         if isinstance(self.last_failure, _LOGIN_ERRORS):
             raise self.last_failure
         connection = self._get_connection(*arguments, **options)
-        connection.init_future.add_errback(lambda error: setattr(self, "last_failure", error))
+        connection.init_future.add_errback(self._note_failure, connection)
         return connection
+
+    def _note_failure(self, connection: Any, error: Exception) -> None:
+        # Over TLS, the client loses a refusal that arrives together with the end of the connection.
+        logging_in = connection.sasl_enabled and connection.broker_version_data is not None
+        if logging_in and isinstance(error, errors.KafkaConnectionError):
+            error = errors.SaslAuthenticationFailedError("the broker closed the connection")
+        self.last_failure = error
 
     def stop_watching(self) -> None:
         del self._manager.get_connection

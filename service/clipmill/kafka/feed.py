@@ -19,7 +19,7 @@ from clipmill.messages import Outcome
 from clipmill.settings.kafka import KafkaSettings
 
 _LAG_SECONDS = 10
-_RECOVERY_PAUSE_SECONDS = 0.5
+_PAUSE_SECONDS = 0.5
 
 log = structlog.get_logger()
 
@@ -66,6 +66,7 @@ class Feed:
                 self._member.seek(number, holding.position)
             if isinstance(failure, OutOfRange):
                 self._face_gap(failure)
+            time.sleep(_PAUSE_SECONDS)
             return
         for number, holding in self._holdings.items():
             holding.receive(records.get(number, ()), self._member.position(number))
@@ -164,7 +165,7 @@ class Feed:
             overtaken = self._committer.recover(self._holdings.values())
         except ClipmillError as error:
             # Even a denied ACL may be mended in less time than the model takes to load.
-            time.sleep(_RECOVERY_PAUSE_SECONDS)
+            time.sleep(_PAUSE_SECONDS)
             raise BrokerError(str(error)) from error
         if overtaken:
             self._lose({holding.partition for holding in overtaken})

@@ -21,7 +21,8 @@ _NAME = "clipmill/"
 _VERSION = 1
 _DIGITS = 19  # Of the largest offset.
 _MOST_STRIKES = 25
-_FORMAT = re.compile(rf"{_NAME}{_VERSION} (\d+) (\d+) ?((?:\d+[a-zA-Z])*)", re.ASCII)
+# confluent-kafka ends metadata with a NUL, so a tool that copies commits may add one.
+_FORMAT = re.compile(rf"{_NAME}{_VERSION} (\d+) (\d+) ?((?:\d+[a-zA-Z])*)\x00*", re.ASCII)
 
 
 class Commit(NamedTuple):

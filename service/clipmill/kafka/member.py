@@ -133,7 +133,7 @@ class Member:
                     f"the broker refuses kafka.session_timeout_ms={self._settings.session_timeout_ms}; choose a value "
                     "between its group.min.session.timeout.ms and group.max.session.timeout.ms"
                 ) from None
-            except errors.RetriableError as error:
+            except (errors.RetriableError, errors.UnknownBrokerIdError, errors.UnknownError) as error:
                 raise PollFailed(str(error)) from error
 
     def position(self, partition: int) -> int:

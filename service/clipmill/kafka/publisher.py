@@ -38,6 +38,11 @@ class _Producer(KafkaProducer):  # type: ignore[misc]
         if not request.wait(timeout_ms=seconds * 1000):
             raise errors.KafkaTimeoutError(f"no answer in {TRANSACTION_SECONDS} s")
 
+    @property
+    def last_error(self) -> Exception | None:
+        """What later calls only quote."""
+        return self._transaction_manager and self._transaction_manager.last_error  # type: ignore[no-any-return]
+
     def abandon(self) -> None:
         self._closed = True
         self._unregister_cleanup()
@@ -100,7 +105,8 @@ class Publisher:
                     self._producer.commit(seconds_left())
         except BaseException as error:
             self.close()
-            if isinstance(error.__cause__, errors.ProducerFencedError | errors.InvalidProducerEpochError):
+            causes = (error.__cause__, self._producer.last_error)
+            if any(isinstance(c, errors.ProducerFencedError | errors.InvalidProducerEpochError) for c in causes):
                 raise Fenced(str(error)) from error
             raise
 

@@ -63,7 +63,7 @@ class Runner:
         except JobError as error:
             return Failure.of(_id_of_invalid(claim.record), error)
         if claim.strikes >= CONVICTED:
-            reason = f"{claim.strikes} workers or engines in a row died while running this job, the last two alone"
+            reason = f"a worker or its engine died {claim.strikes} times while running this job, even with no other"
             return Failure.of(job, JobError(Code.WORKER_CRASHED, Stage.WORKER, reason))
         if claim.strikes:
             log.info("running a job that was running when a worker died", job_id=job.id, strikes=claim.strikes)

@@ -10,9 +10,11 @@ from typing import TypeVar
 
 import structlog
 
+from clipmill.doctor import check_before_loading
 from clipmill.engines import Engine
+from clipmill.engines.background import in_background
 from clipmill.errors import ClipmillError, ConfigError
-from clipmill.kafka import BrokerError, access_problems
+from clipmill.kafka import BrokerError
 from clipmill.kafka.feed import Backlog, Feed
 from clipmill.messages import Failure, Outcome
 from clipmill.pipeline import Pipeline
@@ -38,6 +40,7 @@ class Worker:
     ) -> None:
         self._settings = settings
         self._on_outcome = on_outcome
+        self._check = partial(check_before_loading, settings, own_engine=engine is None)
         self._pipeline = Pipeline(settings, engine=engine)
         # One thread of its own: Kafka's calls block, must not overlap, and must not queue behind the engine's.
         self._kafka_thread = ThreadPoolExecutor(1, thread_name_prefix="feed")
@@ -77,8 +80,7 @@ class Worker:
             await self._serve()
 
     async def _start(self, stack: AsyncExitStack) -> None:
-        if problems := await self._kafka(access_problems, self._settings.kafka):
-            raise ConfigError("\n".join(problems))
+        await in_background(self._check)
         self._phase = Phase.LOADING
         await stack.enter_async_context(self._pipeline)
         # Only now, or partitions would sit with a worker that is still loading.
@@ -98,7 +100,7 @@ class Worker:
         try:
             while not self._drained():
                 await self._turn()
-        except ConfigError:
+        except (ConfigError, BrokerError):
             jobs_may_be_to_blame = False
             raise
         finally:
