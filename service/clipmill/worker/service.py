@@ -2,12 +2,18 @@
 
 import asyncio
 import signal
+from functools import partial
 
 import structlog
 
 from clipmill.engines import Engine
 from clipmill.errors import EngineDead
 from clipmill.settings import Settings
+from clipmill.video import DecoderPool
+from clipmill.worker.catalogue import Metric
+from clipmill.worker.endpoints import endpoints
+from clipmill.worker.metrics import Metrics
+from clipmill.worker.retention import follow_retention
 from clipmill.worker.worker import Worker
 
 log = structlog.get_logger()
@@ -18,16 +24,24 @@ def run_worker(settings: Settings, *, engine: Engine | None = None) -> int:
 
     Raises a ClipmillError for a mistake in the settings or the surroundings.
     """
+    metrics = Metrics()
+    worker = Worker(settings, engine=engine, on_outcome=metrics.count)
+    metrics.follow(worker.status)
+    metrics.set(Metric.DECODERS, DecoderPool(settings.sources, settings.decode).processes)
     try:
-        asyncio.run(_serve(settings, engine))
+        with endpoints(settings, worker.status, metrics.registry):
+            asyncio.run(_serve(settings, worker, metrics))
     except EngineDead as error:
         log.error("the engine is dead; unfinished jobs stay pending", error=str(error))
         return 1
     return 0
 
 
-async def _serve(settings: Settings, engine: Engine | None) -> None:
-    worker = Worker(settings, engine=engine)
+async def _serve(settings: Settings, worker: Worker, metrics: Metrics) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, worker.stop)
-    await worker.run()
+    retention = asyncio.create_task(follow_retention(settings.kafka, partial(metrics.set, Metric.RETENTION_SECONDS)))
+    try:
+        await worker.run()
+    finally:
+        retention.cancel()

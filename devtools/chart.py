@@ -1,0 +1,95 @@
+"""The schema of the chart's values. It knows the name of every setting, so Helm refuses a misspelt one."""
+
+from typing import Any, get_args
+
+from pydantic import SecretStr
+
+from clipmill.settings import Settings
+from clipmill.settings.section import Section
+
+_TEXT = {"type": "string"}
+_NAME = {"type": "string", "minLength": 1}
+_SWITCH = {"type": "boolean"}
+_MAPPING = {"type": "object"}
+_LABELS = {"type": "object", "additionalProperties": _TEXT}
+_OBJECTS = {"type": "array", "items": _MAPPING}
+# Helm shows the pattern that a value fails, so the pattern carries the advice.
+_SECRET = {"type": "string", "pattern": "^this is a secret: give it through env or envFrom$"}
+
+
+def _from(least: int) -> dict[str, Any]:
+    return {"type": "integer", "minimum": least}
+
+
+def _only(**properties: Any) -> dict[str, Any]:
+    return {"type": "object", "additionalProperties": False, "properties": properties}
+
+
+def _setting(annotation: Any) -> dict[str, Any]:
+    """Only names are checked: the worker checks the values, and says more about them than Helm can."""
+    if isinstance(annotation, type) and issubclass(annotation, Section):
+        return _only(**{name: _setting(field.annotation) for name, field in annotation.model_fields.items()})
+    for inner in get_args(annotation):
+        if inner is SecretStr:
+            return _SECRET
+        if isinstance(inner, type) and issubclass(inner, Section):
+            return {"type": "object", "additionalProperties": _setting(inner)}
+    return {}
+
+
+def _settings() -> dict[str, Any]:
+    schema = _setting(Settings)
+    read_by_the_chart = {
+        ("engine", "tensor_parallel_size"): _from(1),
+        ("engine", "args"): _MAPPING,
+        ("http", "port"): _from(1),
+        ("worker", "drain_seconds"): {"type": "number", "minimum": 0},
+    }
+    for (section, name), rule in read_by_the_chart.items():
+        schema["properties"][section]["properties"][name] = rule
+        schema["properties"][section].setdefault("required", []).append(name)
+    return schema
+
+
+def values_schema() -> dict[str, Any]:
+    values = _only(
+        image=_only(repository=_NAME, tag=_TEXT, pullPolicy={"enum": ["Always", "IfNotPresent", "Never"]}),
+        imagePullSecrets=_OBJECTS,
+        settings=_settings(),
+        recipe=_TEXT,
+        env=_OBJECTS,
+        envFrom=_OBJECTS,
+        volumes=_OBJECTS,
+        volumeMounts=_OBJECTS,
+        replicas=_from(0),
+        maxUnavailable={"type": ["integer", "string"], "minimum": 1, "pattern": "^[1-9][0-9]*%$"},
+        startupSeconds=_from(10),
+        resources=_MAPPING,
+        gpuResource=_TEXT,
+        sharedMemory=_NAME,
+        modelCache=_MAPPING,
+        compileCache=_MAPPING,
+        nodeSelector=_LABELS,
+        tolerations=_OBJECTS,
+        affinity=_MAPPING,
+        runtimeClassName=_TEXT,
+        priorityClassName=_TEXT,
+        serviceAccountName=_TEXT,
+        podLabels=_LABELS,
+        podAnnotations=_LABELS,
+        podSecurityContext=_MAPPING,
+        securityContext=_MAPPING,
+        topics=_only(create=_SWITCH, partitions=_from(1), replicationFactor=_from(0)),
+        replay=_only(enabled=_SWITCH, schedule=_TEXT, args={"type": "array", "items": _TEXT}),
+        autoscaling=_only(
+            enabled=_SWITCH,
+            minReplicas=_from(0),
+            maxReplicas=_from(1),
+            lagThreshold=_from(1),
+            triggerAuthentication=_TEXT,
+        ),
+        monitoring=_only(podMonitor=_SWITCH, alerts=_SWITCH, dashboard=_SWITCH, labels=_LABELS),
+        networkPolicy=_only(enabled=_SWITCH, metricsFrom=_OBJECTS, egress=_OBJECTS),
+        **{"global": _MAPPING},  # Helm adds it to a chart that is another's dependency.
+    )
+    return {"$schema": "http://json-schema.org/draft-07/schema#", **values}

@@ -1,0 +1,7 @@
+apiVersion: v2
+name: clipmill
+description: Workers that caption and tag video clips, from Kafka to vLLM.
+type: application
+version: 0.1.0
+appVersion: "0.1.0"
+kubeVersion: ">=1.27.0-0"

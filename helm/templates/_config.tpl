@@ -1,0 +1,45 @@
+{{/* The data of the ConfigMap. Users' text never passes through `tpl`. */}}
+{{- define "clipmill.config" -}}
+{{- $settings := deepCopy .Values.settings -}}
+{{- include "clipmill.refuseRounded" (dict "path" "settings" "value" $settings) -}}
+{{- if .Values.recipe -}}
+{{- if $settings.recipe }}{{ fail "give either recipe or settings.recipe, not both" }}{{ end -}}
+{{- $_ := set $settings "recipe" "/etc/clipmill/custom.yaml" -}}
+{{/* Go's escapes are YAML's too. Helm deletes the words "<no value>" from its output, so "<" is escaped as well. */ -}}
+custom.yaml: {{ quote .Values.recipe | replace "<" "\\u003c" }}
+{{ end -}}
+settings.yaml: |
+{{- include "clipmill.jsonAsYaml" $settings | nindent 2 }}
+{{- end -}}
+
+{{/* JSON that reads the same as YAML. toYaml may give a large integer an exponent. */}}
+{{- define "clipmill.jsonAsYaml" -}}
+{{- /* YAML 1.1 reads 1e-7 as text, and 1.0e-7 as a number. */ -}}
+{{- $text := regexReplaceAll "(?m)( -?[0-9])(e-[0-9]+,?)$" (toPrettyJson .) "${1}.0${2}" -}}
+{{- /* JSON leaves these control characters bare, and YAML refuses them. */ -}}
+{{- range untilStep 127 160 1 }}{{ $text = replace (printf "%c" .) (printf "\\u%04x" .) $text }}{{ end -}}
+{{- $text -}}
+{{- end -}}
+
+{{/* Helm reads each number of a values file as a float, and so has rounded those from 2^53 on. */}}
+{{- define "clipmill.refuseRounded" -}}
+{{- if or (kindIs "map" .value) (kindIs "slice" .value) -}}
+{{- range $key, $item := .value -}}
+{{- include "clipmill.refuseRounded" (dict "path" (printf "%s.%v" $.path $key) "value" $item) -}}
+{{- end -}}
+{{- else if kindIs "float64" .value -}}
+{{- if or (ge .value 9007199254740992.0) (le .value -9007199254740992.0) -}}
+{{- fail (printf "%s is too large for Helm to read exactly from a file; give it with --set, or through env" .path) -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{/* How many GPUs vLLM takes. As in the worker, engine.args wins. */}}
+{{- define "clipmill.gpus" -}}
+{{- $engine := .Values.settings.engine -}}
+{{- $sizes := dict "tensor_parallel_size" $engine.tensor_parallel_size "pipeline_parallel_size" 1 "data_parallel_size" 1 -}}
+{{- range $name, $value := $engine.args -}}
+{{- $_ := set $sizes (replace "-" "_" $name) $value -}}
+{{- end -}}
+{{- mul $sizes.tensor_parallel_size $sizes.pipeline_parallel_size $sizes.data_parallel_size -}}
+{{- end -}}

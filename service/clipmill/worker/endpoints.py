@@ -1,0 +1,83 @@
+"""Serve `/healthz`, `/readyz` and `/metrics` from threads, so that they answer even when the event loop does not."""
+
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from http import HTTPStatus
+from socketserver import ThreadingTCPServer
+from typing import Any
+
+import structlog
+from prometheus_client import CollectorRegistry, MetricsHandler
+
+from clipmill.errors import ConfigError
+from clipmill.settings import Settings
+from clipmill.worker.health import why_not_ready, why_unhealthy
+from clipmill.worker.status import Status
+
+_PROBES = {"/healthz": why_unhealthy, "/readyz": why_not_ready}
+
+log = structlog.get_logger()
+
+
+@contextmanager
+def endpoints(settings: Settings, status: Callable[[], Status], registry: CollectorRegistry) -> Iterator[None]:
+    """Raises ConfigError if the port cannot be had."""
+    http = settings.http
+    try:
+        server = _Server(settings, status, registry)
+    except OSError as error:
+        raise ConfigError(
+            f"cannot serve health and metrics on {http.host}, port {http.port}: {error.strerror}; "
+            "change http.host or http.port (0 takes a free port)"
+        ) from None
+    with server:
+        threading.Thread(target=server.serve_forever, args=(0.1,), name="endpoints", daemon=True).start()
+        log.info("serving health and metrics", host=http.host, port=server.server_address[1])
+        try:
+            yield
+        finally:
+            server.shutdown()
+
+
+class _Server(ThreadingTCPServer):
+    """Not http.server's, which looks up its own name in the DNS before it listens."""
+
+    allow_reuse_address = True
+    daemon_threads = True
+
+    def __init__(self, settings: Settings, status: Callable[[], Status], registry: CollectorRegistry) -> None:
+        self.status = status
+        self.registry = registry
+        # A loop that stands still for this long has lost its partitions.
+        self.patience_seconds = settings.kafka.max_poll_interval_ms / 1000
+        self.address_family = socket.AF_INET6 if ":" in settings.http.host else socket.AF_INET
+        super().__init__((settings.http.host, settings.http.port), _Handler)
+
+    def handle_error(self, *_: Any) -> None:
+        log.debug("a request for health or metrics failed", exc_info=True)
+
+
+class _Handler(MetricsHandler):
+    server: _Server
+    timeout = 10
+
+    def do_GET(self) -> None:
+        path = self.path.partition("?")[0]
+        if path == "/metrics":
+            self.registry = self.server.registry
+            super().do_GET()
+        elif path not in _PROBES:
+            self._say(HTTPStatus.NOT_FOUND, "try /healthz, /readyz or /metrics")
+        elif reason := _PROBES[path](self.server.status(), time.monotonic(), self.server.patience_seconds):
+            self._say(HTTPStatus.SERVICE_UNAVAILABLE, reason)
+        else:
+            self._say(HTTPStatus.OK, "ok")
+
+    def _say(self, status: HTTPStatus, text: str) -> None:
+        self.send_response(status)
+        self.send_header("Content-Type", "text/plain; charset=utf-8")
+        self.end_headers()
+        self.wfile.write(f"{text}\n".encode())
