@@ -9,6 +9,7 @@ import threading
 import time
 
 import pytest
+from tokenizers import Tokenizer, models, processors
 
 from clipmill.clip import Generation, Request
 from clipmill.engines import create_engine
@@ -183,6 +184,18 @@ async def test_triton_needs_the_backends_inputs_and_the_models_template(server, 
         await answer_of(settings, GO, family="images")
     with pytest.raises(ConfigError, match="name the model"):
         await answer_of(settings, GO, base_url=server.address)
+
+
+async def test_triton_gets_one_start_token_and_is_waited_for_while_it_fails_everything(server, tmp_path):
+    tokenizer = Tokenizer(models.WordLevel({"<s>": 0}, "<s>"))
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 0)])
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    (tmp_path / "chat_template.jinja").write_text("<s>{{ messages[0].content[-1].text }}")
+    settings = EngineSettings(kind="triton", model=str(tmp_path), base_url=f"{server.address}/v2/models/mine")
+    server.listing, server.answer = Reply(), lambda body: Reply(400, "EngineCore has died")
+    with pytest.raises(EngineUnavailable, match="has died"):
+        await answer_of(settings, GO, family="images")
+    assert server.posts[0][2]["text_input"] == "Go"
 
 
 def test_a_plain_install_labels_a_clip_without_any_model_file(server, settings, tmp_path):

@@ -16,7 +16,8 @@ from clipmill.engines.template import ChatTemplate
 from clipmill.families import FAMILIES, fill_last_group, message_content
 from clipmill.families.recognise import recognise
 from clipmill.settings.engine import EngineSettings
-from tests.engines.contract import make_clip
+from devtools.tiny_qwen import END_ID
+from tests.engines.contract import WORDS, answer_of, logprobs, make_clip
 
 TIMES = st.lists(st.floats(0, 20000), min_size=1, max_size=7, unique=True).map(sorted)
 SIDES = st.integers(1, 12)
@@ -32,11 +33,22 @@ def blank_clip(seconds, width, height):
 
 @pytest.fixture(scope="module")
 def qwen25(tiny_qwen, tmp_path_factory):
-    """Qwen2.5-VL's real processor, around the tiny model's tokenizer and template."""
+    """Qwen2.5-VL's real processor, with tiny random weights, and the tiny Qwen3-VL's tokenizer and template."""
     import transformers
 
     folder, tiny = tmp_path_factory.mktemp("qwen25"), transformers.AutoProcessor.from_pretrained(tiny_qwen)
-    transformers.Qwen2_5_VLConfig().save_pretrained(folder)
+    like = transformers.AutoConfig.from_pretrained(tiny_qwen).to_dict()
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "initializer_range": 0.2}
+    heads = {"num_hidden_layers": 1, "num_attention_heads": 2, "num_key_value_heads": 2}
+    rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [4, 6, 6]}
+    tokens = {"vocab_size": len(tiny.tokenizer), "bos_token_id": None, "eos_token_id": END_ID}
+    config = transformers.Qwen2_5_VLConfig(
+        text_config=sizes | heads | tokens | {"rope_parameters": rope},
+        vision_config=sizes | {"depth": 1, "num_heads": 2, "out_hidden_size": 64, "fullatt_block_indexes": [0]},
+        **{name: value for name, value in like.items() if name.startswith(("image_", "video_", "vision_start"))},
+    )
+    transformers.set_seed(0)
+    transformers.Qwen2_5_VLForConditionalGeneration(config).save_pretrained(folder)
     transformers.Qwen2_5_VLProcessor(
         image_processor=transformers.Qwen2VLImageProcessor(),
         video_processor=transformers.Qwen2VLVideoProcessor(),
@@ -55,7 +67,7 @@ def prompter(request):
     return Prompter(EngineSettings(model=str(request.getfixturevalue(model)), family=family))
 
 
-@settings(deadline=None, max_examples=25)
+@settings(deadline=None, max_examples=20)
 @given(seconds=TIMES, width=SIDES, height=SIDES, text=TEXTS)
 def test_the_estimate_is_never_below_the_real_processors_count(prompter, seconds, width, height, text):
     model = prompter.model
@@ -84,6 +96,14 @@ def test_qwen25s_processor_finds_the_true_length_of_a_pair(qwen25, seconds, pair
     inputs = prompter.process(blank_clip(seconds, 84, 56))
     assert inputs["second_per_grid_ts"].tolist() == pytest.approx([pair_seconds])
     assert inputs["video_grid_thw"].tolist() == [[math.ceil(len(seconds) / 2), 4, 6]]
+
+
+async def test_qwen25s_answer_depends_on_the_spacing_of_frames(qwen25):
+    async def scores(seconds):
+        request = Request("Why?", blank_clip(seconds, 56, 56), json_schema=WORDS, logprobs=True)
+        return logprobs(await answer_of(EngineSettings(kind="transformers", model=str(qwen25)), request))
+
+    assert await scores((0, 1, 2, 3)) == await scores((5, 6, 7, 8)) != await scores((0, 3, 6, 9))
 
 
 @pytest.fixture

@@ -41,6 +41,14 @@ class ModelFiles:
         except (OSError, TypeError, ValueError) as error:
             raise ConfigError(f"{path} is not a JSON object ({error}); download the model again") from None
 
+    def text(self, name: str) -> str | None:
+        if (path := self.find(name)) is None:
+            return None
+        try:
+            return path.read_text("utf-8-sig")
+        except (OSError, ValueError) as error:
+            raise ConfigError(f"{path} is not UTF-8 text ({error}); download the model again") from None
+
     def tokenizer(self) -> Tokenizer | None:
         if (path := self.find("tokenizer.json")) is None:
             return None

@@ -20,8 +20,7 @@ class ChatTemplate:
             for name, token in config.items()
             if name.endswith("_token")
         }
-        path = files.find("chat_template.jinja")
-        source = path.read_text("utf-8") if path else (config | files.config("chat_template.json")).get("chat_template")
+        source = files.text("chat_template.jinja") or (config | files.config("chat_template.json")).get("chat_template")
         if not isinstance(source, str):
             raise ConfigError(
                 f"no chat template was found for the model {files.model!r}: set CLIPMILL_ENGINE__MODEL to its "

@@ -46,17 +46,19 @@ class TritonEngine:
         began = time.monotonic()
         family, clip = self._model.family, request.clip
         content = message_content(family, family.layout(clip) if clip else Layout([]), self._plain(request.text))
-        inputs = {"text_input": self._template.prompt(content), "return_logprobs": request.logprobs}
+        inputs = {
+            "text_input": self._template.prompt(content).removeprefix(self._opening),
+            "return_logprobs": request.logprobs,
+        }
         if clip:
             inputs["image"] = await self._images.of(clip)
         render_seconds = time.monotonic() - began
         try:
             reply = await self._generate(inputs, _sampling(request))
         except (JobError, ServerError) as error:
-            # Triton's status does not tell a request that vLLM refuses from a model that is unloaded or dead.
+            # Triton's status does not tell a request that vLLM refuses from a model that has died.
             await self._probe()
-            schema = "" if request.json_schema is None else " (it has a JSON Schema)"
-            raise error if isinstance(error, JobError) else rejected(f"{error}{schema}") from None
+            raise error if isinstance(error, JobError) else rejected(str(error)) from None
         try:
             return replace(_answer(reply), render_seconds=render_seconds)
         except (LookupError, TypeError, ValueError):
@@ -89,7 +91,10 @@ class TritonEngine:
         model = describe_model(self._settings, files)
         self._template = ChatTemplate(files)
         self._template.prompt(message_content(model.family, Layout([{"type": "image"}]), "Hi"))  # fails early
-        self._plain = PlainText(files.tokenizer())
+        tokenizer = files.tokenizer()
+        self._plain = PlainText(tokenizer)
+        # The server's tokenizer adds this, and some templates hold it too.
+        self._opening = "".join(tokenizer.encode("").tokens) if tokenizer else ""
         return replace(model, revision=files.revision)  # the server's may not be the one in our cache
 
     async def _probe(self) -> None:
@@ -97,13 +102,15 @@ class TritonEngine:
         try:
             await self._generate({"text_input": "Hi"}, {"max_tokens": 1})
         except JobError as error:
-            raise Misconfigured(f"even for a greeting, {error}; check CLIPMILL_ENGINE__ARGS") from None
+            raise EngineUnavailable(f"the model fails even a greeting: {error}") from None
 
     async def _generate(self, inputs: dict[str, Any], sampling: dict[str, Any]) -> dict[str, Any]:
-        parameters = json.dumps(self._server.with_args(sampling))
-        return await self._server.post(
-            "generate", {**inputs, **dict.fromkeys(_FLAGS, True), "sampling_parameters": parameters}
-        )
+        parameters = {"sampling_parameters": json.dumps(self._server.with_args(sampling))}
+        try:
+            return await self._server.post("generate", inputs | dict.fromkeys(_FLAGS, True) | parameters)
+        except Misconfigured:
+            await self.check()  # a model that is unloaded for now also gives a 404
+            raise
 
 
 def _sampling(request: Request) -> dict[str, Any]:
