@@ -92,3 +92,14 @@ def test_a_change_of_size_keeps_each_frames_proportions(tmp_path, name):
     assert whole.pixels.shape[1:3] == (64, 128)
     assert not whole.pixels[-1, :, :32].any()
     assert np.array_equal(whole.pixels[-1, :, 32:96], sample(tmp_path / name, Span(*whole.indices[-1:] * 2)).pixels[0])
+
+
+@pytest.mark.parametrize("name", ["a.h264", "a.mkv"])
+def test_a_change_of_pixel_shape_takes_effect_at_its_own_frame(tmp_path, name):
+    def widen(stream):
+        stream.codec_context.sample_aspect_ratio = Fraction(2)
+
+    parts = [write_video(tmp_path / "1.mp4"), write_video(tmp_path / "2.mp4", first=30, prepare=widen)]
+    (tmp_path / "list").write_text("".join(f"file {part.name}\n" for part in parts))
+    ffmpeg("-f", "concat", "-i", tmp_path / "list", "-c", "copy", tmp_path / name)
+    assert [sample(tmp_path / name, Span(number, number)).pixels.shape[2] for number in (29, 30)] == [64, 128]

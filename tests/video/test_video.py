@@ -138,6 +138,7 @@ DOUBTFUL = {
     "raw.hevc": x265(),
     "raw.m2v": other("mpeg2video", {"bf": "2"}),
     "raw.obu": other("libsvtav1", {"preset": "12"}, fps=25),
+    "raw.mjpeg": other("mjpeg", pix_fmt="yuvj420p", fps=25),
     "raw.y4m": {"codec": "rawvideo"},
     "program-stream.mpg": other("mpeg2video", {"bf": "2"}),
     "windows.wmv": other("wmv2"),

@@ -91,7 +91,7 @@ class SourceSettings(Section):
 
 class DecodeSettings(Section):
     processes: PositiveInt | None = None
-    """How many decoder processes run. The default follows the cores granted."""
+    """How many decoder processes run. The default is three quarters of the cores granted, plus `nvdec_processes`."""
     nvdec_processes: NonNegativeInt = 0
     """How many of those decode on an NVIDIA GPU. Each takes GPU memory, and falls back to the CPU clip by clip."""
     timeout_seconds: PositiveFloat = 600

@@ -1,5 +1,6 @@
 """One run of FFmpeg's decoder, which carries on past damage as a player does."""
 
+import math
 import re
 from contextlib import suppress
 from fractions import Fraction
@@ -27,6 +28,12 @@ class Codec:
         if container.codec == "hevc":  # its decoder marks no frame as damaged
             self.context.options["err_detect"] = "explode"
         self.faults = 0  # how many packets it has refused
+        # Frames come out late and do not carry their proportions, so each change is kept with its packet's stamp.
+        self._aspects: list[tuple[float, Fraction | None]] = [(-math.inf, None)]
+
+    def hurry(self) -> None:
+        """Before the first packet: only the frames' order, times and sizes are wanted, not their pixels."""
+        self.context.options["skip_loop_filter"] = "all"
 
     @classmethod
     def fresh(cls, container: Container, nvdec: Nvdec | None = None) -> Self | None:
@@ -55,13 +62,15 @@ class Codec:
             if count > errors and logged and (size := _OVERSIZE.match(logged[2])):
                 self._container.check_size(int(size[1]), int(size[2]))
         self._container.check_size(self.context.width, self.context.height)
+        if packet is not None and (aspect := self.context.sample_aspect_ratio) != self._aspects[-1][1]:
+            self._aspects.append((packet.pts or 0, aspect))
         if self.faults:
             # FFmpeg often reports a lack of memory as invalid data. This raises MemoryError if that was the cause.
             np.empty(8 * self.context.width * self.context.height, np.uint8)
         return frames
 
-    @property
-    def pixel_aspect(self) -> Fraction:
+    def pixel_aspect(self, frame: VideoFrame) -> Fraction:
         """The container's word counts, unless the stream has changed its own since the start."""
-        coded = fraction(self.context.sample_aspect_ratio)
+        stamp = math.inf if frame.pts is None else frame.pts
+        coded = fraction(next((aspect for since, aspect in reversed(self._aspects) if since <= stamp), None))
         return coded if coded and coded != self._container.coded_pixel_aspect else self._container.pixel_aspect

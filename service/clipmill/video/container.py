@@ -13,7 +13,7 @@ from av.video.stream import VideoStream
 
 from clipmill.errors import Code, JobError, Stage
 from clipmill.video.bitstream import Bitstream
-from clipmill.video.diagnosis import cut_off, is_transport_stream, promised_size, unreadable, why_not_video
+from clipmill.video.diagnosis import cut_off, misjudged_format, promised_size, unreadable, why_not_video
 from clipmill.video.sources.source import Source
 
 # No playlists, scripts or image sequences, which name other files. Audio is opened only to say what it is.
@@ -96,7 +96,7 @@ class Container:
             self._input = av.open(
                 self._file,
                 "r",
-                format="mpegts" if is_transport_stream(self._source) else None,  # FFmpeg misjudges a short one
+                format=misjudged_format(self._source),
                 buffer_size=1 << 16,
                 container_options=_NOTHING_ELSE,
                 options={"max_pixels": str(padded_pixels(self.max_pixels)), "threads": "1", "skip_loop_filter": "all"},

@@ -1,4 +1,4 @@
-"""Say why a file is no video, from its first bytes."""
+"""What a file's own bytes tell: what it is, whether it is whole, and why it is no video."""
 
 import re
 
@@ -42,8 +42,12 @@ def why_not_video(source: Source, otherwise: str = "the file is damaged, or in n
     return otherwise
 
 
-def is_transport_stream(source: Source) -> bool:
-    return source.read(0, 4 * 188)[::188] == b"GGGG"
+def misjudged_format(source: Source) -> str | None:
+    """FFmpeg takes a short transport stream for a program stream, and a run of JPEGs for one picture."""
+    start = source.read(0, 4 * 188)
+    if start[::188] == b"GGGG":
+        return "mpegts"
+    return "mjpeg" if start.startswith(b"\xff\xd8") and b"\xff\xd9" + start[:4] in source.read(0, 4 << 20) else None
 
 
 def promised_size(source: Source) -> int:

@@ -30,6 +30,7 @@ class _Ticket:
 @dataclass(eq=False)
 class _Seat:
     process: DecoderProcess
+    on_cpu: bool
     open_urls: deque[str] = field(default_factory=lambda: deque(maxlen=OPEN_VIDEOS))
     wake: asyncio.Event = field(default_factory=asyncio.Event)
     ticket: _Ticket | None = None
@@ -39,13 +40,13 @@ class DecoderPool:
     """Turns spans of videos into frames. `read_anything` lifts the rules on local paths and on addresses."""
 
     def __init__(self, sources: SourceSettings, decode: DecodeSettings, *, read_anything: bool = False) -> None:
-        self.processes = decode.processes or default_processes(granted_cores())
-        self._seats = [
-            _Seat(
-                DecoderProcess(Setup(sources, decode, read_anything, seat if seat < decode.nvdec_processes else None))
-            )
+        # A process that decodes on the GPU needs almost no core, so by default those come on top.
+        self.processes = decode.processes or default_processes(granted_cores()) + decode.nvdec_processes
+        setups = [
+            Setup(sources, decode, read_anything, nvdec_seat=seat if seat < decode.nvdec_processes else None)
             for seat in range(self.processes)
         ]
+        self._seats = [_Seat(DecoderProcess(setup), on_cpu=setup.nvdec_seat is None) for setup in setups]
         self._allowed_files: frozenset[Path] = frozenset()
         self._queue: deque[_Ticket] = deque()
         self._tasks: list[asyncio.Task[None]] = []
@@ -83,7 +84,8 @@ class DecoderPool:
         reply = asyncio.get_running_loop().create_future()
         self._queue.append(_Ticket(Call(url, span, planner, batch, self._allowed_files), reply))
         if idle := [seat for seat in self._seats if seat.ticket is None and not seat.wake.is_set()]:
-            max(idle, key=lambda seat: url in seat.open_urls).wake.set()
+            # The GPU is the engine's, and decodes only what the cores cannot take.
+            max(idle, key=lambda seat: (seat.on_cpu, url in seat.open_urls)).wake.set()
         clip: Clip | Split = await reply
         return clip
 

@@ -18,7 +18,7 @@ class Doubt(Exception):
 class Reader(Protocol):
     @property
     def opening(self) -> Decoded:
-        """The video's first frame."""
+        """The video's first frame, for its size and kind. Its pixels are rough."""
 
     def timeline(self, span: Span) -> Timeline:
         """Frames that cover the span, or that end with the video."""

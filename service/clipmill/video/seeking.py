@@ -27,6 +27,7 @@ class SeekingReader:
         if container.format not in _FORMATS or not container.bitstream.is_countable:
             raise Doubt("the format does not say when each frame is shown")
         codec = Codec(container)
+        codec.hurry()
         packets, frames = _opening(container, codec)
         self._first_packet = first = packets[0]
         stamps = [packet.pts for packet in packets if not packet.is_discard and packet.pts is not None]
@@ -39,7 +40,7 @@ class SeekingReader:
         start = Anchor(first.pos, 0, origin, first.pts)
         use_table = container.format == "mov" and not lost and not container.bitstream.may_hide_frames
         self.index = PacketIndex(container, start, max(shortest, 1), use_table)
-        self.opening = Decoded(0, frames[0], codec.pixel_aspect, Orientation.of(frames[0]))
+        self.opening = Decoded(0, frames[0], codec.pixel_aspect(frames[0]), Orientation.of(frames[0]))
         self.nvdec: Nvdec | None = None
 
     def timeline(self, span: Span) -> Timeline:
@@ -89,7 +90,7 @@ class SeekingReader:
                 raise Doubt("deinterlacing needs frames in main memory")
             previous = stamp
             if stamp in wanted:
-                yield Decoded(wanted.pop(stamp), frame, codec.pixel_aspect, self.opening.orientation)
+                yield Decoded(wanted.pop(stamp), frame, codec.pixel_aspect(frame), self.opening.orientation)
                 if not wanted:
                     return
         raise Doubt("a frame did not come out")

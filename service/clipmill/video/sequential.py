@@ -19,22 +19,23 @@ class _Pass:
 
     def __init__(self, container: Container) -> None:
         self.container = container
+        self.codec = Codec(container)
         self.stamps: list[int | None] = []  # by packet
         self.durations = array("q")  # by packet
         self.keys = [0]
         self.bad: set[int] = set()
         self.sources = array("q")  # each frame's packet
+        self.shown: list[int | None] = []  # each frame's stamp
         self.frames = self._frames()
 
     def _frames(self) -> Iterator[Decoded]:
-        container, codec = self.container, Codec(self.container)
+        container, codec = self.container, self.codec
         orientation, faults = None, 0
         packets = container.packets()
         while True:
             packet, order = next(packets, None), len(self.stamps)
             if packet is not None:
-                # AVI stores no display times, and FFmpeg's guesses at them are worse than the order of storage.
-                self.stamps.append(packet.dts if container.format == "avi" else packet.pts)
+                self.stamps.append(packet.pts)
                 self.durations.append(packet.duration or 0)
                 if packet.is_keyframe:
                     self.keys.append(order)
@@ -46,10 +47,12 @@ class _Pass:
                 self.bad.add(order)
             for frame in frames:
                 self.sources.append(len(self.stamps) - 1 if frame.pts is None else frame.pts)
+                # AVI stores no display times: a frame is due with the packet that makes it come out.
+                self.shown.append(frame.dts if container.format == "avi" else self.stamps[self.sources[-1]])
                 if frame.is_corrupt:
                     self.bad.add(self.sources[-1])
                 orientation = orientation or Orientation.of(frame)
-                yield Decoded(len(self.sources) - 1, frame, codec.pixel_aspect, orientation)
+                yield Decoded(len(self.sources) - 1, frame, codec.pixel_aspect(frame), orientation)
             if packet is None:
                 return
 
@@ -64,6 +67,7 @@ class SequentialReader:
         self._taking: _Pass | None = None
         with ExitStack() as on_error:
             self._timing = on_error.enter_context(closing(_Pass(container.reopened())))
+            self._timing.codec.hurry()
             opening = next(self._timing.frames, None)
             if opening is None:
                 raise unreadable(container.why_no_frames())
@@ -82,9 +86,8 @@ class SequentialReader:
 
     def _so_far(self) -> Timeline:
         timing, container = self._timing, self._timing.container
-        stamps = [timing.stamps[packet] for packet in timing.sources]
-        ticks = mend_times(stamps, container.frame_ticks, container.longest_gap)
-        last = timing.durations[timing.sources[-1]] if stamps[-1] is not None else 0
+        ticks = mend_times(timing.shown, container.frame_ticks, container.longest_gap)
+        last = timing.durations[timing.sources[-1]] if timing.shown[-1] is not None else 0
         return Timeline(
             0, [*ticks, ticks[-1] + (last if last > 0 else container.frame_ticks)], container.tick, self._ended
         )

@@ -60,6 +60,7 @@ class Sources:
 
     @cached_property
     def _web(self) -> "Web":
-        from clipmill.video.sources.web import Web  # httpx is slow to import, and many workers never need it
+        with self._meter.fetching():
+            from clipmill.video.sources.web import Web  # httpx is slow to import, and many workers never need it
 
         return Web(self._settings, self._read_anything)
