@@ -14,6 +14,7 @@ from benchmarks.throughput.footage import Footage
 from benchmarks.throughput.rig import Rig
 from clipmill.cli.options import configure
 from clipmill.engines import create_engine
+from clipmill.engines.vllm.gpu_memory import leaving_room_for_nvdec
 
 RECIPES = ("economy", "default")
 EVERY_RUN = [
@@ -37,8 +38,8 @@ def parse_arguments():
     add("--random-weights", action="store_true", help="the model never stops, so force the answers' lengths")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="a clipmill setting, for every run")
     add("--size", default="1920x1080", help="of the videos (default: %(default)s)")
-    add("--warm-up", type=float, default=20, help="seconds left out of each run (default: %(default)s)")
-    add("--seconds", type=float, default=30, help="the least that each run is measured for (default: %(default)s)")
+    add("--warm-up", type=float, default=28, help="seconds left out of each run (default: %(default)s)")
+    add("--seconds", type=float, default=24, help="the least that each run is measured for (default: %(default)s)")
     add("--folder", type=Path, help="keeps the generated inputs; by default a temporary one")
     add("--out", type=Path, help="a JSON Lines file that gets each run's figures and profile")
     arguments = parser.parse_args()
@@ -51,9 +52,16 @@ def parse_arguments():
     return arguments
 
 
+def settings_for(run, overrides):
+    _, recipe, _, *own = run.split(":")
+    return configure(None, [*overrides, f"recipe={recipe}", *own])
+
+
 async def measure(run, rig, footage, overrides, warm_up, seconds):
-    design, recipe, clips, *own = run.split(":")
-    settings = configure(None, [*overrides, f"recipe={recipe}", *own])
+    design, _, clips, *_ = run.split(":")
+    # Filling the engine's batch takes long, and only these two fill it.
+    warm_up = warm_up if design in ("ceiling", "clipmill") else warm_up / 4 if design == "vllm-loader" else 0
+    settings = settings_for(run, overrides)
     cuts = footage.pre_cut() if clips == "pre-cut" else footage.ranges()
     trial = await Trial.prepare(rig, settings, cuts, warm_up, seconds)
     figures = await trial.meter.measure(DESIGNS[design](trial))
@@ -82,13 +90,15 @@ async def main(arguments, folder):
         stand_in.write_model(folder / "model")
         overrides.append("engine.args.load_format=dummy")
     overrides += [f"engine.model={arguments.model or folder / 'model'}", *arguments.set]
-    engine = create_engine(configure(None, overrides).engine)
+    most_nvdec = max(settings_for(run, overrides).decode.nvdec_processes for run in arguments.runs)
+    engine = create_engine(leaving_room_for_nvdec(configure(None, overrides).engine, most_nvdec))
     ceilings, failed = {}, 0
     try:
         size = map(int, arguments.size.split("x"))
         model, footage = await asyncio.gather(engine.start(), asyncio.to_thread(Footage, folder, *size))
         rig = Rig(engine, model, random_weights=arguments.random_weights or arguments.model is None)
-        await measure(EVERY_RUN[0], rig, footage, overrides, 0, 1)  # the first requests compile kernels
+        # The first requests compile kernels.
+        await measure(f"{EVERY_RUN[0]}:pipeline.max_frame_bytes=32MiB", rig, footage, overrides, 0, 0.1)
         print(HEADER, flush=True)
         for run in arguments.runs:
             try:

@@ -2,10 +2,13 @@
 
 import asyncio
 import multiprocessing
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
+
+from PIL import Image
 
 from benchmarks.throughput.meter import Meter
 from benchmarks.throughput.rig import Rig
@@ -56,7 +59,7 @@ async def ceiling(trial):
         return head
 
     within_memory = trial.settings.pipeline.max_frame_bytes // trial.sample.pixels.nbytes
-    await trial.keep_in_flight(min(trial.rig.capacity, within_memory), rendered)
+    await trial.keep_in_flight(min(trial.rig.capacity, max(1, within_memory)), rendered)
 
 
 async def clipmill(trial):
@@ -100,6 +103,7 @@ async def vllm_loader(trial):
 
 async def batch_script(trial):
     """Batches of 32: decoded by 20 processes, prepared one request at a time, then generated while the next loads."""
+    import torch
     from qwen_vl_utils import process_vision_info
 
     from benchmarks.script_loader import load_clip
@@ -108,12 +112,15 @@ async def batch_script(trial):
     batches = asyncio.Queue(1)
 
     def prepare(images):
+        torch.set_num_threads(os.cpu_count())  # as in a process of its own
         video = {"type": "video", "video": images, "resized_height": height, "resized_width": width}
         for _ in trial.recipe.tasks:
             _, videos = process_vision_info([{"content": [video]}], return_video_metadata=True, image_patch_size=16)
         return videos[0]
 
     async def load():
+        # A batch to start on, so that the engine works beside the first real one as it does beside every other.
+        await batches.put((time.monotonic(), [first] * 32))
         while True:
             began = time.monotonic()
             loading = pool.starmap_async(
@@ -130,6 +137,7 @@ async def batch_script(trial):
             usages = await asyncio.gather(*(trial.rig.ask_rendered(head, trial.sample, trial.recipe) for head in heads))
             trial.meter.count([{**usage, "total": time.monotonic() - began} for usage in usages])
 
+    first = prepare(list(map(Image.fromarray, trial.sample.pixels)))
     with multiprocessing.get_context("spawn").Pool(20) as pool:
         async with asyncio.TaskGroup() as stages:
             stages.create_task(load())

@@ -23,9 +23,10 @@ class Meter:
         now = time.monotonic()
         if now < self._opens or self._closed.is_set():
             return
+        if self._finished:  # those that open the window belong to the time before it
+            for name, value in (fact for clip in clips for fact in clip.items()):
+                self._facts[name].append(value)
         self._finished += [now] * len(clips)
-        for name, value in (fact for clip in clips for fact in clip.items()):
-            self._facts[name].append(value)
         if now - self._finished[0] >= self._seconds:
             self._closed.set()
         if not self._cpu or self._closed.is_set():

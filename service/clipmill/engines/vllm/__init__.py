@@ -34,6 +34,8 @@ class VllmEngine:
     async def start(self) -> Model:
         os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
         os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")
+        # Rendering a large clip is otherwise half page faults. Torch reads this when it is imported.
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
         # This process has threads, and a forked child would hold both ends of the tether.
         os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"
         self._resident = await in_background(self._load)

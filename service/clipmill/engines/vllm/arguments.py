@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from clipmill.engines.protocol import Model
+from clipmill.engines.vllm.gpu_memory import SHARE
 from clipmill.errors import ConfigError
 from clipmill.nearest import unknown
 from clipmill.settings.engine import EngineSettings
@@ -28,6 +29,10 @@ def engine_arguments(settings: EngineSettings, model: Model, known: Collection[s
         # Outside its own server, vLLM's defaults are too small to fill a GPU.
         "max_num_seqs": 256,
         "max_num_batched_tokens": 16384,
+        "gpu_memory_utilization": SHARE,
+        # With equal priorities this is the order of arrival. Under `fcfs`, vLLM 0.26 puts requests with a grammar
+        # first, and a clip's frames have left the prefix cache by the time that its other tasks get their turn.
+        "scheduling_policy": "priority",
         # A clip is seen once, and is rendered once for all its tasks. The cache would also allow only one thread.
         "mm_processor_cache_gb": 0,
         # With free whitespace, a model can pad its answer until the tokens run out.

@@ -3,20 +3,22 @@
 import asyncio
 import dataclasses
 import itertools
+import os
 import time
 from typing import Any
 
 import structlog
 import vllm.exceptions
 from vllm import AsyncEngineArgs, SamplingParams
+from vllm.platforms import current_platform
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
+from vllm.utils import torch_utils
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError
 
 from clipmill.clip import Answer, Request
 from clipmill.engines.prompt import Prompter
 from clipmill.engines.protocol import rejected
-from clipmill.engines.schema import enforceable
 from clipmill.engines.tokens import decode
 from clipmill.engines.vllm.arguments import engine_arguments
 from clipmill.engines.vllm.renderer import Renderer
@@ -39,6 +41,9 @@ class Resident:
         known = [field.name for field in dataclasses.fields(AsyncEngineArgs)]
         arguments = engine_arguments(settings, self.prompter.model, known)
         arguments["additional_config"] = {**arguments.get("additional_config", {}), "clipmill": tether}
+        if not current_platform.is_cpu() and not hasattr(torch_utils, "set_torch_threads_for_runtime"):
+            # Older versions copy pixels with a spinning thread for each core, and then wait for the slowest of them.
+            os.environ.setdefault("OMP_NUM_THREADS", "1")
         try:
             self.llm = AsyncLLM.from_engine_args(_parsed(arguments))
         except Exception as error:
@@ -122,7 +127,7 @@ def _sampling(request: Request) -> Any:
         repetition_penalty=generation.repetition_penalty,
         seed=generation.seed,
         logit_bias=dict(generation.logit_bias) or None,
-        structured_outputs=None if schema is None else StructuredOutputsParams(json=enforceable(schema)),
+        structured_outputs=None if schema is None else StructuredOutputsParams(json=dict(schema)),
         logprobs=0 if request.logprobs else None,
         # Text is made once at the end, not for each token on the event loop.
         detokenize=False,

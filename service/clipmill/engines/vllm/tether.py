@@ -8,7 +8,6 @@ a pipe, and unpickling it starts a thread that exits the process when the other 
 import multiprocessing
 import os
 import threading
-from contextlib import suppress
 from multiprocessing.connection import Connection
 from multiprocessing.context import get_spawning_popen
 from multiprocessing.reduction import DupFd
@@ -44,8 +43,9 @@ def tether() -> tuple[Tether, Connection]:
 def _arrive(descriptor: Any) -> Tether:
     end = Connection(descriptor.detach(), writable=False)
     os.dup2(2, 1)  # NCCL and Gloo print to stdout, where our results go
-    with suppress(PermissionError):
-        os.setsid()  # Ctrl-C must reach only the worker, which needs the engine in order to drain
+    # Ctrl-C must reach only the worker, which needs the engine in order to drain. A new session would do that too,
+    # but `nice` may rank processes only within their session, and the decoders must rank below the engine.
+    os.setpgid(0, 0)
     threading.Thread(target=_exit_when_cut, args=(end,), name="tether", daemon=True).start()
     return Tether(end)
 
