@@ -1,8 +1,10 @@
 """`clipmill eval`: score a run, compare two, and make probes."""
 
 import dataclasses
+import io
 import json
 import shlex
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -25,6 +27,12 @@ _Worst = Annotated[int, typer.Option(min=0, help="How many of the worst to list.
 _Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")]
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, help="Score results, compare two runs, or make probes.")
+
+
+@app.callback()
+def _in_any_locale() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 @app.command()
@@ -95,4 +103,4 @@ def probes(
 
 def _print_json(value: scoring.Score | comparing.Comparison) -> None:
     text = json.dumps({"schema_version": 1, **dataclasses.asdict(value)}, ensure_ascii=False)
-    print(text.encode(errors="backslashreplace").decode())
+    sys.stdout.buffer.write(text.encode(errors="backslashreplace") + b"\n")

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -85,31 +84,43 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def scores(folder):
-    """By fault, then by task. Each clip is decoded once, and answered under every fault."""
-    said = {}
+def runs(folder):
+    """A score for each fault. Each clip is decoded once, and answered under every fault."""
+    recipe = load_recipe(str(folder / "recipe.yaml"))
+    said = {fault: {} for fault in FAULTS}
 
     async def script(request):
-        choices = re.findall(r'^- "(.+?)":', request.text, re.MULTILINE)
+        name, task = next((name, task) for name, task in recipe.tasks.items() if task.text == request.text)
+        choices = list(task.categories or recipe.tasks["word"].categories)
         for fault, spoil in FAULTS.items():
             clip = spoil(request.clip)
-            seen = clip and look(request.text.splitlines()[0], choices, clip)
-            said[fault] = {"primary_category": seen if seen in choices else choices[0], "sub_tags": {}}
-        return json.dumps(said["none"])
+            seen = clip and look(task.prompt, choices, clip)
+            seen = seen if seen in choices else choices[0]
+            said[fault][name] = {"primary_category": seen, "sub_tags": {}} if task.categories else f"It says {seen}."
+        return json.dumps(said["none"][name]) if task.categories else said["none"][name]
 
-    async def run():
-        runs = {fault: [] for fault in FAULTS}
+    async def label():
+        outcomes = {fault: [] for fault in FAULTS}
         async with pipeline_for(folder, ScriptedEngine(script), str(folder / "recipe.yaml")) as pipeline:
             with open_manifest(str(folder / "jobs.jsonl"), ReadingOptions(), print) as manifest:
                 for row in manifest:
                     outcome = await pipeline.label(row.job)
-                    for fault, outcomes in runs.items():
-                        changed = {} if fault == "none" else {row.job.tasks[0]: said[fault]}
-                        outcomes.append(outcome.model_copy(update=changed))
-        return runs
+                    for fault, run in outcomes.items():
+                        changed = {} if fault == "none" else {name: said[fault][name] for name in row.job.tasks}
+                        run.append(outcome.model_copy(update=changed))
+        return outcomes
 
     references = read_references(folder / "references.jsonl", None, print)
-    return {fault: score(references, match(references, run)).categories for fault, run in asyncio.run(run()).items()}
+    return {fault: score(references, match(references, run)) for fault, run in asyncio.run(label()).items()}
+
+
+@pytest.fixture
+def scores(runs):
+    return {fault: run.categories for fault, run in runs.items()}
+
+
+def test_only_an_engine_that_sees_reads_every_word(runs):
+    assert [runs[fault].facts["reading"].right for fault in ("none", "blind")] == [8, 2]
 
 
 def test_an_engine_that_reads_pixels_and_times_scores_full_marks(scores):

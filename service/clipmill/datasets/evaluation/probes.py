@@ -12,6 +12,13 @@ from clipmill.errors import ConfigError
 from clipmill.messages import Job
 from clipmill.recipes import Sampling
 
+# A weak model takes the first of any choices, and looks blind. Without choices it can still show that it gets pixels.
+_READING = {
+    "prompt": "Which word is written in the video? Reply with that word alone.",
+    "generation": {"max_tokens": 128},
+    "checks": {"short_bytes": 0},
+}
+
 
 def write_probes(folder: Path, sampling: Sampling, rounds: int) -> int:
     """Returns the number of clips. In each round, each answer to each question is true exactly once."""
@@ -26,10 +33,14 @@ def write_probes(folder: Path, sampling: Sampling, rounds: int) -> int:
                 for answer in question.answers:
                     name = re.sub(r"[\W_]+", "-", f"probe {task} {answer} {number}").lower()
                     _encode(question.scene(answer, look), folder / "clips" / f"{name}.mp4")
-                    jobs.append(Job(url=f"clips/{name}.mp4", tasks=[task], job_id=name).to_json().decode())
-                    references.append(
-                        json.dumps({"schema_version": 1, "job_id": name, "task": task, "category": answer})
-                    )
+                    truths: dict[str, dict[str, object]] = {task: {"category": answer}}
+                    if task == "word":
+                        truths["reading"] = {"must_mention": [answer]}
+                    jobs.append(Job(url=f"clips/{name}.mp4", tasks=list(truths), job_id=name).to_json().decode())
+                    references += [
+                        json.dumps({"schema_version": 1, "job_id": name, "task": asked, **truth})
+                        for asked, truth in truths.items()
+                    ]
         (folder / "jobs.jsonl").write_text("\n".join([*jobs, ""]))
         (folder / "references.jsonl").write_text("\n".join([*references, ""]))
         (folder / "recipe.yaml").write_text(_recipe(sampling))
@@ -42,7 +53,7 @@ def _recipe(sampling: Sampling) -> str:
     tasks = {
         task: {"prompt": question.prompt, "categories": question.answers, "generation": {"max_tokens": 128}}
         for task, question in QUESTIONS.items()
-    }
+    } | {"reading": _READING}
     # A probe is never split, since no window of it holds the answer.
     whole = sampling.model_dump(exclude_none=True) | {"min_fps": 0}
     return yaml.safe_dump({"schema_version": 1, "name": "probes", "sampling": whole, "tasks": tasks}, sort_keys=False)

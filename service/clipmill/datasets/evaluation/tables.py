@@ -10,7 +10,7 @@ from clipmill.datasets.evaluation.answers import text_of
 from clipmill.datasets.evaluation.comparing import Comparison, Difference, Run
 from clipmill.datasets.evaluation.scoring import CategoryScore, Mark, Score
 
-_LONGEST_TEXT = 400
+_LONGEST_TEXT = 1500
 _WIDEST_MATRIX = 8
 
 
@@ -103,7 +103,8 @@ def _difference(difference: Difference) -> list[str]:
     if difference.before != difference.after:
         lines.append(f"{difference.before} → {difference.after}")
     for change in difference.changes:
-        lines.append(f"{change.task}: {'a new category' if change.new_category else f'{change.distance:.0%} of words'}")
+        how = "a new category" if change.new_category else f"{change.distance:.0%} of the words differ"
+        lines.append(f"{change.task}: {how}")
         lines += [f"  - {text_of(change.before)}", f"  + {text_of(change.after)}"]
     return lines
 
