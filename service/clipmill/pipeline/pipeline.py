@@ -6,6 +6,7 @@ from typing import NoReturn, Self
 import structlog
 
 from clipmill.engines import Engine, create_engine
+from clipmill.engines.vllm.gpu_memory import leaving_room_for_nvdec
 from clipmill.errors import ClipmillError, Code, EngineDead, JobError, Stage
 from clipmill.messages import Failure, Job, Outcome
 from clipmill.pipeline import canary
@@ -39,7 +40,9 @@ class Pipeline:
     def __init__(self, settings: Settings, *, engine: Engine | None = None, read_anything: bool = False) -> None:
         self._settings = settings.pipeline
         self._recipe = load_recipe(settings.recipe)
-        self._bare_engine = engine or create_engine(settings.engine)
+        self._bare_engine = engine or create_engine(
+            leaving_room_for_nvdec(settings.engine, settings.decode.nvdec_processes)
+        )
         self._engine = WatchedEngine(self._bare_engine, self._settings)
         self._pool = DecoderPool(settings.sources, settings.decode, read_anything=read_anything)
         self._pool.allow_file(canary.CLIP)
