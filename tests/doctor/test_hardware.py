@@ -85,7 +85,7 @@ def test_a_machine_that_will_do_passes(amiss, cards, changes):
         ([H100] * 4, {"gpu_memory_utilization": 0.7}, "warning: the weights take 55.2 GiB of the 56.0 GiB"),
         ([H100] * 4, {"free": 0.5}, "warning: vLLM wants 73.6 GiB of a GPU that has 40.0 GiB free"),
         ([H100] * 4, {"shared": 64 << 20}, "error: /dev/shm has 64 MiB free"),
-        ([H100] * 4, {"shared": GIB}, "warning: /dev/shm has 1024 MiB free"),
+        ([H100] * 4, {"shared": GIB}, "warning: /dev/shm has 1.0 GiB free"),
         ([H100] * 4, {"driver": 12080}, "warning: vLLM is built for CUDA 13 and the driver runs 12"),
         ([H100] * 4, {"cores": 8}, "warning: 8 cores"),
         ([V100] * 4, {"weights": 16}, "error: the installed build, for CUDA 13, cannot drive the Tesla V100"),

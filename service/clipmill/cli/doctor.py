@@ -1,5 +1,7 @@
 """`clipmill doctor`."""
 
+import logging
+
 import typer
 
 from clipmill.cli.options import Config, Overrides, configure
@@ -14,7 +16,11 @@ def doctor(config: Config = None, overrides: Overrides = None) -> None:
     """Check Kafka, the stores, the recipe, the model and the GPUs. Exits 1 if anything is wrong or down."""
     from clipmill.doctor import Level, examine
 
-    findings = examine(configure(config, overrides))
+    settings = configure(config, overrides)
+    if settings.log.level != "debug":
+        # The client logs each try at a broker that is away, and the finding says it once.
+        logging.getLogger("kafka").setLevel(logging.CRITICAL)
+    findings = examine(settings)
     for finding in findings:
         level = typer.style(f"{finding.level:8}", fg=_COLOURS[finding.level])
         typer.echo(f"{level} {finding.subject:8} {finding.text}")

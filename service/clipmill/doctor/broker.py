@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from clipmill.doctor.finding import Finding, Level, in_gib
+from clipmill.doctor.finding import Finding, Level, amount
 from clipmill.kafka import BrokerError, Topic, access_problems, describe_topic
 from clipmill.settings.kafka import KafkaSettings
 
@@ -34,5 +34,5 @@ def _how_records_are_lost(topic: Topic) -> str | None:
     if (milliseconds := int(topic.config.get("retention.ms", -1))) >= 0:
         return f"deletes records after {milliseconds / _DAY_MS:.3g} days, read or not; set retention.ms=-1"
     if (size := int(topic.config.get("retention.bytes", -1))) >= 0:
-        return f"deletes records beyond {in_gib(size)} a partition, read or not; set retention.bytes=-1"
+        return f"deletes records beyond {amount(size)} a partition, read or not; set retention.bytes=-1"
     return None

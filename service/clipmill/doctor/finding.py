@@ -22,5 +22,5 @@ class Finding:
     text: str
 
 
-def in_gib(size: float) -> str:
-    return f"{size / GIB:.1f} GiB"
+def amount(size: float) -> str:
+    return f"{size / GIB:.1f} GiB" if size >= GIB else f"{size / (1 << 20):.0f} MiB"

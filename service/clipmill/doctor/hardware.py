@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from clipmill.doctor import machine
-from clipmill.doctor.finding import GIB, Finding, Level, in_gib
+from clipmill.doctor.finding import GIB, Finding, Level, amount
 from clipmill.doctor.machine import Gpu
 from clipmill.errors import ConfigError
 from clipmill.settings.engine import EngineSettings
@@ -63,7 +63,7 @@ def check_hardware(demand: Demand) -> Iterator[Finding]:
     if demand.gpus > 1 and (free := machine.free_shared_memory()) is not None:
         yield check_shared_memory(free, demand.gpus)
     if (cuda := machine.cuda_of_build()) is None:
-        yield Finding(Level.OK, "gpus", "not checked: this vLLM does not run on CUDA")
+        yield Finding(Level.OK, "gpus", "not checked: no CUDA build of vLLM is in use")
     elif demand.arguments.get("distributed_executor_backend") == "ray" or demand.number("nnodes") > 1:
         yield Finding(Level.OK, "gpus", "not checked: they may be on other machines")
     else:
@@ -115,7 +115,7 @@ def _check_generation(demand: Demand, gpu: Gpu, cuda: int) -> Iterator[Finding]:
 def _check_memory(demand: Demand, gpus: Sequence[Gpu]) -> Iterator[Finding]:
     share = demand.number("gpu_memory_utilization", _VLLM_MEMORY_SHARE)
     if busy := [gpu for gpu in gpus if gpu.free_bytes < share * gpu.total_bytes]:
-        text = f"vLLM wants {in_gib(share * busy[0].total_bytes)} of a GPU that has {in_gib(busy[0].free_bytes)} free"
+        text = f"vLLM wants {amount(share * busy[0].total_bytes)} of a GPU that has {amount(busy[0].free_bytes)} free"
         advice = "stop what else uses it, or lower engine.args.gpu_memory_utilization"
         yield Finding(Level.WARNING, "memory", f"{text}; {advice}")
     if not demand.weight_bytes:
@@ -127,7 +127,7 @@ def _check_memory(demand: Demand, gpus: Sequence[Gpu]) -> Iterator[Finding]:
     smallest = min(gpu.total_bytes for gpu in gpus)
     # A KV cache of a stated size takes the place of the share.
     allowed = smallest if demand.arguments.get("kv_cache_memory_bytes") else share * smallest
-    text = f"the weights take {in_gib(weights)} of the {in_gib(allowed)} that vLLM may use on each GPU"
+    text = f"the weights take {amount(weights)} of the {amount(allowed)} that vLLM may use on each GPU"
     if weights + _WORKING_BYTES <= allowed:
         yield Finding(Level.OK, "memory", text)
         return
@@ -137,7 +137,7 @@ def _check_memory(demand: Demand, gpus: Sequence[Gpu]) -> Iterator[Finding]:
 
 
 def check_shared_memory(free: int, gpus: int) -> Finding:
-    text = f"/dev/shm has {free >> 20} MiB free for {gpus} ranks"
+    text = f"/dev/shm has {amount(free)} free for {gpus} ranks"
     if free >= gpus * GIB:
         return Finding(Level.OK, "shm", text)
     advice = f"give it {4 * gpus} GiB, with the chart's sharedMemory or Docker's --shm-size"

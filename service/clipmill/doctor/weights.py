@@ -9,7 +9,7 @@ from pathlib import Path
 
 from huggingface_hub import constants as hub
 
-from clipmill.doctor.finding import Finding, Level, in_gib
+from clipmill.doctor.finding import Finding, Level, amount
 from clipmill.engines.files import ModelFiles
 from clipmill.errors import ConfigError
 
@@ -69,7 +69,7 @@ def check_weights(files: ModelFiles, folder: Path) -> Iterator[Finding]:
     elif not shards:
         yield Finding(Level.ERROR, "weights", f"{folder} holds no *.safetensors or *.bin file; download the weights")
     elif not faults:
-        yield Finding(Level.OK, "weights", f"{in_gib(weight_bytes(files, folder))}, whole, in {folder}")
+        yield Finding(Level.OK, "weights", f"{amount(weight_bytes(files, folder))}, whole, in {folder}")
 
 
 def _shards(files: ModelFiles, folder: Path) -> list[Path]:
@@ -115,10 +115,10 @@ def _room_to_download(total: int, snapshot: Path) -> Finding:
     # Half-finished downloads lie among the blobs too.
     needed = total - sum(blob.stat().st_size for blob in snapshot.parent.parent.glob("blobs/*"))
     if (free := shutil.disk_usage(snapshot).free) < needed:
-        text = f"{in_gib(needed)} must be downloaded, and {hub.HF_HUB_CACHE} has {in_gib(free)} free"
+        text = f"{amount(needed)} must be downloaded, and {hub.HF_HUB_CACHE} has {amount(free)} free"
         return Finding(Level.ERROR, "weights", f"{text}; give HF_HOME a larger volume")
-    amount = in_gib(needed) if needed > 0 else "the weights"
-    return Finding(Level.OK, "weights", f"the first start downloads {amount} into {hub.HF_HUB_CACHE}")
+    what = amount(needed) if needed > 0 else "the weights"
+    return Finding(Level.OK, "weights", f"the first start downloads {what} into {hub.HF_HUB_CACHE}")
 
 
 def _some(paths: list[Path]) -> str:
