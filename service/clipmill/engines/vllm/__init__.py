@@ -1,6 +1,5 @@
 """The `vllm` engine: a resident `AsyncLLM`, whose running batch each request joins as soon as it is rendered."""
 
-import asyncio
 import os
 from typing import TYPE_CHECKING
 
