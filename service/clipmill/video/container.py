@@ -126,7 +126,9 @@ class Container:
         streams = self._input.streams
         moving = [stream for stream in streams.video if not stream.disposition & _STILLS]
         # A broadcast may announce a stream that it never sends.
-        video = min(moving, key=lambda stream: not (stream.codec_context and stream.codec_context.width), default=None)
+        video: VideoStream | None = min(
+            moving, key=lambda stream: not (stream.codec_context and stream.codec_context.width), default=None
+        )
         if video is None and streams.audio:
             raise unreadable(f"the file holds {'audio and cover art' if streams.video else 'audio only'}, no video")
         if video is None:
