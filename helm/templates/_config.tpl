@@ -4,6 +4,7 @@
 {{- include "clipmill.refuseRounded" (dict "path" "settings" "value" $settings) -}}
 {{- if .Values.recipe -}}
 {{- if $settings.recipe }}{{ fail "give either recipe or settings.recipe, not both" }}{{ end -}}
+{{- if regexMatch `\x{FFFD}` .Values.recipe }}{{ fail "recipe is not UTF-8 text; save it as UTF-8" }}{{ end -}}
 {{- $_ := set $settings "recipe" "/etc/clipmill/custom.yaml" -}}
 {{/* Go's escapes are YAML's too. Helm deletes the words "<no value>" from its output, so "<" is escaped as well. */ -}}
 custom.yaml: {{ quote .Values.recipe | replace "<" "\\u003c" }}

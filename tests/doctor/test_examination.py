@@ -39,8 +39,22 @@ def test_doctor_passes_a_good_set_up_without_importing_torch(workers, s3):
     subjects = {line.split()[1] for line in done.stdout.splitlines() if line.startswith("ok")}
     assert (done.returncode, subjects) == (0, {"kafka", "topics", "sources", "engine", "model", "weights", "recipe"})
     assert "the store 's3' answers" in done.stdout
-    assert "warning  topics   " in done.stdout and "after 7 days, read or not; set retention.ms=-1" in done.stdout
     assert not {"torch", "transformers"} & {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"retention.ms": "604800000"}, "after 7 days, read or not; set retention.ms=-1"),
+        ({"retention.ms": "-1", "retention.bytes": str(2 << 30)}, "beyond 2.0 GiB a partition"),
+        ({"cleanup.policy": "compact"}, "is compacted"),
+    ],
+)
+def test_a_topic_that_deletes_records_gets_a_warning(topics, config, message):
+    name = f"{topics.settings.jobs_topic}-lossy"
+    topics.create(name, **config)
+    findings = examine(Settings(kafka=topics.settings.model_copy(update={"jobs_topic": name})), own_engine=False)
+    assert any(line.startswith(name) and message in line for line in texts(findings, Level.WARNING).splitlines())
 
 
 def test_doctor_and_the_worker_name_every_mistake_at_once(workers):

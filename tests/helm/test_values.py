@@ -61,6 +61,13 @@ def test_text_and_numbers_reach_the_worker_unchanged(tmp_path):
     assert (tmp_path / settings.recipe).read_bytes() == recipe.encode()
 
 
+@pytest.mark.parametrize("encoding", ["gbk", "utf-16"])
+def test_a_recipe_file_in_another_encoding_is_refused_and_not_garbled(encoding, tmp_path):
+    (tmp_path / "recipe.yaml").write_text("tasks: {caption: {prompt: 请描述}}", encoding=encoding)
+    with pytest.raises(Refused, match="save it as UTF-8"):
+        render(None, "--set-file", f"recipe={tmp_path / 'recipe.yaml'}")
+
+
 @pytest.mark.parametrize(
     ("engine", "gpus"),
     [
