@@ -14,7 +14,7 @@ from clipmill.recipes.task import Checks, GenerationOptions
 from clipmill.recipes.taxonomy import Category, SubTag
 from clipmill.settings.load import setting_fields, variable_name
 from clipmill.settings.sources import StoreSettings
-from devtools import schemas
+from devtools import chart, monitoring, schemas
 from devtools.places import ROOT
 
 _MARK = "<!-- `make generate` writes what follows. -->\n"
@@ -73,19 +73,22 @@ def _page(name: str, generated: str) -> tuple[Path, str]:
     return path, path.read_text(encoding="utf-8").partition(_MARK)[0] + _MARK + generated
 
 
-def _schema(name: str, schema: dict[str, Any]) -> tuple[Path, str]:
-    return ROOT / "schemas" / f"{name}.json", json.dumps(schema, indent=2, ensure_ascii=False) + "\n"
+def _json(name: str, document: dict[str, Any]) -> tuple[Path, str]:
+    return ROOT / f"{name}.json", json.dumps(document, indent=2, ensure_ascii=False) + "\n"
 
 
 def generated_files() -> dict[Path, str]:
     return dict(
         [
-            _schema("job", schemas.job_schema()),
-            _schema("result", schemas.result_schema()),
-            _schema("failure", schemas.failure_schema()),
-            _schema("dead-letter", schemas.dead_letter_schema()),
-            _schema("recipe", schemas.recipe_schema()),
-            _schema("asyncapi", schemas.asyncapi()),
+            _json("schemas/job", schemas.job_schema()),
+            _json("schemas/result", schemas.result_schema()),
+            _json("schemas/failure", schemas.failure_schema()),
+            _json("schemas/dead-letter", schemas.dead_letter_schema()),
+            _json("schemas/recipe", schemas.recipe_schema()),
+            _json("schemas/asyncapi", schemas.asyncapi()),
+            _json("helm/values.schema", chart.values_schema()),
+            _json("helm/files/dashboard", monitoring.dashboard()),
+            _page("metrics.md", monitoring.metrics_reference()),
             _page("settings.md", _settings_reference()),
             _page("recipes.md", _recipe_reference()),
         ]

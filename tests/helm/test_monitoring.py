@@ -9,11 +9,10 @@ import yaml
 
 from clipmill.errors import Code
 from clipmill.worker.catalogue import Metric
-from devtools.chart import values_schema
-from devtools.monitoring import dashboard, metrics_reference
+from devtools.monitoring import dashboard
 from devtools.places import ROOT
-from tests.support.chart import CHART, first, render
-from tests.support.monitoring import ALERTS, DASHBOARD, alert_rules, dashboard_queries, named_series
+from tests.support.chart import first, render
+from tests.support.monitoring import ALERTS, alert_rules, dashboard_queries, named_series
 from tests.support.programs import need
 
 ALERT_TESTS = ROOT / "tests" / "helm" / "alerts.test.yaml"
@@ -28,12 +27,6 @@ def promtool(*arguments):
 def check_rules(groups, folder):
     (folder / "rules.yaml").write_text(yaml.safe_dump({"groups": groups}))
     promtool("check", "rules", folder / "rules.yaml")
-
-
-def test_the_generated_files_follow_the_code():
-    assert (ROOT / "docs" / "metrics.md").read_text().endswith(metrics_reference()), "run `make generate`"
-    assert json.loads(DASHBOARD.read_text()) == dashboard(), "run `make generate`"
-    assert json.loads((CHART / "values.schema.json").read_text()) == values_schema(), "run `make generate`"
 
 
 def test_each_alert_fires_when_it_should_and_not_otherwise():

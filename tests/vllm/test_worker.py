@@ -134,9 +134,9 @@ async def test_confidence_equals_a_direct_computation(run, tiny_qwen, reference)
     budget = Budget.of(recipe, describe_model(EngineSettings(model=str(tiny_qwen))))
     async with DecoderPool(SourceSettings(), DecodeSettings(processes=1), read_anything=True) as pool:
         clip = await pool.decode(result["url"], Span(0, 19), budget)
-    # The constraint leaves one choice: between the first letters of the two names.
+    # The constraint allows no spaces, and leaves one choice: between the first letters of the two names.
     odds = {
-        name: math.exp(reference(clip, recipe.tasks["tag"].text, f'{{"primary_category": "{name[0]}')[1][-1])
+        name: math.exp(reference(clip, recipe.tasks["tag"].text, f'{{"primary_category":"{name[0]}')[1][-1])
         for name in ("cat", "dog")
     }
     expected = odds[result["tag"]["primary_category"]] / sum(odds.values())
