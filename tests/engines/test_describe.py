@@ -42,7 +42,7 @@ def test_a_broken_file_is_named(tmp_path, name, content):
 
 def test_a_missing_extra_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "vllm", None)
-    with pytest.raises(ConfigError, match=r"pip install 'clipmill\[vllm\]'"):
+    with pytest.raises(ConfigError, match=r"pip install '\.\[vllm\]'"):
         create_engine(EngineSettings())
 
 

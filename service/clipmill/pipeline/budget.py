@@ -88,12 +88,13 @@ class Budget:
         wanted = max(sampling.min_frames, group * math.floor(shape.duration * sampling.fps / group + 0.5))
         wanted = min(group * math.ceil(wanted / group), shape.frame_count)
         count = allowed = min(wanted, sampling.max_frames or wanted)
-        tokens = sampling.max_pair_tokens
+        fewest, tokens = sampling.min_pair_tokens, sampling.max_pair_tokens
         if not self._fits(shape, count, tokens):
-            tokens = _largest(sampling.min_pair_tokens, tokens, lambda most: self._fits(shape, count, most))
-        if not self._fits(shape, count, tokens):
-            groups = _largest(1, count // group, lambda number: self._fits(shape, number * group, tokens))
-            count = min(count, groups * group)
+            if not self._fits(shape, count, fewest):
+                groups = _largest(1, count // group, lambda number: self._fits(shape, number * group, fewest))
+                count = min(count, groups * group)
+            # Even with fewer frames there may be room to spare: some models charge the same for any size.
+            tokens = _largest(fewest, tokens, lambda most: self._fits(shape, count, most))
 
         size = self._size(shape, tokens)
         if self.may_split and count < allowed and count < shape.duration * sampling.min_fps:

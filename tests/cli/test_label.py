@@ -1,0 +1,29 @@
+import json
+import os
+import subprocess
+import sys
+
+from tests.support.schemas import published
+from tests.support.videos import write_video
+
+
+def label(folder, environment, *arguments):
+    command = [sys.executable, "-m", "clipmill", "label", *arguments]
+    return subprocess.run(command, cwd=folder, env=os.environ | environment, capture_output=True, text=True)
+
+
+def test_stdout_has_one_line_per_job_and_a_failure_makes_the_status_1(tmp_path, remote_engine):
+    write_video(tmp_path / "视频 #1.mp4")
+    run = label(tmp_path, remote_engine, "视频 #1.mp4", "absent.mp4", "--start-frame", "10", "--task", "tag")
+    outcomes = {outcome["url"]: outcome for outcome in map(json.loads, run.stdout.splitlines())}
+    result, failure = outcomes["视频 #1.mp4"], outcomes["absent.mp4"]
+    published("result").validate(result)
+    published("failure").validate(failure)
+    assert (result["start_frame"], result["end_frame"], "caption" in result) == (10, 29, False)
+    assert (failure["error"]["code"], run.returncode) == ("source_not_found", 1)
+
+
+def test_a_mistake_in_the_settings_is_one_line_without_a_traceback(tmp_path):
+    run = label(tmp_path, {"CLIPMILL_RECIPE": "defualt"}, "a.mp4")
+    assert (run.returncode, run.stdout) == (2, "")
+    assert run.stderr == "clipmill: recipe 'defualt' is no file, nor one of the built-in default, economy\n"
