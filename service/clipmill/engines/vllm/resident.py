@@ -69,7 +69,7 @@ class Resident:
         except Exception as error:
             self.check()
             if isinstance(error, _REQUEST_AT_FAULT):
-                raise rejected(str(error.__cause__ or error)) from error
+                raise rejected(_reason(error)) from error
             log.exception("vLLM failed a request")
             return Answer("", "error")
 
@@ -102,6 +102,11 @@ class Resident:
             reader.cancel()
             self.llm.output_processor.propagate_error(EngineDeadError())
         await asyncio.to_thread(self.llm.shutdown)
+
+
+def _reason(error: Exception) -> str:
+    """When a processor fails, vLLM's message quotes all the pixels, and only its cause says what is wrong."""
+    return str(error.__cause__ if error.__cause__ and str(error).startswith("Failed to apply") else error)
 
 
 def _parsed(arguments: dict[str, Any]) -> Any:
