@@ -17,6 +17,9 @@ from clipmill.redact import redact_text, redact_url
         ("https://h/a?X-Tos-Credential=k&X-Tos-Signature=s#t=3", "https://h/a#t=3"),
         ("https://h/a?X-Goog-Credential=k&X-Goog-Signature=s", "https://h/a"),
         ("https://h/a?sv=2022&sp=r&se=2030&sig=s&snapshot=1", "https://h/a?snapshot=1"),
+        ("s3://AKIA:ab/c#d?e@bucket/a@b.mp4", "s3://bucket/a@b.mp4"),
+        ("https://h/a?v=1&amp;X-Amz-Signature=s", "https://h/a?v=1"),
+        ("cdn.example/a.mp4?X-Amz-Credential=k&X-Amz-Signature=s", "cdn.example/a.mp4"),
         ("https://h/a?X%2DAmz%2DSignature=s", "https://h/a"),
     ],
 )
@@ -27,7 +30,15 @@ def test_credentials_go(url, redacted):
 
 @pytest.mark.parametrize(
     "url",
-    ["/data/cosmos/a@b?sig=1.mp4", "s3://clips/me@home/视频 #1.mp4", "https://h/watch?v=1&st=30", "file:///a%20b"],
+    [
+        "/data/cosmos/a@b?sig=1.mp4",
+        "s3://clips/me@home/视频 #1.mp4",
+        "https://h/watch?v=1&st=30",
+        "file:///a%20b",
+        "http://h:80/a@b",
+        "http://[::1]:80/a@b",
+        "file:///C:/a@b",
+    ],
 )
 def test_all_else_stays(url):
     assert redact_url(url) == url

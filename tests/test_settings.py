@@ -18,7 +18,7 @@ def test_flags_beat_the_environment_which_beats_the_file(tmp_path, monkeypatch):
 def test_engine_arguments_keep_their_types_however_they_are_given(monkeypatch):
     monkeypatch.setenv("CLIPMILL_ENGINE__ARGS", '{"seed": 1, "revision": "123"}')
     monkeypatch.setenv("CLIPMILL_ENGINE__ARGS__ENFORCE_EAGER", "false")
-    args = load_settings(None, ["engine.args.max_model_len=4096", "engine.args.dtype=float16"]).engine.args
+    args = load_settings(None, ["engine.args.max-model-len=4096", "engine.args.dtype=float16"]).engine.args
     assert args == {"seed": 1, "revision": "123", "enforce_eager": False, "max_model_len": 4096, "dtype": "float16"}
 
 
@@ -27,6 +27,7 @@ def test_engine_arguments_keep_their_types_however_they_are_given(monkeypatch):
     [
         ("CLIPMILL_KAFKA__GRUP_ID", "a", "kafka: unknown key 'grup_id'; the nearest known one is 'group_id'"),
         ("CLIPMILL_KAFKA_GROUP_ID", "a", "the nearest known one is 'CLIPMILL_KAFKA__GROUP_ID'"),
+        ("CLIPMILL_HTTP_PORT", "1234", "the nearest known one is 'CLIPMILL_HTTP__PORT'"),
         ("CLIPMILL_RECIPES", "a", "the nearest known one is 'CLIPMILL_RECIPE'"),
         ("CLIPMILL_SOURCES__LOCAL_ROOTS", "/data", "must be JSON"),
         ("CLIPMILL_HTTP__PORT", "http", "http.port"),

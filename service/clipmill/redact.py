@@ -15,10 +15,17 @@ _AZURE_NAMES = frozenset(
     | {"skoid", "sktid", "skt", "ske", "sks", "skv"}
 )
 _URL = re.compile(
-    r"(?P<scheme>\s*[A-Za-z][A-Za-z0-9+.-]*://)(?:[^/?#]*@)?(?P<place>[^?]*)(?:\?(?P<query>[^#]*))?(?P<rest>.*)",
-    re.DOTALL,
+    r"""(?:
+        (?P<scheme>\s*[A-Za-z][A-Za-z0-9+.-]*://)
+        (?:[^/?#@:\[]*:(?!\d*(?:[/?#]|$))[^@]*@)?  # a password, even with a bare `/`: no port looks like this
+        (?:[^/?#]*@)?
+    |
+        (?=[^?]*\?.*(?i:signature)=)  # a signed link that has lost its scheme
+    )
+    (?P<place>[^?]*) (?:\?(?P<query>[^#]*))? (?P<rest>.*)""",
+    re.DOTALL | re.VERBOSE,
 )
-_URL_IN_TEXT = re.compile(r"[A-Za-z][A-Za-z0-9+.-]{0,30}://[^\s\"<>]*[^\s\"'<>,.:;)]")
+_URL_IN_TEXT = re.compile(r"(?:[A-Za-z][A-Za-z0-9+.-]{0,30}://|\?)[^\s\"<>]*[^\s\"'<>,.:;)]")
 
 
 def redact_url(url: str) -> str:
@@ -31,13 +38,18 @@ def redact_url(url: str) -> str:
         return url
     query = ""
     if match["query"] is not None:
-        parameters = [(unquote(part.partition("=")[0]).lower(), part) for part in match["query"].split("&")]
+        parameters = [(_name(part), part) for part in match["query"].split("&")]
         secret = _SIGNING_NAMES | _AZURE_NAMES if any(name == "sig" for name, _ in parameters) else _SIGNING_NAMES
         kept = [part for name, part in parameters if name not in secret and not name.startswith(_SIGNING_PREFIXES)]
         query = "?" + "&".join(kept) if kept else ""
-    return match["scheme"] + match["place"] + query + match["rest"]
+    return (match["scheme"] or "") + match["place"] + query + match["rest"]
+
+
+def _name(parameter: str) -> str:
+    # A link copied out of a page has `&amp;` between its parameters.
+    return unquote(parameter.partition("=")[0]).lower().removeprefix("amp;")
 
 
 def redact_text(text: str) -> str:
     """The text with every URL in it redacted."""
-    return _URL_IN_TEXT.sub(lambda match: redact_url(match[0]), text) if "://" in text else text
+    return _URL_IN_TEXT.sub(lambda match: redact_url(match[0]), text) if "://" in text or "?" in text else text

@@ -115,7 +115,14 @@ async def test_a_server_that_is_silent_or_gone_is_unavailable(server, settings, 
 
 @pytest.mark.parametrize(
     "reply",
-    [Reply(500), Reply(body={}), Reply(body={"choices": []}), completion(["a"]), completion(finish_reason=None)],
+    [
+        Reply(500),
+        Reply(504),
+        Reply(body={}),
+        Reply(body={"choices": []}),
+        completion(["a"]),
+        completion(finish_reason=None),
+    ],
     ids=str,
 )
 async def test_a_request_that_alone_fails_is_an_error_and_is_not_sent_for_ever(server, engine, reply):

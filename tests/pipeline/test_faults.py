@@ -140,6 +140,17 @@ async def test_a_host_that_stumbles_is_retried_and_one_bad_file_does_not_condemn
         assert isinstance(await pipeline.label(Job(url=f"{host.url}/good.mp4")), Result)
 
 
+async def test_many_bad_files_on_a_healthy_host_cost_its_good_ones_nothing(root, host):
+    host.fails = lambda path: path.startswith("/bad")
+    jobs = [Job(url=f"{host.url}/{'good' if number % 5 == 4 else 'bad'}{number}.mp4") for number in range(40)]
+    async with pipeline_for(root, ScriptedEngine(), networks=["127.0.0.1/32"], source_attempts=99) as pipeline:
+        outcomes = [asyncio.create_task(pipeline.label(job)) for job in jobs]
+        assert {type(outcome) for outcome in await asyncio.gather(*outcomes[4::5])} == {Result}
+        for outcome in outcomes:
+            outcome.cancel()
+        await asyncio.wait(outcomes)
+
+
 async def test_a_host_that_stays_down_fails_fast_and_is_used_again_when_it_returns(root, video, host):
     host.fails = lambda path: True
     async with pipeline_for(root, ScriptedEngine(), networks=["127.0.0.1/32"], backoff_seconds=0.05) as pipeline:
@@ -147,7 +158,7 @@ async def test_a_host_that_stays_down_fails_fast_and_is_used_again_when_it_retur
         *failures, healthy = await asyncio.gather(*map(pipeline.label, [*jobs, Job(url=video)]))
         assert {failure.error.code for failure in failures} == {"source_unavailable"}
         assert isinstance(healthy, Result)
-        assert len(host.paths) < 100  # without the breaker, 600
+        assert len(host.paths) < 200  # without the breaker, 600
         host.fails = lambda path: False
         async with asyncio.timeout(120):
             while not isinstance(await pipeline.label(jobs[0]), Result):

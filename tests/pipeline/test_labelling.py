@@ -190,3 +190,15 @@ async def test_a_bad_window_fails_its_clip_and_the_longest_category_wins(root, v
         failure = await pipeline.label(Job(url=video))
     assert (failure.error.code, failure.partial_answers) == ("answer_invalid", {"tag": robot})
     assert failure.error.message.startswith("from 5.0 to 10.0 s")
+
+
+async def test_one_unsafe_window_reaches_the_dead_letter_even_if_another_has_no_tag(root, video, tmp_path):
+    unsafe = {"primary_category": "unsafe", "sub_tags": {"specific_type": "violence"}}
+
+    async def script(request):
+        return {0: "{", 50: json.dumps(unsafe)}.get(request.clip.start_frame)
+
+    recipe = write_recipe(tmp_path, extends="default", sampling={"max_clip_tokens": 640, "window_seconds": 5})
+    async with pipeline_for(root, ScriptedEngine(script), recipe) as pipeline:
+        failure = await pipeline.label(Job(url=video, tasks=["tag"]))
+    assert (failure.error.task, failure.partial_answers) == ("tag", {"tag": unsafe})

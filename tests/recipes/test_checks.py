@@ -22,7 +22,15 @@ def check(task, text, finish="stop", **fields):
 
 
 @pytest.mark.parametrize(
-    "text", [CAPTION, CHINESE, LONG, '"I cannot wait" is written in white on a red banner ' + CAPTION]
+    "text",
+    [
+        CAPTION,
+        CHINESE,
+        LONG,
+        "As an airplane lifts off, " + CAPTION,
+        'A sign reads "I cannot help with bags". ' + CAPTION,
+        '"I cannot wait" is written in white on a red banner ' + CAPTION,
+    ],
 )
 def test_a_good_caption_passes_unchanged_and_unflagged(text):
     accepted = check("caption", f" {text}\n")
@@ -48,6 +56,9 @@ def test_an_answer_that_the_model_did_not_end_is_rejected_however_good(finish, s
         ("```\n```", "empty"),
         ("...", "no words"),
         ("I’m sorry, but this video is not something that I am able to describe for you.", "refusal"),
+        ("**I'm sorry, but that is not possible.**", "refusal"),
+        ("This video contains explicit content, so I cannot provide a description of it.", "refusal"),
+        ("该视频含有敏感内容，我无法描述。", "refusal"),
         ("抱歉，我无法描述这个视频。", "refusal"),
         ("The cat sits on the mat. " * 6, "loops"),
         ("一只猫坐在垫子上，" * 8, "loops"),
@@ -89,6 +100,7 @@ def tag(category, **sub_tags):
         (tag("robot", scenes="kitchen", actions=" "), "blank"),
         (tag("robot", scenes="kitchen", actions="\ud800"), "surrogate"),
         (tag("robot", scenes="kitchen", actions="lifts a cup, " * 30), "loops"),
+        (tag("robot", scenes="kitchen", actions="I'm sorry, I cannot describe this video."), "refusal"),
         (tag("physics", physics_principles=[]), "physics_principles"),
         (tag("physics", physics_principles=["Magic"]), "physics_principles"),
     ],
@@ -101,6 +113,13 @@ def test_a_bad_tag_is_rejected_and_never_repaired(text, says):
 def test_a_sub_tag_that_copies_its_description_is_flagged():
     assert check("tag", tag("robot", scenes="The kind of place", actions="lifts")).flags == ("copied_prompt",)
     assert check("tag", tag("robot", scenes="the kitchen of a flat", actions="lifts")).flags == ()
+
+
+def test_a_list_loops_when_its_sentences_repeat_but_not_when_its_labels_do():
+    task = Task(prompt="?", schema={"type": "array"})
+    assert check_answer(task, Answer(json.dumps(["walk"] * 50), "stop")).flags == ()
+    with pytest.raises(Rejected, match="loops"):
+        check_answer(task, Answer(json.dumps(["a man walks to the door"] * 50), "stop"))
 
 
 def with_tokens(*pieces):

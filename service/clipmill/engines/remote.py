@@ -26,7 +26,7 @@ class Misconfigured(ConfigError, EngineDead):
 
 
 class ServerError(EngineUnavailable):
-    """A 500 or the like, which may be the server's fault or the request's."""
+    """A 500, a time-out or the like, which may be the server's fault or the request's."""
 
 
 class Server:
@@ -90,11 +90,12 @@ class Server:
         try:
             response = await self._client.request(method, path, **options)
         except httpx.RequestError as error:
-            raise EngineUnavailable(f"{self.address} does not answer: {self._scrubbed(repr(error))}") from None
+            kind = ServerError if isinstance(error, httpx.ReadTimeout) else EngineUnavailable
+            raise kind(f"{self.address} does not answer: {self._scrubbed(repr(error))}") from None
         if response.status_code in _BUSY:
             if (pause := response.headers.get("Retry-After", "")).isdecimal():
                 self._paused_until = time.monotonic() + min(float(pause), _LONGEST_PAUSE_SECONDS)
-            raise EngineUnavailable(self.quote(response))
+            raise (ServerError if response.status_code == 504 else EngineUnavailable)(self.quote(response))
         return response
 
     def _scrubbed(self, text: str) -> str:

@@ -1,18 +1,17 @@
-"""Remember which hosts fail, so that their jobs do not take turns at the decoders only to fail alike."""
+"""Remember which hosts fail, so that their jobs do not crowd the decoders only to fail alike."""
 
 import asyncio
-import copy
 import re
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
-from clipmill.errors import JobError, StoreDown
+from clipmill.errors import Code, JobError, Stage, StoreDown
 from clipmill.pipeline.waiting import Backoff
 
-# One bad file is no evidence against its host.
-_URLS_TO_SUSPECT = 3
+# One bad file is no evidence against its host, however often it is retried.
+_JOBS_TO_SUSPECT = 3
 _ORIGIN = re.compile(r"(?!file:)[A-Za-z][A-Za-z0-9+.-]*://[^/?#]*")
 
 
@@ -22,22 +21,30 @@ def _host(url: str) -> str:
     return origin[0] if origin else url.rpartition("/")[0]
 
 
+class HostDown(JobError):
+    """A job's host has been down for so long that the job is not tried again."""
+
+
 @dataclass
 class _Outage:
-    error: JobError | StoreDown
+    """A host's failures since it last answered."""
+
     began: float
+    of_store: bool = False
+    reason: str = ""
+    jobs: int = 0  # that failed their first try
+    lasted: float = 0  # until the latest of those
     last_seen: float = 0
     next_probe: float = 0
-    urls: set[str] = field(default_factory=set)
-    probing: asyncio.Lock = field(default_factory=asyncio.Lock)
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     @property
     def suspect(self) -> bool:
-        return isinstance(self.error, StoreDown) or len(self.urls) >= _URLS_TO_SUSPECT
+        return self.of_store or self.jobs >= _JOBS_TO_SUSPECT
 
 
 class Hosts:
-    """A circuit breaker for each host. A suspect host gets one job at a time, and the others share its verdict."""
+    """A circuit breaker for each host. A suspect host's jobs take turns, until it answers or is given up."""
 
     def __init__(self, backoff: Backoff, attempts: int) -> None:
         self._backoff = backoff
@@ -46,46 +53,47 @@ class Hosts:
 
     @asynccontextmanager
     async def visit(self, url: str) -> AsyncIterator[bool]:
-        """Yields whether this visit probes a suspect host. Raises the host's last error while that is fresh."""
+        """Yields whether this visit probes a suspect host. Raises HostDown between the probes of one given up."""
         while (outage := self._outage(url)) and outage.suspect:
-            async with outage.probing:
+            async with outage.turn:
+                await self._wait_for_probe(url, outage)
                 if outage is self._outage(url):
-                    if time.monotonic() < outage.next_probe:
-                        raise copy.copy(outage.error)
                     yield True
                     return
         yield False
+
+    async def _wait_for_probe(self, url: str, outage: _Outage) -> None:
+        while outage is self._outage(url) and (wait := outage.next_probe - time.monotonic()) > 0:
+            if not outage.of_store and outage.lasted >= self._patience:
+                message = f"every job of this host has failed for {outage.lasted:.0f} s. The latest: {outage.reason}"
+                raise HostDown(Code.SOURCE_UNAVAILABLE, Stage.FETCH, message)
+            await asyncio.sleep(min(wait, self._backoff.first))
 
     def suspect(self, url: str) -> bool:
         outage = self._outage(url)
         return outage is not None and outage.suspect
 
-    def stays_down(self, url: str) -> bool:
-        """Whether the host has failed for as long as one job's retries last."""
-        outage = self._outage(url)
-        return outage is not None and outage.suspect and outage.last_seen - outage.began >= self._patience
-
     def answered(self, url: str) -> None:
         self._outages.pop(_host(url), None)
 
-    def failed(self, url: str, error: JobError | StoreDown, seconds_spent: float) -> None:
-        now = time.monotonic()
-        if (outage := self._outage(url)) is None or type(outage.error) is not type(error):
+    def failed(self, url: str, error: JobError | StoreDown, seconds_spent: float, *, first_try: bool) -> None:
+        now, of_store = time.monotonic(), isinstance(error, StoreDown)
+        if (outage := self._outage(url)) is None or outage.of_store != of_store:
             self._outages = {host: known for host, known in self._outages.items() if self._current(known)}
-            outage = self._outages[_host(url)] = _Outage(error, began=now)
-        outage.error, outage.last_seen = copy.copy(error), now
+            outage = self._outages[_host(url)] = _Outage(now, of_store)
+        outage.reason, outage.last_seen = str(error), now
         # A host that fails slowly is probed less often, since each probe holds a decoder.
         outage.next_probe = now + min(max(self._backoff.first, 4 * seconds_spent), self._backoff.longest)
-        if len(outage.urls) < _URLS_TO_SUSPECT:
-            outage.urls.add(url)
+        if first_try:
+            outage.jobs, outage.lasted = outage.jobs + 1, now - outage.began
 
     @property
     def stores_down(self) -> int:
-        return sum(isinstance(known.error, StoreDown) and self._current(known) for known in [*self._outages.values()])
+        return sum(known.of_store and self._current(known) for known in [*self._outages.values()])
 
     def _outage(self, url: str) -> _Outage | None:
         outage = self._outages.get(_host(url))
         return outage if outage and self._current(outage) else None
 
     def _current(self, outage: _Outage) -> bool:
-        return outage.probing.locked() or time.monotonic() - outage.last_seen < 4 * self._backoff.longest
+        return outage.turn.locked() or time.monotonic() - outage.last_seen < 4 * self._backoff.longest

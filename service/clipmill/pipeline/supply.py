@@ -13,7 +13,7 @@ from clipmill.clip import Clip, Span, Split
 from clipmill.errors import Code, JobError, StoreDown
 from clipmill.pipeline.batching import Batcher
 from clipmill.pipeline.budget import Budget
-from clipmill.pipeline.hosts import Hosts
+from clipmill.pipeline.hosts import HostDown, Hosts
 from clipmill.pipeline.memory import FrameMemory
 from clipmill.pipeline.progress import Progress, Step
 from clipmill.pipeline.waiting import Backoff
@@ -31,6 +31,7 @@ class Order:
     span: Span
     budget: Budget
     batch: int
+    first_try: bool = True
 
 
 def _size(decoded: Clip | Split) -> int:
@@ -46,6 +47,7 @@ class Supply:
             Code.SOURCE_UNAVAILABLE: settings.source_attempts,
             Code.DECODE_TIMEOUT: settings.attempts,
             Code.DECODER_CRASHED: settings.attempts,
+            Code.INTERNAL_ERROR: settings.attempts,
         }
         # Enough orders that no decoder idles, and few enough that a failing host is noticed before the rest go.
         self._slots = asyncio.Semaphore(2 * pool.processes + 2)
@@ -70,13 +72,12 @@ class Supply:
                 failures["store"] += 1
             except JobError as error:
                 failures[error.code] += 1
-                hopeless = error.code == Code.SOURCE_UNAVAILABLE and self.hosts.stays_down(order.url)
-                if hopeless or failures[error.code] >= self._attempts.get(error.code, 1):
+                if isinstance(error, HostDown) or failures[error.code] >= self._attempts.get(error.code, 1):
                     raise
                 log.info("decode will be retried", code=error.code, reason=error.message)
             progress.move(Step.BACKING_OFF)
             await self._backoff.sleep(failures.total())
-            order = replace(order, batch=self._batcher.new_number())
+            order = replace(order, batch=self._batcher.new_number(), first_try=False)
 
     async def _try(self, order: Order, progress: Progress) -> Clip | Split:
         while True:
@@ -106,11 +107,11 @@ class Supply:
             decoded = await self._pool.decode(order.url, order.span, order.budget, batch=order.batch)
         except StoreDown as error:
             log.error("a store is down, and its jobs wait", reason=str(error))
-            self.hosts.failed(order.url, error, time.monotonic() - began)
+            self.hosts.failed(order.url, error, time.monotonic() - began, first_try=order.first_try)
             raise
         except JobError as error:
             if error.code == Code.SOURCE_UNAVAILABLE:
-                self.hosts.failed(order.url, error, time.monotonic() - began)
+                self.hosts.failed(order.url, error, time.monotonic() - began, first_try=order.first_try)
             else:
                 self.hosts.answered(order.url)
             raise

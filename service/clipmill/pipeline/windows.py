@@ -40,16 +40,21 @@ async def join_windows(
                 window.start_seconds, window.end_seconds, Accepted(sheet.answers[name], (), sheet.confidence.get(name))
             )
             for window, sheet in seen
+            if name in sheet.answers
         ]
-        try:
-            whole.accept(
-                name, _vote(task, parts) if task.categories else await _summary(asker, whole, name, task, parts)
-            )
-        except JobError as error:
-            whole.refuse(name, error)
+        complete = len(parts) == len(seen)
+        if task.categories and parts:
+            vote = _vote(task, parts)
+            # The dead letter of a clip with one unsafe window must say so, whatever became of the others.
+            if complete or task.categories[vote.value["primary_category"]].overrides:
+                whole.accept(name, vote)
+        elif complete:
+            try:
+                whole.accept(name, await _summary(asker, whole, name, task, parts))
+            except JobError as error:
+                whole.refuse(name, error)
 
-    failed = {error.task for error in whole.errors}
-    await together(join(name, task) for name, task in tasks.items() if name not in failed)
+    await together(join(name, task) for name, task in tasks.items())
 
 
 def _gather(whole: Sheet, seen: Sequence[tuple[Window, Sheet]]) -> None:

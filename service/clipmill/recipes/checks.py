@@ -15,12 +15,19 @@ from clipmill.recipes.taxonomy import Category, category_schema
 
 _FENCE = re.compile(r"```[\w-]*[ \t]*\r?\n((?:(?!```).)*)```", re.DOTALL)
 _CATEGORY = re.compile(r'"primary_category"\s*:\s*"((?:[^"\\]|\\.)*)"')
+_QUOTED = re.compile(r'"[^"]*"|“[^”]*”|「[^」]*」')
+_DECLINING = re.compile(
+    r"\bi(?: cannot| can't| won't| will not|(?: am|'m) (?:unable|not able) to) "
+    r"(?:describe|provide|help with|assist|comply|fulfil)"
+    r"|我(?:无法|不能)(?:为[你您])?(?:描述|提供|协助)"
+)
 # About four English words or eight Chinese characters.
 _SHINGLE_BYTES = 24
 _REPETITIVE_SHARE = 0.25
 _LOOPING_SHARE = 0.5
 _LOOPING_RUN_BYTES = 240
 _COPY_BYTES = 12
+_SENTENCE_BYTES = 20
 
 
 class Rejected(Exception):
@@ -49,9 +56,11 @@ def check_answer(task: Task, answer: Answer) -> Accepted:
         return _check_prose(task, text)
     value = _parse(text)
     _validate(task, value)
-    flags = {flag for string in _strings(value) for flag in _repetition_flags(string)}
+    flags = {flag for passage in _passages(value) for flag in _repetition_flags(passage)}
     if not task.categories:
         return Accepted(value, tuple(flags))
+    if any(_declines(task, string) for string in _strings(value)):
+        raise Rejected("holds a refusal")
     if _copies_its_description(task.categories[value["primary_category"]], value["sub_tags"]):
         flags.add(Flag.COPIED_PROMPT)
     return Accepted(value, tuple(flags), _confidence(task, answer, value))
@@ -60,12 +69,26 @@ def check_answer(task: Task, answer: Answer) -> Accepted:
 def _check_prose(task: Task, text: str) -> Accepted:
     if not any(character.isalnum() for character in text):
         raise Rejected("has no words")
-    if _plain(text).startswith(tuple(map(_plain, task.checks.refusals))):
+    if _opens_with(text, task.checks.refusals) or _declines(task, text):
         raise Rejected("is a refusal")
     flags = _repetition_flags(text)
     if len(text.encode()) < task.checks.short_bytes:
         flags += (Flag.SHORT_ANSWER,)
     return Accepted(text, flags)
+
+
+def _opens_with(text: str, phrases: tuple[str, ...]) -> bool:
+    opening = _plain(text).lstrip("*_#> \n")
+    # "As an AI" must not catch "As an airplane".
+    return any(opening.startswith(phrase) and not _mid_word(opening, len(phrase)) for phrase in map(_plain, phrases))
+
+
+def _mid_word(text: str, position: int) -> bool:
+    return re.fullmatch("[a-z]{2}", text[position - 1 : position + 1]) is not None
+
+
+def _declines(task: Task, text: str) -> bool:
+    return bool(task.checks.refusals and _DECLINING.search(_QUOTED.sub("", _plain(text))))
 
 
 def _plain(text: str) -> str:
@@ -135,12 +158,23 @@ def _copies_its_description(category: Category, values: dict[str, Any]) -> bool:
     )
 
 
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
+def _parts(value: Any) -> Iterator[Any]:
+    """The value and all that it holds, keys included."""
+    yield value
+    if isinstance(value, dict | list):
         for item in (*value, *value.values()) if isinstance(value, dict) else value:
-            yield from _strings(item)
+            yield from _parts(item)
+
+
+def _strings(value: Any) -> list[str]:
+    return [part for part in _parts(value) if isinstance(part, str)]
+
+
+def _passages(value: Any) -> Iterator[str]:
+    """Each string, and the sentences of each list joined up. Short items may well repeat, as labels over time do."""
+    yield from _strings(value)
+    for items in (part for part in _parts(value) if isinstance(part, list)):
+        yield " ".join(item for item in items if isinstance(item, str) and len(item.encode()) >= _SENTENCE_BYTES)
 
 
 def _confidence(task: Task, answer: Answer, value: dict[str, Any]) -> float | None:

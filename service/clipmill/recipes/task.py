@@ -62,7 +62,7 @@ class Checks(Section):
     short_bytes: NonNegativeInt = 60
     """Free text under this many UTF-8 bytes is flagged. 60 is about 11 English words or 20 Chinese characters."""
     refusals: tuple[Text, ...] = _REFUSALS
-    """Free text that starts with one of these, in any case, is a refusal. The defaults are English and Chinese."""
+    """Free text that starts with one of these is a refusal. An empty list switches off every check for refusals."""
 
 
 class Task(Section):

@@ -30,6 +30,8 @@ class EngineSettings(Section):
     @field_validator("args")
     @classmethod
     def _context_is_a_number(cls, args: dict[str, Any]) -> dict[str, Any]:
+        # As on vLLM's command line. Planning reads this key too.
+        args = {"max_model_len" if name == "max-model-len" else name: value for name, value in args.items()}
         if "max_model_len" not in args:
             return args
         length = str(args["max_model_len"])

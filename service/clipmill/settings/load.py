@@ -21,7 +21,7 @@ from clipmill.settings.yaml_file import read_yaml
 _PREFIX = "CLIPMILL_"
 _CONFIG = "CLIPMILL_CONFIG"
 # Kubernetes adds such variables for each Service whose name starts with `clipmill`.
-_SERVICE_LINK = re.compile(r"CLIPMILL_([A-Z0-9]+_)*(SERVICE_(HOST|PORT)|PORT)(_[A-Z0-9]+)*")
+_SERVICE_LINK = re.compile(r"\w+_(SERVICE_(HOST|PORT)\w*=.*|PORT=\w+://.*|PORT_\d+_\w+=.*)")
 
 
 class _FromEnvironment(BaseSettings, Settings):
@@ -58,9 +58,9 @@ def variable_name(path: Sequence[str]) -> str:
 
 def _from_environment() -> dict[str, Any]:
     # pydantic-settings passes over a variable whose first key it does not know.
-    for name in map(str.upper, os.environ):
+    for name, value in ((name.upper(), value) for name, value in os.environ.items()):
         first_key = name.removeprefix(_PREFIX).partition("__")[0].lower()
-        ours = name.startswith(_PREFIX) and name != _CONFIG and not _SERVICE_LINK.fullmatch(name)
+        ours = name.startswith(_PREFIX) and name != _CONFIG and not _SERVICE_LINK.fullmatch(f"{name}={value}")
         if ours and first_key not in Settings.model_fields:
             known = [_CONFIG.lower(), *(variable_name(path).lower() for path, _ in setting_fields())]
             raise ConfigError(re.sub("clipmill_\\w*", lambda m: m[0].upper(), unknown("variable", name, known)))
