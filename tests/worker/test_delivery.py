@@ -50,10 +50,11 @@ def test_jobs_become_results_that_keep_their_headers_and_name_their_source(topic
 def test_a_kill_at_any_step_of_a_commit_loses_and_doubles_nothing(topics, workers, trap):
     sent = topics.submit(*workers.jobs(30))
     assert workers.start("short-transactions", trap, pipeline__max_jobs=8).exit_status() == -9
-    workers.start()
+    heir = workers.start()
 
     assert topics.settle() == Counter(sent)
     assert not topics.dead_letters()
+    assert '"level": "error"' not in heir.log()
 
 
 @pytest.mark.parametrize("trap", ["commit-is-lost", "reply-is-lost"])

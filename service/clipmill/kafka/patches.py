@@ -1,8 +1,10 @@
-"""Mend two places where kafka-python 3.0.12 cannot get past a record that a broker may well hold."""
+"""Mend kafka-python 3.0.12 where it cannot get past a record that a broker may well hold, or raises a false alarm."""
 
+import logging
 from typing import Any
 
 from kafka.consumer.fetcher import Fetcher
+from kafka.errors import UnstableOffsetCommitError
 from kafka.record.default_records import DefaultRecordBatch
 
 _read_record = DefaultRecordBatch._read_msg
@@ -32,6 +34,12 @@ def _holds_abort_marker_unless_empty(records: Any, batch: Any) -> bool:
     return bool(batch.records_count and _holds_abort_marker(records, batch))
 
 
+def _is_news(entry: logging.LogRecord) -> bool:
+    """Waiting for a dead worker's transaction to abort is logged as an unknown error, ten times a second."""
+    return not any(isinstance(argument, UnstableOffsetCommitError) for argument in entry.args or ())
+
+
 def apply() -> None:
+    logging.getLogger("kafka.coordinator.consumer").addFilter(_is_news)
     DefaultRecordBatch._read_msg = _read_record_with_any_header_name
     Fetcher.PartitionRecords._contains_abort_marker = _holds_abort_marker_unless_empty

@@ -5,7 +5,6 @@ import time
 from typing import Any
 from urllib.parse import quote_plus
 
-import httpx
 from kafka.net.sasl.oauth import AbstractTokenProvider
 
 from clipmill.errors import ConfigError
@@ -52,7 +51,7 @@ def _password(settings: KafkaSettings) -> str:
         return settings.sasl_password.get_secret_value() if settings.sasl_password else ""
     try:
         data = path.read_bytes()
-        password = data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig").rstrip("\r\n")
+        password = data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig").strip()
     except OSError as error:
         raise ConfigError(f"kafka.sasl_password_file {path}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -79,6 +78,8 @@ class _Tokens(AbstractTokenProvider):  # type: ignore[misc]
         return self._token
 
     def _fetch(self, url: str) -> tuple[str, float]:
+        import httpx  # Slow to import, and producers seldom need it.
+
         form = {"grant_type": "client_credentials"}
         if self._settings.sasl_token_scope:
             form["scope"] = self._settings.sasl_token_scope

@@ -49,7 +49,7 @@ class KafkaSettings(Section):
     sasl_password: SecretStr | None = None
     """The password. For OAUTHBEARER it is the token, or with `sasl_token_url` the client secret."""
     sasl_password_file: Path | None = None
-    """A file that holds `sasl_password`. For OAUTHBEARER it is read again at each login, so it may be rotated."""
+    """A file that holds `sasl_password`; space around it is ignored. OAUTHBEARER reads it again at each login."""
     sasl_token_url: str | None = None
     """An OAuth token endpoint, asked for tokens with the client-credentials grant."""
     sasl_token_scope: str | None = None
