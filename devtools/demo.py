@@ -43,7 +43,7 @@ def show(outcome: Outcome) -> None:
     else:
         seen = len(outcome.details.frames.indices)
         heading = f"{outcome.job_id}: frames {outcome.start_frame} to {outcome.end_frame}, {seen} of them seen"
-        fields = outcome.answers
+        fields = {**outcome.answers, "flags": ", ".join(outcome.details.flags) or "none"}
     print(f"\n  {heading}")
     for name, value in fields.items():
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
@@ -149,7 +149,8 @@ def main() -> None:
     else:
         say(
             f"There is no GPU here, so this runs {model} on four frames a clip. It is a small stand-in for Qwen3-VL: "
-            "expect rough captions, unreliable categories and about a minute a clip. The first run downloads 2 GB."
+            "its captions are rough, and its tags show the format but mean nothing. Expect about a minute a clip. "
+            "The first run downloads 2 GB of weights."
         )
     jobs = jobs_for(video)
     with contextlib.ExitStack() as stack:
