@@ -2,12 +2,14 @@
 
 import importlib
 import sys
-from typing import Any
+from importlib.metadata import version
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
 from clipmill.errors import ClipmillError
+from clipmill.nearest import unknown
 from clipmill.redact import redact_text
 
 # Each names a module of this package whose `app` holds the command.
@@ -28,13 +30,30 @@ class _Commands(TyperGroup):
         command.name = cmd_name
         return command
 
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if args[0] not in COMMANDS:
+            ctx.fail(unknown("command", args[0], COMMANDS))
+        return super().resolve_command(ctx, args)
 
-# Rich tracebacks print local variables, which may hold credentials.
-app = typer.Typer(cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+def new_app(**options: Any) -> typer.Typer:
+    # Rich's help shows a flag as if it took a value, and its tracebacks print variables, which may hold credentials.
+    return typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False, **options)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"clipmill {version('clipmill')}")
+        raise typer.Exit
+
+
+app = new_app(cls=_Commands, no_args_is_help=True)
 
 
 @app.callback()
-def _clipmill() -> None:
+def _clipmill(
+    _version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
     """Caption and tag video clips. Data goes to stdout; logs and progress go to stderr."""
 
 

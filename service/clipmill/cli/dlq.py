@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from clipmill.cli import new_app
 from clipmill.cli.options import Config, Overrides, configure
 from clipmill.errors import Code
 from clipmill.kafka import read_dead_letters, read_replayed
@@ -19,7 +20,7 @@ from clipmill.kafka.replay import MAX_REPLAYS, Fate, Selection, job_record, repl
 from clipmill.kafka.triage import count_letters, describe_letter
 from clipmill.nearest import unknown
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, help="Look at dead letters, and replay them.")
+app = new_app(no_args_is_help=True, help="Look at dead letters, and replay them.")
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 _LEFT_BECAUSE = {
@@ -42,8 +43,10 @@ def _time(text: str) -> datetime:
 
 
 _TIME_HELP = "an ISO 8601 time (UTC unless it has an offset), or an age such as 90m, 12h or 7d."
-Codes = Annotated[list[str] | None, typer.Option("--code", help="Only this error code. May be repeated.")]
-JobIds = Annotated[list[str] | None, typer.Option("--job-id", help="Only this job. May be repeated.")]
+Codes = Annotated[
+    list[str] | None, typer.Option("--code", metavar="CODE", help="Only this error code. May be repeated.")
+]
+JobIds = Annotated[list[str] | None, typer.Option("--job-id", metavar="ID", help="Only this job. May be repeated.")]
 Since = Annotated[datetime | None, typer.Option(parser=_time, metavar="TIME", help=f"Failed since {_TIME_HELP}")]
 Until = Annotated[datetime | None, typer.Option(parser=_time, metavar="TIME", help=f"Failed before {_TIME_HELP}")]
 Limit = Annotated[int | None, typer.Option(min=0, help="At most this many letters.")]
@@ -86,7 +89,7 @@ def list_letters(
 
 @app.command()
 def show(
-    named: Annotated[list[str] | None, typer.Argument(metavar="[JOB_ID]...", help="The same as --job-id.")] = None,
+    named: Annotated[list[str] | None, typer.Argument(metavar="JOB_ID", help="The same as --job-id.")] = None,
     codes: Codes = None,
     job_ids: JobIds = None,
     since: Since = None,

@@ -4,9 +4,10 @@ import logging
 
 import typer
 
+from clipmill.cli import new_app
 from clipmill.cli.options import Config, Overrides, configure
 
-app = typer.Typer(add_completion=False)
+app = new_app()
 
 _COLOURS = {"ok": "green", "warning": "yellow", "down": "red", "error": "red"}
 

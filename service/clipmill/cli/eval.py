@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from clipmill.cli import options
+from clipmill.cli import new_app, options
 from clipmill.datasets.evaluation import comparing, scoring, tables
 from clipmill.datasets.evaluation.matching import match
 from clipmill.datasets.evaluation.references import read_references
@@ -26,7 +26,7 @@ _Encoding = Annotated[
 _Worst = Annotated[int, typer.Option(min=0, help="How many of the worst to list. JSON holds all.")]
 _Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")]
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, help="Score results, compare two runs, or make probes.")
+app = new_app(no_args_is_help=True, help="Score results, compare two runs, or make probes.")
 
 
 @app.callback()
@@ -88,7 +88,7 @@ def probes(
     config: options.Config = None,
     overrides: options.Overrides = None,
 ) -> None:
-    """Write clips whose truth is known, with jobs, references and a recipe that samples frames as yours does."""
+    """Write clips whose truth is known. With them come jobs, references and a recipe that samples as yours does."""
     # FFmpeg is slow to import, and the other commands do without it.
     from clipmill.datasets.evaluation.probes import write_probes
 

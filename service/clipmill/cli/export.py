@@ -5,24 +5,32 @@ from typing import Annotated
 
 import typer
 
-from clipmill.cli import options
+from clipmill.cli import new_app, options
 from clipmill.datasets.export import Filters, Format, export
 from clipmill.datasets.progress import rows, tell
 
 _Names = list[str] | None
 
-app = typer.Typer(add_completion=False)
+app = new_app()
 
 
 @app.command()
 def main(
-    out: Annotated[Path, typer.Argument(help="The file to write, ending in .parquet, .jsonl or .csv.")],
-    category: Annotated[_Names, typer.Option(help="Only this category. May be repeated.")] = None,
-    without_category: Annotated[_Names, typer.Option(help="Not this category. May be repeated.")] = None,
-    flag: Annotated[_Names, typer.Option(help="Only results with this flag. May be repeated.")] = None,
-    without_flag: Annotated[_Names, typer.Option(help="No results with this flag. May be repeated.")] = None,
-    min_confidence: Annotated[float | None, typer.Option(min=0, max=1, help="At least this confident.")] = None,
-    max_confidence: Annotated[float | None, typer.Option(min=0, max=1, help="At most this confident.")] = None,
+    out: Annotated[Path, typer.Argument(metavar="OUT", help="The file to write, ending in .parquet, .jsonl or .csv.")],
+    category: Annotated[_Names, typer.Option(metavar="NAME", help="Only this category. May be repeated.")] = None,
+    without_category: Annotated[
+        _Names, typer.Option(metavar="NAME", help="Not this category. May be repeated.")
+    ] = None,
+    flag: Annotated[_Names, typer.Option(metavar="NAME", help="Only results with this flag. May be repeated.")] = None,
+    without_flag: Annotated[
+        _Names, typer.Option(metavar="NAME", help="No results with this flag. May be repeated.")
+    ] = None,
+    min_confidence: Annotated[
+        float | None, typer.Option(min=0, max=1, metavar="P", help="At least this confident.")
+    ] = None,
+    max_confidence: Annotated[
+        float | None, typer.Option(min=0, max=1, metavar="P", help="At most this confident.")
+    ] = None,
     dead_letters: Annotated[
         bool, typer.Option("--dead-letters", help="Add the jobs that only failed, with their partial answers.")
     ] = False,

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 from PIL import Image
 
-from clipmill.cli import options
+from clipmill.cli import new_app, options
 from clipmill.clip import Clip, Flag, Span, Split, Window
 from clipmill.datasets.whole_file import whole_file
 from clipmill.engines import describe_model, render_prompts
@@ -26,7 +26,7 @@ from clipmill.settings import Settings
 from clipmill.video import DecoderPool
 from clipmill.video.contact_sheet import ContactSheet
 
-app = typer.Typer(add_completion=False)
+app = new_app()
 
 _PLACEHOLDERS = re.compile(r"(<[^<>\s]+>)\1{3,}")
 

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from clipmill.cli import manifest_options, options
+from clipmill.cli import manifest_options, new_app, options
 from clipmill.datasets.manifest import Manifest, ReadingOptions, open_manifest
 from clipmill.datasets.progress import tell
 from clipmill.errors import ConfigError, JobError
@@ -19,18 +19,18 @@ from clipmill.pipeline.stream import label_stream
 from clipmill.redact import redact_url
 from clipmill.settings import Settings
 
-app = typer.Typer(add_completion=False)
+app = new_app()
 
 
 @app.command()
 def label(
-    urls: Annotated[list[str] | None, typer.Argument(metavar="URL...", help="Paths or URLs of videos.")] = None,
+    urls: Annotated[list[str] | None, typer.Argument(metavar="URL", help="Paths or URLs of videos.")] = None,
     jobs: Annotated[str | None, typer.Option(metavar="FILE", help="A manifest of jobs, instead of URLs.")] = None,
     start_frame: options.StartFrame = None,
     end_frame: options.EndFrame = None,
     start_seconds: options.StartSeconds = None,
     end_seconds: options.EndSeconds = None,
-    task: Annotated[list[str] | None, typer.Option(help="Run only this task. May be repeated.")] = None,
+    task: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Run only this task. May be repeated.")] = None,
     columns: manifest_options.Columns = None,
     encoding: manifest_options.Encoding = None,
     base: manifest_options.Base = None,

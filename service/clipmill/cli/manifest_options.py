@@ -4,8 +4,6 @@ from typing import Annotated
 
 import typer
 
-_PANEL = "Reading the manifest"
-
 Source = Annotated[
     str,
     typer.Argument(
@@ -19,12 +17,7 @@ Columns = Annotated[
         "--column",
         metavar="NAME=FIELD",
         help="What a column means, such as path=url, start=start_frame or start=metadata. May be repeated.",
-        rich_help_panel=_PANEL,
     ),
 ]
-Encoding = Annotated[
-    str | None, typer.Option(help="The file's encoding, where it cannot be told, such as big5.", rich_help_panel=_PANEL)
-]
-Base = Annotated[
-    str | None, typer.Option(help="The folder or URL that relative paths start from.", rich_help_panel=_PANEL)
-]
+Encoding = Annotated[str | None, typer.Option(help="The manifest's encoding, where it cannot be told, such as big5.")]
+Base = Annotated[str | None, typer.Option(help="The folder or URL that the manifest's relative paths start from.")]

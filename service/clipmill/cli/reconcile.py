@@ -7,13 +7,13 @@ from typing import Annotated
 
 import typer
 
-from clipmill.cli import manifest_options, options
+from clipmill.cli import manifest_options, new_app, options
 from clipmill.datasets.manifest import ReadingOptions, open_manifest
 from clipmill.datasets.progress import tell
 from clipmill.datasets.reconcile import Account, reconcile
 from clipmill.datasets.status import Observer
 
-app = typer.Typer(add_completion=False)
+app = new_app()
 
 
 @app.command()

@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from clipmill.cli import options
+from clipmill.cli import new_app, options
 from clipmill.datasets.outcomes import kafka_outcomes, read_outcomes
 from clipmill.datasets.report.report import write_report
 
-app = typer.Typer(add_completion=False)
+app = new_app()
 
 
 @app.command()
@@ -23,7 +23,7 @@ def report(
     config: options.Config = None,
     overrides: options.Overrides = None,
 ) -> None:
-    """Write one self-contained page: frames beside answers, with counts and filters. It samples when there are many."""
+    """Write one page of frames beside answers. It is self-contained, has counts and filters, and samples from many."""
     if out.suffix.lower() not in (".html", ".htm"):
         raise typer.BadParameter(f"--out {out.name!r} must end in .html")
     if results and results.suffix.lower() in (".html", ".htm"):

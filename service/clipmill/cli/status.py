@@ -12,14 +12,14 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from clipmill.cli import options
+from clipmill.cli import new_app, options
 from clipmill.datasets.progress import duration, tell
 from clipmill.datasets.status import Observer, Status
 from clipmill.kafka import BrokerError
 
 _WATCH_SECONDS = 5
 
-app = typer.Typer(add_completion=False)
+app = new_app()
 
 
 @app.command()
@@ -29,7 +29,7 @@ def main(
     config: options.Config = None,
     overrides: options.Overrides = None,
 ) -> None:
-    """Show the jobs that are done, dead and pending, the rate, the time left and the workers."""
+    """Show how far a campaign is. Counts jobs done, dead and pending, with the rate, the time left and the workers."""
     observer = Observer(options.configure(config, overrides).kafka)
     console = Console()
     with suppress(KeyboardInterrupt):

@@ -4,12 +4,12 @@ from typing import Annotated
 
 import typer
 
-from clipmill.cli import manifest_options, options
+from clipmill.cli import manifest_options, new_app, options
 from clipmill.datasets.manifest import ReadingOptions, open_manifest
 from clipmill.datasets.progress import rows, tell
 from clipmill.datasets.submit import Choices, submit
 
-app = typer.Typer(add_completion=False)
+app = new_app()
 
 
 @app.command()

@@ -4,9 +4,10 @@ from typing import Annotated
 
 import typer
 
+from clipmill.cli import new_app
 from clipmill.cli.options import Config, Overrides, configure
 
-app = typer.Typer(add_completion=False, no_args_is_help=True)
+app = new_app(no_args_is_help=True)
 
 
 @app.callback()
