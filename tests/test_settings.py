@@ -60,3 +60,8 @@ def test_a_wrong_file_says_where(tmp_path, text, says):
     file.write_text(text)
     with pytest.raises(ConfigError, match=says):
         load_settings(file)
+
+
+def test_a_recipes_key_given_as_a_setting_says_where_it_belongs():
+    with pytest.raises(ConfigError, match="'sampling' is no setting: put it in a recipe file"):
+        load_settings(None, ["sampling.max_frames=4"])

@@ -3,6 +3,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.schemas import published
 from tests.support.videos import write_video
 
@@ -27,3 +29,12 @@ def test_a_mistake_in_the_settings_is_one_line_without_a_traceback(tmp_path):
     run = label(tmp_path, {"CLIPMILL_RECIPE": "defualt"}, "a.mp4")
     assert (run.returncode, run.stdout) == (2, "")
     assert run.stderr == "clipmill: recipe 'defualt' is no file, nor one of the built-in default, economy\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code"), [(["absent.mp4"], "source_not_found"), (["a.mp4", "--task", "tga"], "unknown_task")]
+)
+def test_a_mistyped_path_or_task_is_found_without_loading_the_model(tmp_path, arguments, code):
+    write_video(tmp_path / "a.mp4")
+    run = label(tmp_path, {"CLIPMILL_ENGINE__MODEL": str(tmp_path / "no-model")}, *arguments)
+    assert (json.loads(run.stdout)["error"]["code"], run.returncode) == (code, 1)

@@ -16,8 +16,10 @@ from clipmill.errors import ConfigError, JobError
 from clipmill.messages import Failure, Job, Outcome, job_from_fields
 from clipmill.pipeline import Pipeline
 from clipmill.pipeline.stream import label_stream
+from clipmill.recipes import Recipe, load_recipe
 from clipmill.redact import redact_url
 from clipmill.settings import Settings
+from clipmill.video.sources.local import LocalFile, real_path
 
 app = new_app()
 
@@ -52,18 +54,27 @@ def label(
     # Every failure is printed, so there is nothing for the canary to protect.
     settings = options.configure(config, ["pipeline.canary=false", *(overrides or [])])
     reading = ReadingOptions(columns or (), encoding, base, run_here=True, sources=settings.sources)
+    recipe = load_recipe(settings.recipe)
     with open_manifest(jobs, reading, tell) if jobs else nullcontext() as manifest:
-        source = _from_manifest(manifest) if manifest else (_from_url(url, fields) for url in urls or [])
+        source = _from_manifest(manifest) if manifest else (_from_url(url, fields, recipe) for url in urls or [])
         if asyncio.run(_label_all(settings, source)):
             raise typer.Exit(1)
 
 
-def _from_url(url: str, fields: dict[str, object]) -> Job | Failure:
+def _from_url(url: str, fields: dict[str, object], recipe: Recipe) -> Job | Failure:
+    """Finds a mistyped path or task now, since the model may take many minutes to load."""
     try:
-        return job_from_fields({"url": url, **fields})
+        job = job_from_fields({"url": url, **fields})
     except JobError as error:
         shown = redact_url(url).encode(errors="backslashreplace").decode()
         return Failure.of(shown, error).model_copy(update={"url": shown})
+    try:
+        recipe.tasks_for(job.tasks)
+        if ":" not in job.url:
+            LocalFile(real_path(Path(job.url))).close()
+    except JobError as error:
+        return Failure.of(job, error)
+    return job
 
 
 def _from_manifest(manifest: Manifest) -> Iterator[Job | Failure]:
@@ -84,7 +95,13 @@ async def _label_all(settings: Settings, source: Iterator[Job | Failure]) -> int
         sys.stdout.buffer.write(outcome.to_json() + b"\n")
         sys.stdout.buffer.flush()
 
+    while isinstance(first := next(source, None), Failure):
+        emit(first)
+    if first is None:
+        return failed
+
     async def read() -> AsyncIterator[Job | Failure]:
+        yield first
         while job := await asyncio.to_thread(next, source, None):
             yield job
 

@@ -28,8 +28,9 @@ def create_engine(settings: EngineSettings) -> Engine:
     name, libraries = _ENGINES[settings.kind]
     if missing := [library for library in libraries if find_spec(library) is None]:
         raise ConfigError(
-            f"the {settings.kind} engine needs {', '.join(missing)}: run `pip install '.[{settings.kind}]'` in "
-            f"clipmill's source folder, or set CLIPMILL_ENGINE__KIND to another of {', '.join(_ENGINES)}"
+            f"the {settings.kind} engine needs {', '.join(missing)}: install clipmill again with that extra (in a "
+            f"clone, `pip install '.[{settings.kind}]'`), or set CLIPMILL_ENGINE__KIND to another of "
+            f"{', '.join(_ENGINES)}"
         )
     engine: Engine = getattr(import_module(f"{__name__}.{settings.kind}"), name)(settings)
     return engine

@@ -35,6 +35,8 @@ def load_settings(config: Path | None = None, overrides: Sequence[str] = ()) -> 
     values = _merged(read_yaml(config) if config else {}, _from_environment())
     for override in overrides:
         values = _merged(values, _from_flag(override))
+    if misplaced := sorted(values.keys() & {"sampling", "tasks"}):
+        raise ConfigError(f"{misplaced[0]!r} is no setting: put it in a recipe file, and give that as recipe=PATH")
     try:
         return Settings.model_validate(values)
     except ValidationError as error:

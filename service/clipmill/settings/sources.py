@@ -83,7 +83,8 @@ class SourceSettings(Section):
             scheme = store.scheme or name.lower()
             if scheme in ("file", "http", "https"):
                 raise ValueError(f"the store {name!r} cannot have the scheme {scheme}")
-            for bucket in set(store.buckets) or {None}:
+            buckets: set[str | None] = {*store.buckets} or {None}
+            for bucket in buckets:
                 if (other := owners.setdefault((scheme, bucket), name)) != name:
                     raise ValueError(f"the stores {other!r} and {name!r} both serve {scheme}://; list their `buckets`")
         return self

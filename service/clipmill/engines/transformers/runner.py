@@ -1,5 +1,6 @@
 """The blocking half of the `transformers` engine: load the model, and run it a token at a time."""
 
+import inspect
 import json
 import time
 from collections.abc import Callable
@@ -47,6 +48,10 @@ class Runner:
         self._vocabulary: int = self._model.config.get_text_config().vocab_size
         self._grammar_tokenizer = llguidance.hf.from_tokenizer(tokenizer, self._vocabulary, self._ends[0])
         self._head: _Head | None = None
+        # transformers has renamed this, and a model takes a name that it does not know without a word.
+        self._cache_name = (
+            "cache" if "cache" in inspect.signature(self._model.forward).parameters else "past_key_values"
+        )
 
     def answer(self, request: Request, abandoned: Callable[[], bool]) -> Answer:
         if not all(0 <= token < self._vocabulary for token in request.generation.logit_bias):
@@ -65,8 +70,8 @@ class Runner:
             sampler = Sampler(request.generation, prompt, self._ends, grammar)
             while not (sampler.finished or abandoned()):
                 ids = torch.tensor([sampler.ids[-1:] or tail], device=self._model.device)
-                output = self._model(input_ids=ids, past_key_values=cache, use_cache=True, logits_to_keep=1)
-                cache = output.past_key_values
+                output = self._model(input_ids=ids, use_cache=True, logits_to_keep=1, **{self._cache_name: cache})
+                cache = output[self._cache_name]
                 sampler.choose(output.logits[0, -1].float().cpu())
 
         text, tokens = decode(self.prompter.tokenizer, sampler.ids, sampler.logprobs if request.logprobs else None)
@@ -89,7 +94,7 @@ class Runner:
             if clip is None:
                 return None
             output = self._model(**inputs.to(self._model.device, self._model.dtype), use_cache=True, logits_to_keep=1)
-            kept = self._head = _Head(clip.key, inputs["input_ids"][0].tolist(), output.past_key_values)
+            kept = self._head = _Head(clip.key, inputs["input_ids"][0].tolist(), output[self._cache_name])
         return deepcopy(kept.cache)
 
     def _grammar(self, request: Request) -> Any:
