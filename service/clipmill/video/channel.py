@@ -25,6 +25,8 @@ OPEN_VIDEOS = 4
 """How many videos a decoder process keeps open."""
 
 _LENGTH = struct.Struct("!I")
+_MFD_CLOEXEC = 1
+_libc = ctypes.CDLL(None, use_errno=True)
 
 
 @dataclass(frozen=True)
@@ -75,13 +77,15 @@ def take_pickle(received: bytearray) -> bytearray | None:
 
 def memory_file() -> BinaryIO:
     """A nameless file. Unlike /dev/shm it needs no mount, and a crash leaves nothing behind."""
-    if hasattr(os, "memfd_create"):
-        return os.fdopen(os.memfd_create("clipmill-frames"), "wb")
-    return tempfile.TemporaryFile()
+    # Asked of the C library, since conda's builds of Python lack `os.memfd_create`.
+    if not hasattr(_libc, "memfd_create"):
+        return tempfile.TemporaryFile()
+    if (descriptor := _libc.memfd_create(b"clipmill-frames", _MFD_CLOEXEC)) == -1:
+        raise OSError(ctypes.get_errno(), "cannot make a file in memory for the frames")
+    return os.fdopen(descriptor, "wb")
 
 
 # Python's own mmap holds a descriptor for as long as the mapping lives, and hundreds of clips are in flight.
-_libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_ssize_t
 _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64]
 _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
