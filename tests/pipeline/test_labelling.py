@@ -7,6 +7,7 @@ import pytest
 from clipmill import Job, Result
 from clipmill.clip import Answer
 from clipmill.errors import Code, JobError, Stage
+from clipmill.video import DecoderPool
 from tests.support.pipelines import pipeline_for, until
 from tests.support.recipes import write_recipe
 from tests.support.scripted import CAPTION, TAG, ScriptedEngine
@@ -202,3 +203,26 @@ async def test_one_unsafe_window_reaches_the_dead_letter_even_if_another_has_no_
     async with pipeline_for(root, ScriptedEngine(script), recipe) as pipeline:
         failure = await pipeline.label(Job(url=video, tasks=["tag"]))
     assert (failure.error.task, failure.partial_answers) == ("tag", {"tag": unsafe})
+
+
+async def test_a_window_that_cannot_be_decoded_stops_the_later_ones_and_keeps_an_unsafe_tag(root, monkeypatch):
+    long = write_video(root / "long.mp4", 1200, fps=1, options={"g": "30", "preset": "ultrafast"})
+    unsafe = {"primary_category": "unsafe", "sub_tags": {"specific_type": "violence"}}
+    decode = DecoderPool.decode
+
+    async def fails_in_the_second_minute(pool, url, span, *rest, **options):
+        if span.start_frame == 60:
+            raise JobError(Code.VIDEO_UNREADABLE, Stage.DECODE, "damaged")
+        return await decode(pool, url, span, *rest, **options)
+
+    async def script(request):
+        return json.dumps(unsafe) if request.json_schema and request.clip.start_frame == 0 else None
+
+    monkeypatch.setattr(DecoderPool, "decode", fails_in_the_second_minute)
+    engine = recording(script)
+    async with pipeline_for(root, engine) as pipeline:
+        failure = await pipeline.label(Job(url=str(long)))
+        assert pipeline.load().frame_bytes == 0
+    assert (failure.error.code, failure.error.message) == ("video_unreadable", "from 60.0 to 120.0 s: damaged")
+    assert failure.partial_answers == {"tag": unsafe}
+    assert max(request.clip.start_frame for request in engine.requests) <= 180

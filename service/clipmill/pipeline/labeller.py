@@ -71,13 +71,20 @@ class Labeller:
     async def _watch_windows(
         self, order: Order, split: Split, tasks: Mapping[str, Task], progress: Progress
     ) -> list[tuple[Window, Sheet]]:
-        turns = asyncio.Semaphore(_WINDOWS_AT_ONCE)
+        """Once a window cannot be decoded the job is lost, so those that have not begun get an empty sheet."""
+        turns, lost = asyncio.Semaphore(_WINDOWS_AT_ONCE), asyncio.Event()
         budget = replace(order.budget, may_split=False)
 
         async def watch(window: Window) -> tuple[Window, Sheet]:
+            span, sheet = Span(window.start_frame, window.end_frame), Sheet()
             async with turns:
-                span = Span(window.start_frame, window.end_frame)
-                return window, await self._watch(replace(order, span=span, budget=budget), tasks, progress)
+                try:
+                    if not lost.is_set():
+                        sheet = await self._watch(replace(order, span=span, budget=budget), tasks, progress)
+                except JobError as error:
+                    sheet.refuse(None, error)
+                    lost.set()
+            return window, sheet
 
         return await together(map(watch, split.windows))
 

@@ -28,6 +28,6 @@ class Sheet:
         if accepted.confidence is not None:
             self.confidence[task] = accepted.confidence
 
-    def refuse(self, task: str, error: JobError) -> None:
+    def refuse(self, task: str | None, error: JobError) -> None:
         # A fresh error has no traceback, which would keep the clip's frames alive.
         self.errors.append(JobError(error.code, error.stage, error.message, task, error.answer))

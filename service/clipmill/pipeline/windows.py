@@ -60,7 +60,12 @@ async def join_windows(
 def _gather(whole: Sheet, seen: Sequence[tuple[Window, Sheet]]) -> None:
     whole.flags.add(Flag.WINDOWED)
     for window, sheet in seen:
-        assert sheet.frames is not None
+        where = f"from {window.start_seconds:.1f} to {window.end_seconds:.1f} s"
+        whole.errors += [
+            JobError(error.code, error.stage, f"{where}: {error}", error.task, error.answer) for error in sheet.errors
+        ]
+        if sheet.frames is None:
+            continue
         whole.frames = whole.frames or Frames(
             indices=[], seconds=[], width=sheet.frames.width, height=sheet.frames.height
         )
@@ -70,10 +75,6 @@ def _gather(whole: Sheet, seen: Sequence[tuple[Window, Sheet]]) -> None:
         whole.usage += sheet.usage
         for stage, seconds in sheet.timings.items():
             whole.timings[stage] += seconds
-        where = f"from {window.start_seconds:.1f} to {window.end_seconds:.1f} s"
-        whole.errors += [
-            JobError(error.code, error.stage, f"{where}: {error}", error.task, error.answer) for error in sheet.errors
-        ]
         whole.windows.append(
             WindowResult(
                 start_frame=window.start_frame,
