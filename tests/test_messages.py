@@ -3,6 +3,7 @@ import json
 import pickle
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -116,3 +117,8 @@ def test_version_1_jobs_open():
 def test_version_1_outcomes_open_whole(model, sample):
     stored = (SAMPLES / sample).read_bytes()
     assert json.loads(model.model_validate_json(stored).to_json()) == json.loads(stored)
+
+
+def test_metadata_that_could_not_be_sent_is_refused_when_the_job_is_made():
+    with pytest.raises(ValueError, match=r"numpy\.int64 is not JSON"):
+        Job(url="a.mp4", metadata={"shards": [np.int64(7)]})

@@ -65,3 +65,7 @@ def test_a_wrong_file_says_where(tmp_path, text, says):
 def test_a_recipes_key_given_as_a_setting_says_where_it_belongs():
     with pytest.raises(ConfigError, match="'sampling' is no setting: put it in a recipe file"):
         load_settings(None, ["sampling.max_frames=4"])
+
+
+def test_an_ipv6_address_is_not_taken_for_a_json_list():
+    assert load_settings(None, ["kafka.bootstrap_servers=[::1]:9092"]).kafka.bootstrap_servers == "[::1]:9092"

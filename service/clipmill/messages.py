@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 import rfc8785
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from clipmill.errors import Code, JobError, Stage
 from clipmill.nearest import unknown
@@ -104,6 +105,12 @@ def _check_json(value: object, depth: int) -> None:
             value.encode()
         except UnicodeEncodeError:
             raise ValueError("a string holds half of a surrogate pair, which is not Unicode text") from None
+    elif value is not None and not isinstance(value, str | int | float):
+        try:
+            to_jsonable_python(value)
+        except PydanticSerializationError:
+            kind = f"{type(value).__module__}.{type(value).__name__}"
+            raise ValueError(f"a {kind} is not JSON; convert it with int(), float(), str() or tolist()") from None
 
 
 def _invalid(message: str) -> JobError:

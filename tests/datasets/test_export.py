@@ -115,6 +115,14 @@ def test_a_column_takes_the_type_that_holds_every_value(tmp_path, values, kind):
     assert list(read_outcomes(path)) == [Result.model_validate(row) for row in rows]
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_dot_in_one_rows_key_leaves_no_column_that_would_miss_that_row(tmp_path, order):
+    rows = [result("a", metadata={"shard": 7}), result("b", metadata={"shard": 7, "clip.score": 1})][::order]
+    path = write(writers.write_parquet, tmp_path / "labels.parquet", rows)
+    assert [name for name in pq.read_schema(path).names if name.startswith("metadata")] == ["metadata"]
+    assert [row.metadata for row in read_outcomes(path)] == [row["metadata"] for row in rows]
+
+
 def test_metadata_with_endless_keys_stays_one_column(tmp_path):
     rows = [result("a", metadata={f"key{number}": number, "last": 1}) for number in range(300)]
     path = write(writers.write_parquet, tmp_path / "labels.parquet", rows)

@@ -85,6 +85,26 @@ def test_a_changed_manifest_is_no_resume_and_doubles_nothing(topics, tmp_path, m
     assert ids_on(topics) == [*range(30)]
 
 
+def test_a_resume_doubles_nothing_that_another_manifest_has_sent_meanwhile(topics, tmp_path, monkeypatch):
+    manifest = write_jobs(tmp_path / "jobs.jsonl", numbered_jobs(25))
+    interrupt(topics, monkeypatch, manifest)
+    clipmill(topics, "submit", write_jobs(tmp_path / "missing.jsonl", numbered_jobs(22, start=10)))
+    with pytest.raises(ConfigError, match="before another submission, and 12 of its 15"):
+        clipmill(topics, "submit", manifest)
+    assert "rows: 3 sent" in clipmill(topics, "submit", manifest, "--only-new").stdout
+    assert ids_on(topics) == [*range(25)]
+
+
+@pytest.mark.parametrize(("count", "options"), [(5, []), (4, ["--only-new"])], ids=["renamed", "nothing new"])
+def test_a_manifest_that_sent_nothing_is_known_when_it_has_grown(topics, tmp_path, count, options):
+    clipmill(topics, "submit", write_jobs(tmp_path / "a.jsonl", numbered_jobs(5)))
+    assert (
+        "0 sent" in clipmill(topics, "submit", write_jobs(tmp_path / "b.jsonl", numbered_jobs(count)), *options).stdout
+    )
+    with pytest.raises(ConfigError, match="has changed since it was submitted, and 5 of its 6"):
+        clipmill(topics, "submit", write_jobs(tmp_path / "b.jsonl", numbered_jobs(6)))
+
+
 def test_a_topic_that_was_made_anew_is_no_resume(topics, tmp_path):
     manifest, name = write_jobs(tmp_path / "jobs.jsonl", numbered_jobs(3)), topics.settings.jobs_topic
     clipmill(topics, "submit", manifest)
@@ -133,6 +153,12 @@ def test_keys_keep_a_videos_clips_together_and_spread_a_long_video(topics, tmp_p
     places = Counter((json.loads(m.value())["url"], m.partition()) for m in topics.read_all(topics.settings.jobs_topic))
     assert [count for (url, _), count in places.items() if url == "/short.mp4"] == [20]
     assert all(150 < places["/long.mp4", partition] < 450 for partition in range(3))
+
+
+def test_a_key_holds_at_most_32_clips_however_the_batches_fall(monkeypatch):
+    monkeypatch.setattr(submissions, "_JOBS_A_BATCH", 10)
+    batches = submissions.job_batches((("/a.mp4", str(n).encode()) for n in range(200)), "jobs")
+    assert max(Counter(message.key for batch in batches for message in batch).values()) <= 32
 
 
 def test_the_stored_progress_of_version_1_resumes(topics, tmp_path):

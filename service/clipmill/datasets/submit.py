@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -38,6 +39,7 @@ from clipmill.settings.kafka import KafkaSettings
 
 _USUAL_MAX_BYTES = 1 << 20
 _EXAMPLES = 3
+_MOST_NAMES = 20
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,7 @@ def _send(manifest: Manifest, scratch: Scratch, jobs: Mask, settings: KafkaSetti
     fresh = Submission(
         digest=digest.hexdigest(),
         topic_id=jobs_topic_id(settings),
-        manifest=manifest.identity,
+        manifests=[manifest.identity],
         total=int(jobs.sum()),
         position=0,
         only_new=choices.only_new,
@@ -108,38 +110,54 @@ def _send(manifest: Manifest, scratch: Scratch, jobs: Mask, settings: KafkaSetti
     with Publisher(settings, name, compress=True) as publisher:
         earlier = read_submissions(settings, fresh.topic_id)
         progress = _starting_point(fresh, earlier.get(fresh.digest), choices)
-        if progress.finished:
-            return 0
-        changed = not (choices.again or progress.position) and any(_is_version(fresh, s) for s in earlier.values())
-        if progress.only_new:
+        unsent = _less_the_first(progress.position, jobs)
+        if progress.only_new and not progress.finished:
             # The topic itself says where to go on.
-            jobs = jobs & ~_on_the_topic(scratch, settings)
-            progress.position = fresh.total - int(jobs.sum())
-            return _publish(publisher, scratch.rows("manifest", jobs, "url", "value"), progress, settings)
-        if changed and (known := jobs & _on_the_topic(scratch, settings)).any():
-            raise ConfigError(
-                f"{manifest.name} has changed since it was submitted, and {known.sum():,} of its {fresh.total:,} "
-                "jobs are on the topic already, so nothing was sent. Give --only-new to send the others, "
-                "or --again to send all"
-            )
-        unsent = itertools.islice(scratch.rows("manifest", jobs, "url", "value"), progress.position, None)
-        return _publish(publisher, unsent, progress, settings)
+            unsent = jobs & ~_on_the_topic(scratch, settings)
+            progress.position = fresh.total - int(unsent.sum())
+        elif not choices.again and (doubt := _doubt(progress, earlier)):
+            known = unsent & _on_the_topic(scratch, settings)
+            if known.any():
+                raise ConfigError(
+                    f"{manifest.name} {doubt}, and {known.sum():,} of its {unsent.sum():,} jobs to send are on the "
+                    "topic already, so nothing was sent. Give --only-new to send the others, or --again to send all"
+                )
+        return _publish(publisher, scratch.rows("manifest", unsent, "url", "value"), progress, settings)
+
+
+def _less_the_first(count: int, jobs: Mask) -> Mask:
+    # A running sum would take eight bytes a row.
+    end = bisect_left(range(len(jobs)), count, key=lambda row: jobs[:row].sum())
+    rest = jobs.copy()
+    rest[:end] = False
+    return rest
 
 
 def _starting_point(fresh: Submission, same: Submission | None, choices: Choices) -> Submission:
-    if same is None or (same.finished and choices.again):
+    if same is None:
         return fresh
+    names = [*dict.fromkeys([*same.manifests, *fresh.manifests])][-_MOST_NAMES:]
+    if same.finished and choices.again:
+        return fresh.model_copy(update={"manifests": names})
     when = f"{same.at:%Y-%m-%d %H:%M} UTC"
     if same.finished:
         tell(f"nothing to send: these very jobs were submitted on {when}. Give --again to have them labelled again")
     else:
         tell(f"resuming the submission of {when}, which stopped after {same.position:,} of {same.total:,} jobs")
-    return same.model_copy(update={"only_new": same.only_new or choices.only_new})
+    return same.model_copy(update={"only_new": same.only_new or choices.only_new, "manifests": names})
 
 
-def _is_version(fresh: Submission, earlier: Submission) -> bool:
-    """Standard input has no name to tell one list from the next, so only an interrupted one counts."""
-    return earlier.manifest == fresh.manifest and not (fresh.manifest == STDIN and earlier.finished)
+def _doubt(progress: Submission, earlier: dict[str, Submission]) -> str | None:
+    """Why some of the jobs that are left may have been sent all the same."""
+    if progress.finished:
+        return None
+    if progress.position:
+        return None if [*earlier][-1] == progress.digest else "was interrupted before another submission"
+    name = progress.manifests[-1]
+    # Standard input has no name to tell one list from the next, so only an interrupted one counts.
+    if any(name in other.manifests and not (name == STDIN and other.finished) for other in earlier.values()):
+        return "has changed since it was submitted"
+    return None
 
 
 def _on_the_topic(scratch: Scratch, settings: KafkaSettings) -> Mask:
@@ -158,6 +176,8 @@ def _publish(publisher: Publisher, jobs: Iterator[Any], progress: Submission, se
         for batch in job_batches(counted(jobs, "sending", progress.total - start), settings.jobs_topic):
             progress.position += len(batch)
             publish_batch(publisher, batch, progress, settings)
+        if progress.position == start:  # The manifest's name is news all the same.
+            publish_batch(publisher, [], progress, settings)
     except BrokerError as error:
         cause = "another run of the same jobs has taken over" if isinstance(error, Fenced) else error
         raise BrokerError(f"the submission stopped early: {cause}. The same command resumes it") from error

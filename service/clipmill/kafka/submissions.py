@@ -36,7 +36,8 @@ class Submission(BaseModel):
     """Of the jobs in order, so it follows neither the file's name nor its form."""
     topic_id: str
     """Tells the jobs topic from a deleted one of the same name."""
-    manifest: str
+    manifests: list[str]
+    """Each name under which these jobs were given."""
     total: int
     position: int
     """How many of the jobs have been dealt with."""
@@ -63,8 +64,8 @@ def jobs_topic_id(settings: KafkaSettings) -> str:
 
 
 def read_submissions(settings: KafkaSettings, topic_id: str) -> dict[str, Submission]:
-    """The latest state of each submission to this very topic, by digest."""
-    found = {}
+    """The latest state of each submission to this very topic, by digest. The last to have moved comes last."""
+    found: dict[str, Submission] = {}
     try:
         for record in read_topic(settings, submissions_topic(settings)):
             try:
@@ -72,6 +73,7 @@ def read_submissions(settings: KafkaSettings, topic_id: str) -> dict[str, Submis
             except ValidationError as error:
                 raise ConfigError(f"cannot read {record.source} ({explain(error)}); upgrade clipmill") from None
             if submission.topic_id == topic_id:
+                found.pop(submission.digest, None)
                 found[submission.digest] = submission
     except MissingTopic:
         pass
@@ -100,9 +102,11 @@ def job_batches(jobs: Iterable[tuple[str, bytes]], topic: str) -> Iterator[list[
     """
     batch: list[Message] = []
     clips: Counter[str] = Counter()
-    size = 0
+    size, salt = 0, b""
     for url, value in jobs:
-        video = hashlib.sha256(redact_url(url).encode()).hexdigest()[:16]
+        if not batch:
+            salt = hashlib.sha256(value).digest()  # the counts start anew with each batch, and so must the keys
+        video = hashlib.sha256(salt + redact_url(url).encode()).hexdigest()[:16]
         batch.append(Message(topic, f"{video}-{clips[video] // _CLIPS_A_KEY}".encode(), value))
         clips[video] += 1
         size += len(value)

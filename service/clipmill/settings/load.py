@@ -22,6 +22,7 @@ _PREFIX = "CLIPMILL_"
 _CONFIG = "CLIPMILL_CONFIG"
 # Kubernetes adds such variables for each Service whose name starts with `clipmill`.
 _SERVICE_LINK = re.compile(r"\w+_(SERVICE_(HOST|PORT)\w*=.*|PORT=\w+://.*|PORT_\d+_\w+=.*)")
+_IPV6_AND_PORT = re.compile(r"\[[0-9a-fA-F:.]+\]:\d")
 
 
 class _FromEnvironment(BaseSettings, Settings):
@@ -81,7 +82,7 @@ def _from_flag(override: str) -> dict[str, Any]:
     if not equals:
         raise ConfigError(f"--set takes KEY=VALUE, such as engine.kind=openai, not {key!r}")
     value: Any = text
-    if text.startswith(("[", "{")) or text == "null":
+    if (text.startswith(("[", "{")) and not _IPV6_AND_PORT.match(text)) or text == "null":
         try:
             value = json.loads(text)
         except ValueError as error:

@@ -48,10 +48,12 @@ class Columns:
         self._kinds: dict[str, set[str]] = {name: {kind} for name, kind in _FIRST.items()}
         self._widths: Counter[str] = Counter()
         self._whole: set[str] = set()
-        """Fields with too many different keys, which stay one column of JSON."""
+        """Objects with too many different keys, or a dot in one, which stay one column of JSON."""
 
     def learn(self, row: dict[str, Any]) -> None:
         for name, value in self._cells(row).items():
+            if type(value) is dict and name not in self._whole and name.partition(".")[0] not in self._whole:
+                self._keep_whole(name)  # in every row, or a query on its columns would miss this one
             if name not in self._kinds:
                 field = name.partition(".")[0]
                 if field in self._whole and name != field:
