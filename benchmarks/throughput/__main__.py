@@ -14,7 +14,7 @@ from benchmarks.throughput.footage import Footage
 from benchmarks.throughput.rig import Rig
 from clipmill.cli.options import configure
 from clipmill.engines import create_engine
-from clipmill.engines.vllm.gpu_memory import leaving_room_for_nvdec
+from clipmill.pipeline.gpus import share_gpus
 
 RECIPES = ("economy", "default")
 EVERY_RUN = [
@@ -38,8 +38,8 @@ def parse_arguments():
     add("--random-weights", action="store_true", help="the model never stops, so force the answers' lengths")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="a clipmill setting, for every run")
     add("--size", default="1920x1080", help="of the videos (default: %(default)s)")
-    add("--warm-up", type=float, default=28, help="seconds left out of each run (default: %(default)s)")
-    add("--seconds", type=float, default=24, help="the least that each run is measured for (default: %(default)s)")
+    add("--warm-up", type=float, default=25, help="seconds left out of each run (default: %(default)s)")
+    add("--seconds", type=float, default=35, help="the least that each run is measured for (default: %(default)s)")
     add("--folder", type=Path, help="keeps the generated inputs; by default a temporary one")
     add("--out", type=Path, help="a JSON Lines file that gets each run's figures and profile")
     arguments = parser.parse_args()
@@ -90,8 +90,9 @@ async def main(arguments, folder):
         stand_in.write_model(folder / "model")
         overrides.append("engine.args.load_format=dummy")
     overrides += [f"engine.model={arguments.model or folder / 'model'}", *arguments.set]
-    most_nvdec = max(settings_for(run, overrides).decode.nvdec_processes for run in arguments.runs)
-    engine = create_engine(leaving_room_for_nvdec(configure(None, overrides).engine, most_nvdec))
+    # The one engine leaves room for the run that decodes most on the GPU.
+    shares = [share_gpus(settings_for(run, overrides)) for run in arguments.runs]
+    engine = create_engine(max(shares, key=lambda settings: settings.decode.nvdec_processes or 0).engine)
     ceilings, failed = {}, 0
     try:
         size = map(int, arguments.size.split("x"))

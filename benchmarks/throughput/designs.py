@@ -49,6 +49,8 @@ class Trial:
         async with asyncio.TaskGroup() as lanes:
             for _ in range(count):
                 lanes.create_task(lane())
+                # Sent all at once, clips finish in waves, and their tags wait for a grammar and miss the prefix cache.
+                await asyncio.sleep(0.06)
 
 
 async def ceiling(trial):

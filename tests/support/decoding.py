@@ -13,6 +13,7 @@ from clipmill.errors import JobError
 from clipmill.settings.sources import DecodeSettings, SourceSettings
 from clipmill.video.channel import Call, Setup
 from clipmill.video.decoder import Decoder
+from clipmill.video.nvdec import Nvdec
 from clipmill.video.sources.source import Meter
 from tests.support.programs import need
 from tests.support.videos import Take, number_of
@@ -23,10 +24,10 @@ ALL = Take(100_000)
 class InProcess:
     """What a decoder process does, less the process. With no source settings it may read anything."""
 
-    def __init__(self, decode=None, nvdec_seat=None, **sources):
+    def __init__(self, decode=None, gpu=None, **sources):
         settings = SourceSettings(**sources)
         self.meter = Meter(settings.max_read_bytes)
-        self._decoder = Decoder(Setup(settings, DecodeSettings(**decode or {}), not sources, nvdec_seat), self.meter)
+        self._decoder = Decoder(Setup(settings, DecodeSettings(**decode or {}), not sources, gpu), self.meter)
 
     def sample(self, url, span=None, planner=None, batch=None):
         pixels = io.BytesIO()
@@ -39,6 +40,18 @@ class InProcess:
         with pytest.raises(JobError) as caught:
             self.sample(url, span)
         return caught.value
+
+
+class AsOnGpu(Nvdec):
+    """FFmpeg's own decoders, kept and fed in the way that NVDEC's are."""
+
+    def __init__(self):
+        super().__init__(0)
+        self.made = 0
+
+    def context(self, codec):
+        self.made += 1
+        return av.CodecContext.create(codec, "r")
 
 
 def sample(url, span=None, planner=None):

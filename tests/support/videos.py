@@ -52,6 +52,15 @@ def write_video(
     return path
 
 
+def x264(parameters="", **rest):
+    return {"options": {"x264-params": f"keyint=12:scenecut=0:b-adapt=0:{parameters}"}, **rest}
+
+
+def x265(parameters="", **rest):
+    fixed = "keyint=12:scenecut=0:b-adapt=0:bframes=4:log-level=none:pools=none:frame-threads=1"
+    return {"codec": "libx265", "options": {"x265-params": f"{fixed}:{parameters}", "preset": "superfast"}, **rest}
+
+
 @dataclass(frozen=True)
 class Take:
     """A planner: `count` frames, at the display size unless another is given."""

@@ -17,20 +17,11 @@ from clipmill.video.seeking import SeekingReader
 from clipmill.video.sequential import SequentialReader
 from clipmill.video.sources.local import LocalFile
 from clipmill.video.timeline import choose, cut
-from tests.support.decoding import ALL, InProcess, ffmpeg, ffmpeg_frames, numbers, packet_places, sample
-from tests.support.videos import Take, number_of, numbered_frame, write_video
+from tests.support.decoding import ALL, AsOnGpu, InProcess, ffmpeg, ffmpeg_frames, numbers, packet_places, sample
+from tests.support.videos import Take, number_of, numbered_frame, write_video, x264, x265
 
 FRAMES = 100
 UNEVEN = list(accumulate(random.Random(1).choices([20, 33, 40, 250], k=FRAMES - 1), initial=0))
-
-
-def x264(parameters="", **rest):
-    return {"options": {"x264-params": f"keyint=12:scenecut=0:b-adapt=0:{parameters}"}, **rest}
-
-
-def x265(parameters="", **rest):
-    fixed = "keyint=12:scenecut=0:b-adapt=0:bframes=4:log-level=none:pools=none:frame-threads=1"
-    return {"codec": "libx265", "options": {"x265-params": f"{fixed}:{parameters}", "preset": "superfast"}, **rest}
 
 
 def other(codec, options=None, **rest):
@@ -180,13 +171,20 @@ def _found(reader, span, count):
     return frames.first, list(frames.ticks[:-1]), pictures
 
 
+def _is_beyond_nvdec(name, container):
+    formats = ("yuv420p", "yuv420p10le")
+    decodable = container.codec in ("h264", "hevc", "vp9") and container.stream.codec_context.pix_fmt in formats
+    return not decodable or "open-gop" in name or name == "mid-gop.ts"
+
+
 def _samples(frame):
     """The decoded bytes, less the padding at the end of each row."""
     depth = (frame.format.components[0].bits + 7) // 8
     return [np.frombuffer(p, np.uint8).reshape(p.height, -1)[:, : p.width * depth].tobytes() for p in frame.planes]
 
 
-def test_seeking_gives_the_very_frames_of_a_sequential_decode_or_doubts(video):
+@pytest.mark.parametrize("nvdec", [None, AsOnGpu()], ids=["cpu", "as-on-gpu"])
+def test_seeking_gives_the_very_frames_of_a_sequential_decode_or_doubts(video, nvdec):
     chance = random.Random(video.name)
     with closing(LocalFile(video)) as source, closing(Container(source, 1 << 20)) as container:
         plain, seeking = SequentialReader(container), None
@@ -200,9 +198,10 @@ def test_seeking_gives_the_very_frames_of_a_sequential_decode_or_doubts(video):
                 if seeking is None or chance.random() < 0.3:
                     container.rewind()
                     seeking = SeekingReader(container)
+                    seeking.nvdec = None if seeking.opening.frame.interlaced_frame else nvdec
                 assert _found(seeking, span, count) == _found(plain, span, count), (span, count)
             except Doubt:
-                if video.name in SOUGHT:
+                if video.name in SOUGHT and not (nvdec and _is_beyond_nvdec(video.name, container)):
                     raise
         plain.close()
 
@@ -257,6 +256,6 @@ def test_a_clip_with_nothing_to_see_is_flagged(tmp_path, paint, flags):
 
 def test_asking_for_the_gpu_gives_the_same_frames_with_or_without_one(tmp_path):
     path = write_video(tmp_path / "a.mp4", 60, width=256, height=144, **x264())
-    asked, plain = InProcess(nvdec_seat=0).sample(path, Span(20, 50)), sample(path, Span(20, 50))
+    asked, plain = InProcess(gpu=0).sample(path, Span(20, 50)), sample(path, Span(20, 50))
     assert asked.indices == plain.indices
     assert np.abs(asked.pixels.astype(int) - plain.pixels).mean() < 2

@@ -64,7 +64,7 @@ async def _clips(
     settings: Settings, job: Job, budget: Budget
 ) -> AsyncIterator[tuple[Clip | Split, Window | None, Clip]]:
     """The whole span, with each of its windows and that window's frames; or with no window and its own."""
-    decode = settings.decode.model_copy(update={"processes": 1})
+    decode = settings.decode.model_copy(update={"processes": 1, "nvdec_processes": 0})
     async with DecoderPool(settings.sources, decode, read_anything=True) as pool:
         whole = await pool.decode(job.url, Span.of(job), budget, batch=0)
         if isinstance(whole, Clip):

@@ -8,12 +8,12 @@ from typing import Any, Self
 from clipmill.doctor import machine
 from clipmill.doctor.finding import GIB, Finding, Level, amount
 from clipmill.doctor.machine import Gpu
+from clipmill.engines.vllm.arguments import MEMORY_SHARE
 from clipmill.errors import ConfigError
 from clipmill.settings.engine import EngineSettings
 from clipmill.video.cores import granted_cores
 
 _BFLOAT16 = (8, 0)
-_VLLM_MEMORY_SHARE = 0.92
 # Beside the weights: the vision encoder's activations, CUDA graphs, and a KV cache worth having.
 _WORKING_BYTES = 4 * GIB
 # vLLM refuses to make its largest message queue in less.
@@ -113,7 +113,7 @@ def _check_generation(demand: Demand, gpu: Gpu, cuda: int) -> Iterator[Finding]:
 
 
 def _check_memory(demand: Demand, gpus: Sequence[Gpu]) -> Iterator[Finding]:
-    share = demand.number("gpu_memory_utilization", _VLLM_MEMORY_SHARE)
+    share = demand.number("gpu_memory_utilization", MEMORY_SHARE)
     if busy := [gpu for gpu in gpus if gpu.free_bytes < share * gpu.total_bytes]:
         text = f"vLLM wants {amount(share * busy[0].total_bytes)} of a GPU that has {amount(busy[0].free_bytes)} free"
         advice = "stop what else uses it, or lower engine.args.gpu_memory_utilization"

@@ -6,13 +6,13 @@ from typing import NoReturn, Self
 import structlog
 
 from clipmill.engines import Engine, create_engine
-from clipmill.engines.vllm.gpu_memory import leaving_room_for_nvdec
 from clipmill.errors import ClipmillError, Code, EngineDead, JobError, Stage
 from clipmill.messages import Failure, Job, Outcome
 from clipmill.pipeline import canary
 from clipmill.pipeline.asking import Asker
 from clipmill.pipeline.batching import Batcher
 from clipmill.pipeline.budget import Budget
+from clipmill.pipeline.gpus import share_gpus
 from clipmill.pipeline.labeller import Labeller
 from clipmill.pipeline.progress import Load, Step, tracked
 from clipmill.pipeline.supply import Supply
@@ -38,13 +38,13 @@ class Pipeline:
     _labeller: Labeller
 
     def __init__(self, settings: Settings, *, engine: Engine | None = None, read_anything: bool = False) -> None:
+        settings = share_gpus(settings)
         self._settings = settings.pipeline
         self._recipe = load_recipe(settings.recipe)
-        self._bare_engine = engine or create_engine(
-            leaving_room_for_nvdec(settings.engine, settings.decode.nvdec_processes)
-        )
+        self._bare_engine = engine or create_engine(settings.engine)
         self._engine = WatchedEngine(self._bare_engine, self._settings)
-        self._pool = DecoderPool(settings.sources, settings.decode, read_anything=read_anything)
+        gpus = settings.engine.tensor_parallel_size
+        self._pool = DecoderPool(settings.sources, settings.decode, read_anything=read_anything, gpus=gpus)
         self._pool.allow_file(canary.CLIP)
         self._batcher = Batcher(self._settings.batch_size, self._settings.batch_wait_seconds)
         self._supply = Supply(self._pool, self._batcher, self._settings)

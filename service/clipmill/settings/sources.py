@@ -92,9 +92,9 @@ class SourceSettings(Section):
 
 class DecodeSettings(Section):
     processes: PositiveInt | None = None
-    """How many decoder processes run. The default is three quarters of the cores granted, plus `nvdec_processes`."""
-    nvdec_processes: NonNegativeInt = 0
-    """How many of those decode on an NVIDIA GPU. Each takes GPU memory, and falls back to the CPU clip by clip."""
+    """How many processes decode on the CPU. The default is three quarters of the cores granted."""
+    nvdec_processes: NonNegativeInt | None = None
+    """How many more decode on NVIDIA GPUs. Beside the `vllm` engine, the default makes up for a lack of cores."""
     timeout_seconds: PositiveFloat = 600
     """The longest that one clip may spend decoding. Fetching does not count."""
     max_pixels: PositiveInt = 8192 * 8192

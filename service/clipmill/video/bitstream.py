@@ -1,9 +1,15 @@
-"""Tell from a packet's bytes, without decoding it, whether it is whole and will give exactly one frame. Pure."""
+"""Tell from a packet's bytes, without decoding it, whether it is whole and what it holds. Pure."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
+from itertools import pairwise
 
 _ALWAYS_ONE_FRAME = frozenset({"av1", "mpeg2video", "prores", "dnxhd", "mjpeg"})
 _HOLE = bytes(32)
+_START_CODE = re.compile(rb"\0\0\x01(?=.)", re.DOTALL)
+_SLICES = {"h264": range(1, 6), "hevc": range(32)}
+_PARAMETER_SETS = {"h264": (7, 8), "hevc": (32, 33, 34)}
+_H264_IDR = 5
 
 
 class Bitstream:
@@ -11,7 +17,8 @@ class Bitstream:
 
     def __init__(self, codec: str, extradata: bytes | None) -> None:
         self._codec = codec
-        self._length_size = _length_size(codec, extradata or b"")
+        self._extradata = extradata or b""
+        self._length_size = _length_size(codec, self._extradata)
         self._is_shown: Callable[[bytes], bool] | None = {
             "vp8": _vp8_is_shown,
             "vp9": _vp9_is_shown,
@@ -28,17 +35,45 @@ class Bitstream:
     def is_broken(self, packet: bytes) -> bool:
         return bool(self._length_size) and self._slices(packet) is None
 
+    def is_idr(self, packet: bytes) -> bool:
+        """Whether it holds an H.264 picture that resets the decoder."""
+        return any(self._kind(packet[start]) == _H264_IDR for start, _ in self._units(packet))
+
+    def changes_parameters(self, packet: bytes) -> bool:
+        """Whether it holds a parameter set other than those that the stream began with."""
+        kinds = _PARAMETER_SETS.get(self._codec, ())
+        return bool(kinds) and any(
+            self._kind(packet[start]) in kinds and packet[start:end].rstrip(b"\0") not in self._extradata
+            for start, end in self._units(packet)
+        )
+
     def _slices(self, packet: bytes) -> int | None:
         """How many slices an H.264 or HEVC packet holds, or None if it breaks the format's rules."""
-        at, count = 0, 0
-        while (start := at + self._length_size) < len(packet):
-            at = start + int.from_bytes(packet[at:start])
-            if at > start and (1 <= packet[start] & 0x1F <= 5 if self._codec == "h264" else packet[start] >> 1 < 32):
+        count = 0
+        for start, end in self._units(packet):
+            if end > len(packet):
+                return None
+            if self._kind(packet[start]) in _SLICES[self._codec]:
                 count += 1
                 # A slice may be padded with zeros, but never holds them. Decoders take such a hole for picture data.
-                if (hole := packet.find(_HOLE, start, at)) >= 0 and packet[hole:at].strip(b"\0"):
+                if (hole := packet.find(_HOLE, start, end)) >= 0 and packet[hole:end].strip(b"\0"):
                     return None
-        return count if at <= len(packet) else None
+        return count
+
+    def _units(self, packet: bytes) -> Iterator[tuple[int, int]]:
+        """Where each unit of an H.264 or HEVC packet starts, and where it claims to end."""
+        if not self._length_size:
+            starts = [code.end() for code in _START_CODE.finditer(packet)]
+            yield from ((start, after - 3) for start, after in pairwise([*starts, len(packet) + 3]))
+            return
+        end = 0
+        while (start := end + self._length_size) < len(packet):
+            end = start + int.from_bytes(packet[end:start])
+            if end > start:
+                yield start, end
+
+    def _kind(self, header: int) -> int:
+        return header & 0x1F if self._codec == "h264" else header >> 1
 
 
 def _length_size(codec: str, extradata: bytes) -> int:

@@ -36,7 +36,7 @@ class Setup:
     sources: SourceSettings
     decode: DecodeSettings
     read_anything: bool
-    nvdec_seat: int | None = None  # its number among the processes that decode on a GPU
+    gpu: int | None = None  # the one that it decodes on
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,6 @@ from av import VideoFrame
 from av.video.codeccontext import VideoCodecContext
 
 from clipmill.video.container import Container, Packet, fraction, padded_pixels
-from clipmill.video.nvdec import Nvdec
 
 _OVERSIZE = re.compile(r"Picture size (\d+)x(\d+) ")
 
@@ -23,6 +22,11 @@ class Codec:
         """By default this is the stream's own decoder, whose frames also carry what the container knows."""
         self._container = container
         self.context = context or container.stream.codec_context
+        if context is not None:
+            for name, value in container.parameters.items():
+                setattr(context, name, value)
+            with suppress(ValueError):  # a tag need not be text
+                context.codec_tag = container.stream.codec_context.codec_tag
         self.context.thread_count = 1  # there is a process for each core
         self.context.options = {"max_pixels": str(padded_pixels(container.max_pixels))}
         if container.codec == "hevc":  # its decoder marks no frame as damaged
@@ -36,28 +40,41 @@ class Codec:
         self.context.options["skip_loop_filter"] = "all"
 
     @classmethod
-    def fresh(cls, container: Container, nvdec: Nvdec | None = None) -> Self | None:
-        """A decoder that remembers no other part of the stream. None if the GPU cannot decode this one."""
-        own = container.stream.codec_context
-        context = nvdec.context(container.codec, own.pix_fmt) if nvdec else av.CodecContext.create(own.name, "r")
-        if not isinstance(context, VideoCodecContext):
-            return None
-        for name, value in container.parameters.items():
-            setattr(context, name, value)
-        with suppress(ValueError):  # a tag need not be text
-            context.codec_tag = own.codec_tag
+    def fresh(cls, container: Container) -> Self:
+        """A decoder that remembers no other part of the stream."""
+        context = av.CodecContext.create(container.stream.codec_context.name, "r")
+        assert isinstance(context, VideoCodecContext)
         return cls(container, context)
+
+    @property
+    def pixels(self) -> int:
+        return self.context.width * self.context.height
+
+    def start_at(self, keyframe: Packet, opening: "Packet | None") -> None:
+        """Get ready for a keyframe. `opening` is the video's first packet, if the keyframe lies further on."""
+        if opening is not None and self._container.codec == "h264":
+            # FFmpeg works around faults of old x264 releases, whose name stands only in the first packet.
+            self.context.skip_frame = "ALL"
+            self.decode(opening)
+        self.context.flush_buffers()
+
+    def pass_over(self, packet: Packet) -> None:
+        """Before a packet whose frame is not wanted. On the CPU it costs nothing to let it out and check it."""
+
+    def finish(self) -> list[VideoFrame]:
+        """The frames that are still held back."""
+        return self.decode(None)
 
     def decode(self, packet: "Packet | None") -> list[VideoFrame]:
         """The frames that are ready. No packet means that there will be no more."""
         errors, _ = av.logging.get_last_error()
         try:
             frames = self.context.decode(packet)
-        except MemoryError:
-            raise
-        except av.FFmpegError:
+        except av.FFmpegError as error:
             frames = []
             self.faults += 1
+            if isinstance(error, MemoryError):
+                raise
             count, logged = av.logging.get_last_error()
             if count > errors and logged and (size := _OVERSIZE.match(logged[2])):
                 self._container.check_size(int(size[1]), int(size[2]))
@@ -66,7 +83,7 @@ class Codec:
             self._aspects.append((packet.pts or 0, aspect))
         if self.faults:
             # FFmpeg often reports a lack of memory as invalid data. This raises MemoryError if that was the cause.
-            np.empty(8 * self.context.width * self.context.height, np.uint8)
+            np.empty(8 * self.pixels, np.uint8)
         return frames
 
     def pixel_aspect(self, frame: VideoFrame) -> Fraction:

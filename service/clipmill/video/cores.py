@@ -6,11 +6,17 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from clipmill.settings.sources import DecodeSettings
+
 
 def granted_cores(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
     """The least of the CPU affinity and every cgroup quota above this process."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min([cores, *(math.ceil(quota) for quota in _quotas(cgroups, membership))])
+
+
+def cpu_processes(decode: DecodeSettings) -> int:
+    return decode.processes or default_processes(granted_cores())
 
 
 def default_processes(cores: int) -> int:

@@ -35,7 +35,7 @@ class Decoder:
         self._setup = setup
         self._meter = meter
         self._sources = Sources(setup.sources, meter, setup.read_anything)
-        self._nvdec = None if setup.nvdec_seat is None else Nvdec(setup.nvdec_seat)
+        self._nvdec = None if setup.gpu is None else Nvdec(setup.gpu)
         self._open: dict[str, tuple[int | None, Video]] = {}  # by URL, the latest last, each with its batch
 
     def decode(self, call: Call, pixels: BinaryIO) -> Clip | Split:

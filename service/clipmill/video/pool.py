@@ -11,7 +11,7 @@ from clipmill.clip import Clip, Planner, Span, Split
 from clipmill.errors import ClipmillError, Code, JobError, Stage
 from clipmill.settings.sources import DecodeSettings, SourceSettings
 from clipmill.video.channel import OPEN_VIDEOS, Call, Setup
-from clipmill.video.cores import default_processes, granted_cores
+from clipmill.video.cores import cpu_processes
 from clipmill.video.process import DecoderProcess
 
 # A process looks this far down the queue for a video that it has open, and no call is overtaken more often.
@@ -37,16 +37,17 @@ class _Seat:
 
 
 class DecoderPool:
-    """Turns spans of videos into frames. `read_anything` lifts the rules on local paths and on addresses."""
+    """Turns spans of videos into frames.
 
-    def __init__(self, sources: SourceSettings, decode: DecodeSettings, *, read_anything: bool = False) -> None:
-        # A process that decodes on the GPU needs almost no core, so by default those come on top.
-        self.processes = decode.processes or default_processes(granted_cores()) + decode.nvdec_processes
-        setups = [
-            Setup(sources, decode, read_anything, nvdec_seat=seat if seat < decode.nvdec_processes else None)
-            for seat in range(self.processes)
-        ]
-        self._seats = [_Seat(DecoderProcess(setup), on_cpu=setup.nvdec_seat is None) for setup in setups]
+    `read_anything` lifts the rules on local paths and on addresses. NVDEC is used on the first `gpus` GPUs.
+    """
+
+    def __init__(
+        self, sources: SourceSettings, decode: DecodeSettings, *, read_anything: bool = False, gpus: int = 1
+    ) -> None:
+        places = [*[None] * cpu_processes(decode), *(seat % gpus for seat in range(decode.nvdec_processes or 0))]
+        self.processes = len(places)
+        self._seats = [_Seat(DecoderProcess(Setup(sources, decode, read_anything, gpu)), gpu is None) for gpu in places]
         self._allowed_files: frozenset[Path] = frozenset()
         self._queue: deque[_Ticket] = deque()
         self._tasks: list[asyncio.Task[None]] = []

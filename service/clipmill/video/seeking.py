@@ -18,8 +18,6 @@ from clipmill.video.timeline import Timeline
 
 _FORMATS = frozenset({"mov", "matroska", "mpegts", "flv"})
 _OPENING_PACKETS = 1000
-# Each jump to a keyframe makes FFmpeg build a new GPU decoder, which costs more than this many frames.
-_GPU_BRIDGE_FRAMES = 120
 
 
 class SeekingReader:
@@ -51,24 +49,18 @@ class SeekingReader:
         return False  # damage is a doubt
 
     def frames(self, numbers: Sequence[int]) -> Iterator[Decoded]:
-        codec = Codec.fresh(self.index.container, self.nvdec)
-        if codec is None:
-            raise Doubt("the GPU cannot decode this video")
+        container = self.index.container
+        codec = self.nvdec.codec(container) if self.nvdec else Codec.fresh(container)
         for anchor, run in self._runs(numbers):
-            if anchor.frames_before and self.index.container.codec == "h264":
-                # FFmpeg works around faults of old x264 releases, whose name stands only in the first packet.
-                codec.context.skip_frame = "ALL"
-                codec.decode(self._first_packet)
-            codec.context.flush_buffers()
             yield from self._decode(codec, anchor, run)
 
     def _runs(self, numbers: Sequence[int]) -> list[tuple[Anchor, list[int]]]:
         """The frames, grouped by the keyframe from which they are best decoded."""
-        keys, bridge = self._stretch.keys, _GPU_BRIDGE_FRAMES if self.nvdec else 1
+        keys = self._stretch.keys
         runs: list[tuple[Anchor, list[int]]] = []
         for number in numbers:
             key_number, anchor = keys[bisect_right(keys, number, key=lambda key: key[0]) - 1]
-            if not runs or key_number > runs[-1][1][-1] + bridge:
+            if not runs or key_number > runs[-1][1][-1] + 1:
                 runs.append((anchor, []))
             runs[-1][1].append(number)
         return runs
@@ -101,18 +93,23 @@ class SeekingReader:
         trusted = self._stretch.reordered or not self.index.container.parameters["reorder_depth"]
         skips = trusted and self.index.container.codec in ("h264", "hevc", "mpeg2video")
         spare = 0 if trusted else REORDER_FRAMES
-        for packet in self.index.packets_from(anchor):
+        packets = self.index.packets_from(anchor)
+        codec.start_at(keyframe := next(packets), self._first_packet if anchor.frames_before else None)
+        for packet in chain([keyframe], packets):
             if not unfed and (spare := spare - 1) < 0:
                 break
             stamp, faults = packet.pts or 0, codec.faults
-            codec.context.skip_frame = "NONREF" if skips and stamp not in unfed and stamp != begin else "DEFAULT"
+            unwanted = skips and stamp not in unfed and stamp != begin
+            codec.context.skip_frame = "NONREF" if unwanted else "DEFAULT"
             if not packet.is_discard:
                 unfed.discard(stamp)
+            if unwanted:
+                codec.pass_over(packet)
             frames = codec.decode(packet)
             if codec.faults != faults and stamp >= begin:
                 raise Doubt("a packet is damaged")
             yield from frames
-        yield from codec.decode(None)
+        yield from codec.finish()
 
 
 def _opening(container: Container, codec: Codec) -> tuple[list[Packet], list[VideoFrame]]:

@@ -8,6 +8,7 @@ import structlog
 
 from clipmill.engines import Engine
 from clipmill.errors import EngineDead
+from clipmill.pipeline.gpus import share_gpus
 from clipmill.settings import Settings
 from clipmill.video import DecoderPool
 from clipmill.worker.catalogue import Metric
@@ -27,7 +28,7 @@ def run_worker(settings: Settings, *, engine: Engine | None = None) -> int:
     metrics = Metrics()
     worker = Worker(settings, engine=engine, on_outcome=metrics.count)
     metrics.follow(worker.status)
-    metrics.set(Metric.DECODERS, DecoderPool(settings.sources, settings.decode).processes)
+    metrics.set(Metric.DECODERS, DecoderPool(settings.sources, share_gpus(settings).decode).processes)
     try:
         with endpoints(settings, worker.status, metrics.registry):
             asyncio.run(_serve(settings, worker, metrics))

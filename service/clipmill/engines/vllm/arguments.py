@@ -4,11 +4,12 @@ from collections.abc import Collection
 from typing import Any
 
 from clipmill.engines.protocol import Model
-from clipmill.engines.vllm.gpu_memory import SHARE
 from clipmill.errors import ConfigError
 from clipmill.nearest import unknown
 from clipmill.settings.engine import EngineSettings
 
+# vLLM's own 0.92 leaves little: encoding a full batch of frames takes some GiB more than it reckons with.
+MEMORY_SHARE = 0.9
 _MOST_IMAGES = 256
 
 
@@ -29,7 +30,7 @@ def engine_arguments(settings: EngineSettings, model: Model, known: Collection[s
         # Outside its own server, vLLM's defaults are too small to fill a GPU.
         "max_num_seqs": 256,
         "max_num_batched_tokens": 16384,
-        "gpu_memory_utilization": SHARE,
+        "gpu_memory_utilization": MEMORY_SHARE,
         # With equal priorities this is the order of arrival. Under `fcfs`, vLLM 0.26 puts requests with a grammar
         # first, and a clip's frames have left the prefix cache by the time that its other tasks get their turn.
         "scheduling_policy": "priority",

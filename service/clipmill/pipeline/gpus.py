@@ -1,0 +1,49 @@
+"""Share the GPUs between vLLM and the decoders that use NVDEC."""
+
+import ctypes
+import math
+from contextlib import suppress
+
+from clipmill.engines.vllm.arguments import MEMORY_SHARE
+from clipmill.settings import Settings
+from clipmill.video.cores import cpu_processes
+
+_PROCESS_BYTES = 750 << 20
+_MOST_OF_A_CARD = 0.06
+# About twice what an H100 with an 8B model labels, counted in CPU decoders, of which one on NVDEC replaces four.
+_DECODERS_WANTED = 36
+_NVDEC_WORTH = 4
+_MEMORY_ARGUMENTS = ("gpu_memory_utilization", "kv_cache_memory_bytes")
+
+
+def share_gpus(settings: Settings) -> Settings:
+    """Settle `decode.nvdec_processes`, and take their memory off vLLM's share, which it fills whatever else runs."""
+    engine, processes = settings.engine, settings.decode.nvdec_processes
+    # Whoever has sized vLLM's memory has left none for decoders, unless they have also asked for them.
+    sized = any(name.replace("-", "_") in _MEMORY_ARGUMENTS for name in engine.args)
+    if engine.kind != "vllm" or processes == 0 or sized or not (cards := _cards_with_nvdec()):
+        return settings
+    gpus = min(len(cards), engine.tensor_parallel_size)
+    if processes is None:
+        lacking = math.ceil((_DECODERS_WANTED - cpu_processes(settings.decode)) / _NVDEC_WORTH)
+        processes = max(0, min(lacking, gpus * int(_MOST_OF_A_CARD * min(cards) / _PROCESS_BYTES)))
+    share = round(MEMORY_SHARE - math.ceil(processes / gpus) * _PROCESS_BYTES / min(cards), 3)
+    return settings.model_copy(
+        update={
+            "engine": engine.model_copy(update={"args": {**engine.args, "gpu_memory_utilization": share}}),
+            "decode": settings.decode.model_copy(update={"nvdec_processes": processes}),
+        }
+    )
+
+
+def _cards_with_nvdec() -> list[int]:
+    """The bytes of each. A container gets the driver's decoding library only if it asks for it."""
+    with suppress(OSError, ImportError):
+        ctypes.CDLL("libnvcuvid.so.1")
+        import pynvml
+
+        with suppress(pynvml.NVMLError):
+            pynvml.nvmlInit()
+            cards = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+            return [pynvml.nvmlDeviceGetMemoryInfo(card).total for card in cards]
+    return []

@@ -1,0 +1,116 @@
+"""A kept decoder gives each video its own frames. FFmpeg's software decoders stand in for the GPU's."""
+
+import io
+from contextlib import closing
+
+import av
+import pytest
+
+from clipmill.clip import Flag, Span
+from clipmill.video.codec import Codec
+from clipmill.video.sources.local import LocalFile
+from clipmill.video.video import Video
+from tests.support.decoding import AsOnGpu, ffmpeg, packet_places
+from tests.support.videos import Take, number_of, write_video, x264, x265
+
+KINDS = {
+    "h264.mp4": x264(),
+    "h264.ts": x264(),
+    "no-b-frames.mp4": x264("bframes=0"),
+    "hevc.mp4": x265(),
+    "vp9.webm": {"codec": "libvpx-vp9", "options": {"g": "12", "cpu-used": "8"}},
+}
+
+
+def decoded(path, span, nvdec, count=4):
+    pixels = io.BytesIO()
+    with closing(Video(LocalFile(path), 1 << 24, nvdec)) as video:
+        return video.sample(span, Take(count, 64, 64), pixels), pixels.getvalue()
+
+
+def used_the_gpu(path, span, nvdec, count=4):
+    """Either way, the frames are those that the CPU gives."""
+    (clip, pixels), (plain, plain_pixels) = (decoded(path, span, each, count) for each in (nvdec, None))
+    assert (clip.indices, clip.flags, pixels) == (plain.indices, plain.flags, plain_pixels)
+    return "nvdec" in clip.timings
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_one_decoder_serves_alike_videos_in_turn(tmp_path, name):
+    paths = [write_video(tmp_path / f"{first}-{name}", 60, first=first, **KINDS[name]) for first in (0, 1000)]
+    nvdec = AsOnGpu()
+    for span, count in [(Span(), 4), (Span(0, 0), 1), (Span(13, 14), 2), (Span(57), 3), (Span(5, 40), 36)]:
+        assert all(used_the_gpu(path, span, nvdec, count) for path in paths)
+    assert nvdec.made == 1
+
+
+@pytest.mark.parametrize("name", ["h264.mp4", "hevc.mp4"])
+def test_only_keyframes_and_wanted_frames_come_out(tmp_path, monkeypatch, name):
+    path, decode, came_out = write_video(tmp_path / name, 60, **KINDS[name]), Codec.decode, []
+    with closing(Video(LocalFile(path), 1 << 24, AsOnGpu())) as video:
+        monkeypatch.setattr(Codec, "decode", lambda *given: came_out.extend(frames := decode(*given)) or frames)
+        assert video.sample(Span(), Take(3), io.BytesIO()).indices == (10, 30, 50)
+    assert [number_of(frame.to_ndarray(format="rgb24")) for frame in came_out] == [0, 10, 24, 30, 48, 50]
+
+
+def test_an_h264_decoder_is_never_flushed_or_ended(tmp_path):
+    """After either, FFmpeg would build NVDEC's decoder anew."""
+    path, nvdec = write_video(tmp_path / "a.mp4", 60, **x264()), AsOnGpu()
+    assert used_the_gpu(path, Span(), nvdec)
+    [codec] = nvdec._kept.values()
+    with av.open(str(path)) as video:
+        later = [packet for packet in video.demux(video=0) if packet.size][1:8]
+        codec.context.skip_frame = "DEFAULT"
+        frames = [frame for packet in later for frame in codec.context.decode(packet)]
+    assert frames, "the IDR picture that these frames refer to was forgotten"
+
+
+def test_videos_that_differ_get_decoders_of_their_own_and_only_a_few_are_kept(tmp_path):
+    paths = [write_video(tmp_path / f"{width}.mp4", width=width, **x264()) for width in (64, 96, 128, 160, 192)]
+    nvdec = AsOnGpu()
+    assert all(used_the_gpu(path, Span(), nvdec) for path in paths[:4] * 2)
+    assert nvdec.made == 4
+    assert all(used_the_gpu(path, Span(), nvdec) for path in (paths[4], paths[0]))
+    assert nvdec.made == 6
+
+
+def test_a_large_decoder_is_kept_alone(tmp_path):
+    small = write_video(tmp_path / "small.mp4", **x264())
+    large = write_video(tmp_path / "large.mp4", 2, width=2880, height=1600, options={"preset": "ultrafast"})
+    nvdec = AsOnGpu()
+    assert all(used_the_gpu(path, Span(), nvdec, 2) for path in (small, large, large, small))
+    assert nvdec.made == 3
+
+
+def test_parameters_that_one_video_changes_do_not_reach_the_next(tmp_path):
+    plain = write_video(tmp_path / "plain.mp4", 24, **x264())
+    parts = [write_video(tmp_path / "part.h264", 12, **x264(how)).read_bytes() for how in ("", "cabac=0")]
+    (tmp_path / "both.h264").write_bytes(b"".join(parts))
+    changing = tmp_path / "changing.mp4"
+    with av.open(str(plain)) as source, av.open(str(changing), "w") as output:
+        stream = output.add_stream_from_template(source.streams.video[0])
+        ffmpeg("-i", tmp_path / "both.h264", "-c", "copy", tmp_path / "both.mp4")
+        with av.open(str(tmp_path / "both.mp4")) as both:
+            for timed, packet in zip(source.demux(video=0), both.demux(video=0), strict=True):
+                if packet.size:
+                    packet.time_base, packet.stream = timed.time_base, stream
+                    packet.pts, packet.dts, packet.duration = timed.pts, timed.dts, timed.duration
+                    output.mux(packet)
+    nvdec = AsOnGpu()
+    assert used_the_gpu(changing, Span(), nvdec)
+    assert used_the_gpu(plain, Span(), nvdec)
+    assert nvdec.made == 2
+
+
+def test_what_the_gpu_cannot_do_goes_to_the_cpu_and_harms_no_later_clip(tmp_path):
+    good = write_video(tmp_path / "good.mp4", 60, **x264())
+    data, (start, size) = bytearray(good.read_bytes()), packet_places(good)[13]
+    data[start + 5 : start + size] = b"\x01" * (size - 5)
+    (damaged := tmp_path / "damaged.mp4").write_bytes(data)
+    assert Flag.DAMAGED_FRAMES in decoded(damaged, Span(12, 23), None)[0].flags
+    open_gop = write_video(tmp_path / "open.mp4", 60, **x264("open-gop=1"))
+    full_colour = write_video(tmp_path / "444.mp4", 60, **x264(pix_fmt="yuv444p"))
+    nvdec = AsOnGpu()
+    for path in (damaged, open_gop, full_colour):
+        assert not used_the_gpu(path, Span(12, 23), nvdec)
+        assert used_the_gpu(good, Span(12, 23), nvdec)
