@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import json
 import sys
 import tempfile
@@ -63,6 +64,7 @@ async def measure(run, rig, footage, overrides, warm_up, seconds):
     warm_up = warm_up if design in ("ceiling", "clipmill") else warm_up / 4 if design == "vllm-loader" else 0
     settings = settings_for(run, overrides)
     cuts = footage.pre_cut() if clips == "pre-cut" else footage.ranges()
+    gc.collect()  # or an earlier run's frames would count in this one's memory
     trial = await Trial.prepare(rig, settings, cuts, warm_up, seconds)
     figures = await trial.meter.measure(DESIGNS[design](trial))
     return {"run": run, "frames": trial.sample.pixels.shape[:3], **figures}

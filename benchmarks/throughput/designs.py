@@ -4,7 +4,7 @@ import asyncio
 import multiprocessing
 import os
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
 
@@ -125,12 +125,9 @@ async def batch_script(trial):
         await batches.put((time.monotonic(), [first] * 32))
         while True:
             began = time.monotonic()
-            loading = pool.starmap_async(
-                load_clip, [(c.path, c.start_frame, c.end_frame) for c in islice(trial.cuts, 32)]
-            )
-            while not loading.ready():
-                await asyncio.sleep(0.01)
-            await batches.put((began, [await asyncio.to_thread(prepare, images) for images in loading.get()]))
+            cuts = [(cut.path, cut.start_frame, cut.end_frame) for cut in islice(trial.cuts, 32)]
+            clips = await asyncio.gather(*(asyncio.wrap_future(pool.submit(load_clip, *cut)) for cut in cuts))
+            await batches.put((began, [await asyncio.to_thread(prepare, images) for images in clips]))
 
     async def generate():
         while True:
@@ -140,10 +137,14 @@ async def batch_script(trial):
             trial.meter.count([{**usage, "total": time.monotonic() - began} for usage in usages])
 
     first = prepare(list(map(Image.fromarray, trial.sample.pixels)))
-    with multiprocessing.get_context("spawn").Pool(20) as pool:
+    # Not multiprocessing's Pool, which can hang when it is ended while a process sends its frames.
+    pool = ProcessPoolExecutor(20, multiprocessing.get_context("spawn"))
+    try:
         async with asyncio.TaskGroup() as stages:
             stages.create_task(load())
             stages.create_task(generate())
+    finally:
+        await asyncio.to_thread(pool.shutdown, cancel_futures=True)
 
 
 DESIGNS = {design.__name__.replace("_", "-"): design for design in (ceiling, clipmill, vllm_loader, batch_script)}

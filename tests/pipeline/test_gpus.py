@@ -2,36 +2,40 @@ import pytest
 
 from clipmill.pipeline import gpus
 from clipmill.settings import Settings
+from clipmill.video.cores import cpu_processes
 
 
-def shared(monkeypatch, *, cards=(80,) * 4, cpu=12, nvdec=None, size=1, **engine):
-    """How many processes use NVDEC, and the share that vLLM is given."""
-    monkeypatch.setattr(gpus, "_cards_with_nvdec", lambda: [gib << 30 for gib in cards])
-    given = Settings(
-        engine={"tensor_parallel_size": size, **engine}, decode={"processes": cpu, "nvdec_processes": nvdec}
-    )
-    settings = gpus.share_gpus(given)
+def shared(monkeypatch, *, cards=(80,) * 4, cores=16, cpu=None, nvdec=None, size=1, **engine):
+    """How many processes decode on the CPU and on NVDEC, and the share that vLLM is given."""
+    monkeypatch.setattr(gpus, "_cards_with_nvdec", lambda: [int(gib * 2**30) for gib in cards])
+    monkeypatch.setattr(gpus, "granted_cores", lambda: cores)
+    decode = {"processes": cpu, "nvdec_processes": nvdec}
+    settings = gpus.share_gpus(Settings(engine={"tensor_parallel_size": size, **engine}, decode=decode))
     assert gpus.share_gpus(settings) == settings
-    return settings.decode.nvdec_processes or 0, settings.engine.args.get("gpu_memory_utilization")
+    share = settings.engine.args.get("gpu_memory_utilization")
+    return cpu_processes(settings.decode, cores), settings.decode.nvdec_processes or 0, share
 
 
 @pytest.mark.parametrize(
     ("node", "expected"),
     [
-        ({}, (6, 0.845)),
-        ({"size": 4, "cpu": 24}, (3, 0.891)),
-        ({"size": 4, "cpu": 36}, (0, 0.9)),
-        ({"cards": [24]}, (1, 0.869)),
-        ({"cards": [8]}, (0, 0.9)),
+        ({"cards": [79.6]}, (3, 7, 0.845)),
+        ({"size": 4, "cores": 32}, (13, 7, 0.884)),
+        ({"size": 4, "cores": 48}, (36, 0, 0.9)),
+        ({"cores": 8}, (1, 4, 0.869)),
+        ({"cores": 1}, (1, 0, 0.9)),
+        ({"cpu": 20}, (20, 7, 0.845)),
+        ({"cards": [24]}, (8, 2, 0.848)),
+        ({"cards": [8]}, (12, 0, 0.9)),
     ],
 )
 def test_nvdec_makes_up_for_a_lack_of_cores_with_a_small_part_of_each_card(monkeypatch, node, expected):
     assert shared(monkeypatch, **node) == expected
 
 
-@pytest.mark.parametrize(("size", "share"), [(1, 0.808), (4, 0.873)])
+@pytest.mark.parametrize(("size", "share"), [(1, 0.822), (4, 0.877)])
 def test_a_stated_number_comes_off_vllms_share(monkeypatch, size, share):
-    assert shared(monkeypatch, nvdec=10, size=size) == (10, share)
+    assert shared(monkeypatch, nvdec=10, size=size) == (1, 10, share)
 
 
 @pytest.mark.parametrize(
@@ -45,8 +49,8 @@ def test_a_stated_number_comes_off_vllms_share(monkeypatch, size, share):
     ],
 )
 def test_nvdec_stays_off_where_it_is_unwanted_missing_or_given_no_memory(monkeypatch, node):
-    assert shared(monkeypatch, **node) == (0, None)
+    assert shared(monkeypatch, **node) == (12, 0, None)
 
 
 def test_a_user_may_state_both(monkeypatch):
-    assert shared(monkeypatch, nvdec=2, args={"gpu_memory_utilization": 0.5}) == (2, 0.5)
+    assert shared(monkeypatch, nvdec=2, args={"gpu_memory_utilization": 0.5}) == (8, 2, 0.5)

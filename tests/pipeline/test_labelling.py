@@ -1,6 +1,8 @@
 import asyncio
+import gc
 import json
 import re
+import weakref
 
 import pytest
 
@@ -128,6 +130,29 @@ async def test_frames_are_bounded_and_cancelling_frees_them(root, video):
             task.cancel()
         await asyncio.wait(tasks)
         assert (pipeline.load().frame_bytes, sum(pipeline.load().jobs.values())) == (0, 0)
+
+
+@pytest.mark.parametrize("answer", [None, "", "never"], ids=["result", "dead-letter", "cancelled"])
+async def test_a_jobs_frames_end_with_it_and_wait_for_no_garbage_collection(root, video, answer):
+    frames = []
+
+    async def script(request):
+        frames.append(weakref.ref(request.clip.pixels))
+        return await asyncio.Event().wait() if answer == "never" else answer
+
+    async with pipeline_for(root, ScriptedEngine(script), max_jobs=3) as pipeline:
+        gc.disable()
+        try:
+            task = asyncio.create_task(pipeline.label(Job(url=video)))
+            await until(lambda: len(frames) >= 2)
+            if answer == "never":
+                task.cancel()
+            await asyncio.wait([task])
+            del task
+            await asyncio.sleep(0)
+            assert frames[0]() is None
+        finally:
+            gc.enable()
 
 
 async def test_a_task_reads_earlier_answers_as_text_and_sees_no_video(root, video, tmp_path):

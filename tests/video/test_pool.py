@@ -170,5 +170,4 @@ async def test_only_the_allowed_file_is_read_and_a_missing_root_is_no_jobs_fault
 
 
 def test_processes_on_the_gpu_come_on_top_of_those_on_the_cpu():
-    assert pool_of(None, nvdec_processes=3).processes == pool_of(None).processes + 3
     assert pool_of(5, nvdec_processes=3).processes == 8

@@ -6,13 +6,14 @@ from contextlib import suppress
 
 from clipmill.engines.vllm.arguments import MEMORY_SHARE
 from clipmill.settings import Settings
-from clipmill.video.cores import cpu_processes
+from clipmill.settings.sources import DecodeSettings
+from clipmill.video.cores import cpu_processes, granted_cores, processes_with_nvdec
 
-_PROCESS_BYTES = 750 << 20
+_PROCESS_BYTES = 640 << 20
 _MOST_OF_A_CARD = 0.06
-# About twice what an H100 with an 8B model labels, counted in CPU decoders, of which one on NVDEC replaces four.
-_DECODERS_WANTED = 36
-_NVDEC_WORTH = 4
+_MOST_PROCESSES = 7  # an H100 has as many NVDEC units
+# These decode 1080p faster than an H100 labels it with an 8B model, so the GPUs' memory is better left to the engine.
+_ENOUGH_ON_THE_CPU = 36
 _MEMORY_ARGUMENTS = ("gpu_memory_utilization", "kv_cache_memory_bytes")
 
 
@@ -25,8 +26,7 @@ def share_gpus(settings: Settings) -> Settings:
         return settings
     gpus = min(len(cards), engine.tensor_parallel_size)
     if processes is None:
-        lacking = math.ceil((_DECODERS_WANTED - cpu_processes(settings.decode)) / _NVDEC_WORTH)
-        processes = max(0, min(lacking, gpus * int(_MOST_OF_A_CARD * min(cards) / _PROCESS_BYTES)))
+        processes = min(_wanted(settings.decode), gpus * int(_MOST_OF_A_CARD * min(cards) / _PROCESS_BYTES))
     share = round(MEMORY_SHARE - math.ceil(processes / gpus) * _PROCESS_BYTES / min(cards), 3)
     return settings.model_copy(
         update={
@@ -34,6 +34,13 @@ def share_gpus(settings: Settings) -> Settings:
             "decode": settings.decode.model_copy(update={"nvdec_processes": processes}),
         }
     )
+
+
+def _wanted(decode: DecodeSettings) -> int:
+    cores = granted_cores()
+    if cpu_processes(decode, cores) >= _ENOUGH_ON_THE_CPU:
+        return 0
+    return max(0, min(_MOST_PROCESSES, processes_with_nvdec(cores) - 1))
 
 
 def _cards_with_nvdec() -> list[int]:

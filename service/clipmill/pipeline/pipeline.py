@@ -1,5 +1,7 @@
 """The pipeline's face: start it, give it jobs, watch it."""
 
+import asyncio
+import traceback
 from contextlib import AsyncExitStack
 from typing import NoReturn, Self
 
@@ -72,7 +74,12 @@ class Pipeline:
     async def label(self, job: Job) -> Outcome:
         """The job's one outcome, after every retry and wait. Raises only EngineDead."""
         with structlog.contextvars.bound_contextvars(job_id=job.id):
-            outcome = await self._outcome(job)
+            try:
+                outcome = await self._outcome(job)
+            except asyncio.CancelledError as cancelled:
+                # A task group leaves this in a cycle, which would hold the clip until a full garbage collection.
+                traceback.clear_frames(cancelled.__traceback__)
+                raise
             await self._canary.review(outcome)
             return outcome
 

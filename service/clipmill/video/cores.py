@@ -1,4 +1,4 @@
-"""How many cores this process is really granted."""
+"""How many cores this process is really granted, and how many decoders they carry."""
 
 import math
 import os
@@ -15,13 +15,18 @@ def granted_cores(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Pat
     return min([cores, *(math.ceil(quota) for quota in _quotas(cgroups, membership))])
 
 
-def cpu_processes(decode: DecodeSettings) -> int:
-    return decode.processes or default_processes(granted_cores())
-
-
-def default_processes(cores: int) -> int:
-    """A quarter of the cores is left to the engine, whose threads starve the GPU when they wait."""
+def cpu_processes(decode: DecodeSettings, cores: int) -> int:
+    """Some cores are left to the engine, whose threads starve the GPU when they wait."""
+    if decode.processes:
+        return decode.processes
+    if decode.nvdec_processes:
+        return max(1, processes_with_nvdec(cores) - decode.nvdec_processes)
     return cores - cores // 4
+
+
+def processes_with_nvdec(cores: int) -> int:
+    """Of both kinds together. NVDEC keeps the engine full, and a full engine needs more of the host."""
+    return cores * 5 // 8
 
 
 def _quotas(cgroups: Path, membership: Path) -> Iterator[float]:

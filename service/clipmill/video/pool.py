@@ -11,7 +11,7 @@ from clipmill.clip import Clip, Planner, Span, Split
 from clipmill.errors import ClipmillError, Code, JobError, Stage
 from clipmill.settings.sources import DecodeSettings, SourceSettings
 from clipmill.video.channel import OPEN_VIDEOS, Call, Setup
-from clipmill.video.cores import cpu_processes
+from clipmill.video.cores import cpu_processes, granted_cores
 from clipmill.video.process import DecoderProcess
 
 # A process looks this far down the queue for a video that it has open, and no call is overtaken more often.
@@ -45,7 +45,8 @@ class DecoderPool:
     def __init__(
         self, sources: SourceSettings, decode: DecodeSettings, *, read_anything: bool = False, gpus: int = 1
     ) -> None:
-        places = [*[None] * cpu_processes(decode), *(seat % gpus for seat in range(decode.nvdec_processes or 0))]
+        on_cpu = [None] * cpu_processes(decode, granted_cores())
+        places = [*on_cpu, *(seat % gpus for seat in range(decode.nvdec_processes or 0))]
         self.processes = len(places)
         self._seats = [_Seat(DecoderProcess(Setup(sources, decode, read_anything, gpu)), gpu is None) for gpu in places]
         self._allowed_files: frozenset[Path] = frozenset()
