@@ -25,8 +25,8 @@ def shared(monkeypatch, *, cards=(80,) * 4, cores=16, cpu=None, nvdec=None, size
         ({"cores": 8}, (1, 4, 0.869)),
         ({"cores": 1}, (1, 0, 0.9)),
         ({"cpu": 20}, (20, 7, 0.845)),
-        ({"cards": [24]}, (8, 2, 0.848)),
-        ({"cards": [8]}, (12, 0, 0.9)),
+        ({"cards": [40]}, (7, 3, 0.853)),
+        ({"cards": [24]}, (12, 0, 0.9)),
     ],
 )
 def test_nvdec_makes_up_for_a_lack_of_cores_with_a_small_part_of_each_card(monkeypatch, node, expected):

@@ -10,6 +10,7 @@ from clipmill.engines import Model, create_engine, describe_model
 from clipmill.engines.describe import model_files
 from clipmill.errors import ConfigError, EngineUnavailable
 from clipmill.pipeline import Budget
+from clipmill.pipeline.gpus import share_gpus
 from clipmill.recipes import load_recipe
 from clipmill.settings import Settings
 from clipmill.settings.engine import EngineSettings
@@ -62,7 +63,7 @@ def check_local_model(settings: Settings) -> Iterator[Finding]:
         yield Finding(Level.ERROR, "model", str(error))
     yield check_recipe(settings.recipe, model)
     if engine.kind == "vllm":
-        yield from check_hardware(Demand.of(engine, config, size))
+        yield from check_hardware(Demand.of(share_gpus(settings).engine, config, size))
 
 
 def check_recipe(name: str, model: Model | None) -> Finding:

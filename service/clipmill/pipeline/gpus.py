@@ -11,6 +11,7 @@ from clipmill.video.cores import cpu_processes, granted_cores, processes_with_nv
 
 _PROCESS_BYTES = 640 << 20
 _MOST_OF_A_CARD = 0.06
+_SMALLEST_CARD = 32 << 30  # a smaller one has no memory to spare
 _MOST_PROCESSES = 7  # an H100 has as many NVDEC units
 # These decode 1080p faster than an H100 labels it with an 8B model, so the GPUs' memory is better left to the engine.
 _ENOUGH_ON_THE_CPU = 36
@@ -26,7 +27,8 @@ def share_gpus(settings: Settings) -> Settings:
         return settings
     gpus = min(len(cards), engine.tensor_parallel_size)
     if processes is None:
-        processes = min(_wanted(settings.decode), gpus * int(_MOST_OF_A_CARD * min(cards) / _PROCESS_BYTES))
+        room = int(_MOST_OF_A_CARD * min(cards) / _PROCESS_BYTES) if min(cards) >= _SMALLEST_CARD else 0
+        processes = min(_wanted(settings.decode), gpus * room)
     share = round(MEMORY_SHARE - math.ceil(processes / gpus) * _PROCESS_BYTES / min(cards), 3)
     return settings.model_copy(
         update={

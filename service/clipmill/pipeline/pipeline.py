@@ -47,6 +47,7 @@ class Pipeline:
         self._engine = WatchedEngine(self._bare_engine, self._settings)
         gpus = settings.engine.tensor_parallel_size
         self._pool = DecoderPool(settings.sources, settings.decode, read_anything=read_anything, gpus=gpus)
+        self._on_nvdec = settings.decode.nvdec_processes or 0
         self._pool.allow_file(canary.CLIP)
         self._batcher = Batcher(self._settings.batch_size, self._settings.batch_wait_seconds)
         self._supply = Supply(self._pool, self._batcher, self._settings)
@@ -57,6 +58,7 @@ class Pipeline:
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(self._pool)
+            log.info("the decoders are ready", processes=self._pool.processes, on_nvdec=self._on_nvdec)
             stack.push_async_callback(self._bare_engine.close)
             stack.push_async_callback(self._canary.close)
             model = await self._engine.start()
