@@ -1,5 +1,6 @@
 import pytest
 
+from clipmill.errors import ConfigError
 from clipmill.pipeline import gpus
 from clipmill.settings import Settings
 from clipmill.video.cores import cpu_processes
@@ -50,6 +51,11 @@ def test_a_stated_number_comes_off_vllms_share(monkeypatch, size, share):
 )
 def test_nvdec_stays_off_where_it_is_unwanted_missing_or_given_no_memory(monkeypatch, node):
     assert shared(monkeypatch, **node) == (12, 0, None)
+
+
+def test_too_many_for_the_card_are_refused(monkeypatch):
+    with pytest.raises(ConfigError, match="nvdec_processes=24"):
+        shared(monkeypatch, cards=[16], nvdec=24)
 
 
 def test_a_user_may_state_both(monkeypatch):

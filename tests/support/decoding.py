@@ -72,6 +72,13 @@ def ffmpeg(*arguments):
     return subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
 
 
+def concatenated(path, parts):
+    """Joined by the ffmpeg program, without encoding again."""
+    path.with_suffix(".txt").write_text("".join(f"file '{part}'\n" for part in parts))
+    ffmpeg("-f", "concat", "-safe", 0, "-i", path.with_suffix(".txt"), "-c", "copy", path)
+    return path
+
+
 def ffmpeg_frames(path, width, height):
     """Every frame of a plain decode by the ffmpeg program."""
     raw = ffmpeg(

@@ -10,7 +10,7 @@ from clipmill.clip import Flag, Span
 from clipmill.video.codec import Codec
 from clipmill.video.sources.local import LocalFile
 from clipmill.video.video import Video
-from tests.support.decoding import AsOnGpu, ffmpeg, packet_places
+from tests.support.decoding import AsOnGpu, concatenated, packet_places
 from tests.support.videos import Take, number_of, write_video, x264, x265
 
 KINDS = {
@@ -26,6 +26,12 @@ def decoded(path, span, nvdec, count=4):
     pixels = io.BytesIO()
     with closing(Video(LocalFile(path), 1 << 24, nvdec)) as video:
         return video.sample(span, Take(count, 64, 64), pixels), pixels.getvalue()
+
+
+def joined(path, *hows):
+    """Videos of 24 frames each, end to end."""
+    parts = [write_video(path.with_stem(f"part-{at}"), 24, first=24 * at, **how) for at, how in enumerate(hows)]
+    return concatenated(path, parts)
 
 
 def used_the_gpu(path, span, nvdec, count=4):
@@ -83,23 +89,34 @@ def test_a_large_decoder_is_kept_alone(tmp_path):
 
 
 def test_parameters_that_one_video_changes_do_not_reach_the_next(tmp_path):
-    plain = write_video(tmp_path / "plain.mp4", 24, **x264())
-    parts = [write_video(tmp_path / "part.h264", 12, **x264(how)).read_bytes() for how in ("", "cabac=0")]
-    (tmp_path / "both.h264").write_bytes(b"".join(parts))
-    changing = tmp_path / "changing.mp4"
-    with av.open(str(plain)) as source, av.open(str(changing), "w") as output:
-        stream = output.add_stream_from_template(source.streams.video[0])
-        ffmpeg("-i", tmp_path / "both.h264", "-c", "copy", tmp_path / "both.mp4")
-        with av.open(str(tmp_path / "both.mp4")) as both:
-            for timed, packet in zip(source.demux(video=0), both.demux(video=0), strict=True):
-                if packet.size:
-                    packet.time_base, packet.stream = timed.time_base, stream
-                    packet.pts, packet.dts, packet.duration = timed.pts, timed.dts, timed.duration
-                    output.mux(packet)
-    nvdec = AsOnGpu()
-    assert used_the_gpu(changing, Span(), nvdec)
+    plain, nvdec = write_video(tmp_path / "plain.ts", 24, **x264()), AsOnGpu()
+    assert used_the_gpu(joined(tmp_path / "changing.ts", x264(), x264("cabac=0")), Span(), nvdec)
     assert used_the_gpu(plain, Span(), nvdec)
     assert nvdec.made == 2
+
+
+@pytest.mark.parametrize(("codec", "hlg"), [(x264, "alternative-transfer=arib-std-b67"), (x265, "atc-sei=18")])
+def test_hdr_that_one_video_turns_to_does_not_reach_the_next(tmp_path, codec, hlg):
+    tags = "colorprim=bt2020:transfer=bt2020-10:colormatrix=bt2020nc:open-gop=0:"
+    nvdec = AsOnGpu()
+    assert used_the_gpu(joined(tmp_path / "turning.ts", codec(tags), codec(tags + hlg)), Span(), nvdec)
+    assert used_the_gpu(write_video(tmp_path / "plain.ts", 24, **codec(tags)), Span(), nvdec)
+
+
+def test_the_last_frames_keep_a_pixel_aspect_that_has_just_changed(tmp_path):
+    assert used_the_gpu(joined(tmp_path / "a.ts", x264(), x264("sar=2/1")), Span(20, 30), AsOnGpu(), 11)
+
+
+def test_parameters_that_stand_only_in_the_first_packet_count_later_on(tmp_path):
+    stale = write_video(tmp_path / "stale.mp4", 48, **x264())
+    true = write_video(tmp_path / "true.mp4", 48, **x264("chroma-qp-offset=8:repeat-headers=1"))
+    with av.open(str(stale)) as wrapping, av.open(str(true)) as source, av.open(str(tmp_path / "a.mp4"), "w") as output:
+        stream = output.add_stream_from_template(wrapping.streams.video[0])
+        for packet in source.demux(video=0):
+            if packet.size:
+                packet.stream = stream
+                output.mux(packet)
+    assert not used_the_gpu(tmp_path / "a.mp4", Span(25, 40), AsOnGpu())
 
 
 def test_what_the_gpu_cannot_do_goes_to_the_cpu_and_harms_no_later_clip(tmp_path):

@@ -1,12 +1,14 @@
 """Any ordinary video gives the frames that a plain decode numbers so."""
 
+import io
 import os
 import random
 import struct
 from contextlib import closing
 from fractions import Fraction
-from itertools import accumulate
+from itertools import accumulate, product
 
+import av
 import numpy as np
 import pytest
 
@@ -17,7 +19,18 @@ from clipmill.video.seeking import SeekingReader
 from clipmill.video.sequential import SequentialReader
 from clipmill.video.sources.local import LocalFile
 from clipmill.video.timeline import choose, cut
-from tests.support.decoding import ALL, AsOnGpu, InProcess, ffmpeg, ffmpeg_frames, numbers, packet_places, sample
+from clipmill.video.video import Video
+from tests.support.decoding import (
+    ALL,
+    AsOnGpu,
+    InProcess,
+    concatenated,
+    ffmpeg,
+    ffmpeg_frames,
+    numbers,
+    packet_places,
+    sample,
+)
 from tests.support.videos import Take, number_of, numbered_frame, write_video, x264, x265
 
 FRAMES = 100
@@ -63,6 +76,19 @@ def edited(*starts, **how):
             at = data.rindex(box) - 4
             data[at : at + 4] = (int.from_bytes(data[at : at + 4]) + len(edits) - 12).to_bytes(4)
         path.write_bytes(data)
+
+    return make
+
+
+def then_in_stored_order(**how):
+    """A sound MP4, joined to one whose times ignore its B-frames."""
+
+    def make(path):
+        first = write_video(path.with_name("first.mp4"), FRAMES // 2, **how)
+        raw = write_video(path.with_name("second.h264"), FRAMES // 2, first=FRAMES // 2, **x264())
+        stamps = ["-bsf:v", "setts=pts=DTS", "-video_track_timescale", 15360]
+        ffmpeg("-r", 30, "-i", raw, "-c", "copy", *stamps, second := raw.with_suffix(".mp4"))
+        concatenated(path, [first, second])
 
     return make
 
@@ -204,6 +230,39 @@ def test_seeking_gives_the_very_frames_of_a_sequential_decode_or_doubts(video, n
                 if video.name in SOUGHT and not (nvdec and _is_beyond_nvdec(video.name, container)):
                     raise
         plain.close()
+
+
+@pytest.mark.parametrize("nvdec", [None, AsOnGpu()], ids=["cpu", "as-on-gpu"])
+@pytest.mark.parametrize("start", ["", "bframes=0"])
+def test_times_that_go_wrong_half_way_give_no_wrong_frame(tmp_path, start, nvdec):
+    then_in_stored_order(**x264(start))(path := tmp_path / "a.mp4")
+    with closing(Video(LocalFile(path), 1 << 20, nvdec)) as video:
+        for span, count in product([Span(), Span(30, 90), Span(55, 99)], [1, 2, 3, 4, 8]):
+            clip = video.sample(span, Take(count), pixels := io.BytesIO())
+            frames = np.frombuffer(pixels.getvalue(), np.uint8).reshape(count, 64, 64, 3)
+            assert tuple(map(number_of, frames)) == clip.indices
+
+
+def test_a_second_sample_description_counts_for_every_clip_of_an_open_video(tmp_path):
+    parts = [write_video(tmp_path / f"{at}.mp4", 48, **x264(how)) for at, how in enumerate(["", "sar=2/1"])]
+    with (
+        av.open(str(parts[0])) as first,
+        av.open(str(parts[1])) as second,
+        av.open(str(tmp_path / "a.mp4"), "w") as out,
+    ):
+        stream = out.add_stream_from_template(first.streams.video[0])
+        early, late = ([packet for packet in part.demux(video=0) if packet.size] for part in (first, second))
+        extradata = second.streams.video[0].codec_context.extradata
+        change = av.packet.PacketSideData(av.packet.packet_sidedata_type_from_literal("new_extradata"), len(extradata))
+        change.update(extradata)
+        late[0].set_sidedata(change)
+        for packet in late:
+            packet.pts, packet.dts = packet.pts + 48 * 512, packet.dts + 48 * 512
+        for packet in early + late:
+            packet.stream = stream
+            out.mux(packet)
+    decoder = InProcess()
+    assert [decoder.sample(tmp_path / "a.mp4", Span(74, 90), batch=1).pixels.shape[2] for _ in range(2)] == [128, 128]
 
 
 @pytest.mark.parametrize("name", ["one.mp4", "one.mkv", "one.ts", "one.avi", "one.h264"])

@@ -5,6 +5,7 @@ import math
 from contextlib import suppress
 
 from clipmill.engines.vllm.arguments import MEMORY_SHARE
+from clipmill.errors import ConfigError
 from clipmill.settings import Settings
 from clipmill.settings.sources import DecodeSettings
 from clipmill.video.cores import cpu_processes, granted_cores, processes_with_nvdec
@@ -30,6 +31,8 @@ def share_gpus(settings: Settings) -> Settings:
         room = int(_MOST_OF_A_CARD * min(cards) / _PROCESS_BYTES) if min(cards) >= _SMALLEST_CARD else 0
         processes = min(_wanted(settings.decode), gpus * room)
     share = round(MEMORY_SHARE - math.ceil(processes / gpus) * _PROCESS_BYTES / min(cards), 3)
+    if share <= 0:
+        raise ConfigError(f"decode.nvdec_processes={processes} would leave vLLM no GPU memory; use fewer")
     return settings.model_copy(
         update={
             "engine": engine.model_copy(update={"args": {**engine.args, "gpu_memory_utilization": share}}),

@@ -37,7 +37,7 @@ class Bitstream:
 
     def is_idr(self, packet: bytes) -> bool:
         """Whether it holds an H.264 picture that resets the decoder."""
-        return any(self._kind(packet[start]) == _H264_IDR for start, _ in self._units(packet))
+        return self._codec == "h264" and any(self._kind(packet[at]) == _H264_IDR for at, _ in self._units(packet))
 
     def changes_parameters(self, packet: bytes) -> bool:
         """Whether it holds a parameter set other than those that the stream began with."""

@@ -75,6 +75,7 @@ class Container:
         self._source = source
         self.max_pixels = max_pixels
         self.faults = 0  # how often the demuxer has complained
+        self.parameters_change = False  # the demuxer says so once, and not when the same packets are read again
         self._open()
         self.format = self._input.format.name.partition(",")[0]
         context = self.stream.codec_context
@@ -153,6 +154,9 @@ class Container:
                 self._file.raise_error()
                 count, last = av.logging.get_last_error()
                 self.faults += count != errors and last is not None and last[1] == self._input.format.name
+                if packet.has_sidedata("new_extradata"):
+                    new = bytes(packet.get_sidedata("new_extradata"))
+                    self.parameters_change |= new != self.parameters["extradata"]
                 if packet.size:
                     yield packet
                 errors = av.logging.get_last_error()[0]

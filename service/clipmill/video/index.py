@@ -4,7 +4,7 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, pairwise
 
 import numpy as np
 
@@ -30,7 +30,10 @@ class Stretch:
 
     timeline: Timeline
     keys: list[tuple[int, Anchor]]  # where a decode can start, and the first frame that it gives
-    reordered: bool
+    in_stored_order: list[range]  # the frames of each keyframe's group whose stamps never change order
+
+    def reorders_throughout(self, first: int, last: int) -> bool:
+        return not any(group.start <= last and first < group.stop for group in self.in_stored_order)
 
 
 class PacketIndex:
@@ -114,8 +117,7 @@ class PacketIndex:
         return self._stretch(anchor, stamps, keys, duration if duration > 0 else container.frame_ticks, ended)
 
     def _is_one_frame(self, packet: Packet) -> bool:
-        first = self.container.parameters["extradata"]
-        if packet.has_sidedata("new_extradata") and bytes(packet.get_sidedata("new_extradata")) != first:
+        if self.container.parameters_change:
             raise Doubt("the decoder's parameters change")
         return self.container.bitstream.is_one_frame(bytes(packet))
 
@@ -137,7 +139,9 @@ class PacketIndex:
         numbered = [
             (anchor.frames_before + place, self._remember(key)) for place, (_, key) in zip(places, keys, strict=True)
         ]
-        return Stretch(timeline, numbered, reordered=bool(moves.any()))
+        before = anchor.frames_before
+        groups = pairwise([*places, len(shown)])
+        return Stretch(timeline, numbered, [range(before + a, before + b) for a, b in groups if not moves[a:b].any()])
 
     def _remember(self, anchor: Anchor) -> Anchor:
         """Only for a keyframe whose stretch has passed every check, since later scans start from it."""

@@ -20,6 +20,7 @@ from clipmill.video.reader import Doubt
 
 _CODECS = frozenset({"h264", "hevc", "vp9"})
 _PIXEL_FORMATS = frozenset({"yuv420p", "yuvj420p", "yuv420p10le"})
+_LASTING = ("color_range", "colorspace", "color_trc", "color_primaries", "reorder_depth")
 _KEPT_DECODERS = 4
 _KEPT_PIXELS = 2 * 1920 * 1088
 
@@ -29,29 +30,39 @@ class GpuCodec(Codec):
 
     def __init__(self, container: Container, context: VideoCodecContext) -> None:
         super().__init__(container, context)
-        self.reusable = True
+        self._met_other_parameters = False
         self._idr = b""  # the latest, until the frames that follow it are out
+
+    def is_as_new_for(self, container: Container) -> bool:
+        """Whether no earlier video has left it a setting, such as a colour tag, that this one would not replace."""
+        unchanged = all(getattr(self.context, name) == container.parameters[name] for name in _LASTING)
+        return unchanged and not self.faults and not self._met_other_parameters
 
     def serve(self, container: Container) -> None:
         self._container = container
         del self._aspects[1:]
 
     def start_at(self, keyframe: Packet, opening: "Packet | None") -> None:
+        bitstream = self._container.bitstream
         if self._container.codec != "h264":
             self.context.flush_buffers()
             return
+        if opening is not None and bitstream.changes_parameters(bytes(opening)):
+            raise Doubt("the first packet corrects the container's parameters")
         # A flush of H.264 makes FFmpeg build a new decoder. An IDR picture forgets the past without one.
-        self.finish()
-        if not self._container.bitstream.is_idr(packet := bytes(keyframe)):
+        if not bitstream.is_idr(bytes(keyframe)):
             raise Doubt("the keyframe is not an IDR picture")
-        self._idr = packet
+        self.finish()
 
     def pass_over(self, packet: Packet) -> None:
         discard(packet)
 
     def decode(self, packet: "Packet | None") -> list[VideoFrame]:
-        if packet is not None and self._container.bitstream.changes_parameters(bytes(packet)):
-            self.reusable = False
+        if packet is not None:
+            data, bitstream = bytes(packet), self._container.bitstream
+            self._met_other_parameters |= bitstream.changes_parameters(data)
+            if bitstream.is_idr(data):
+                self._idr = data
         return super().decode(packet)
 
     def finish(self) -> list[VideoFrame]:
@@ -62,7 +73,7 @@ class GpuCodec(Codec):
         frames = []
         for _ in range(self.context.reorder_depth + 1 if idr else 0):
             discard(copy := cast(Packet, av.Packet(idr)))
-            frames += self.decode(copy)
+            frames += super().decode(copy)
         return frames
 
 
@@ -79,7 +90,7 @@ class Nvdec:
         kind = (container.codec, container.stream.codec_context.pix_fmt)
         key = (*kind, *container.parameters.values())
         codec = self._kept.pop(key, None)
-        if codec is None or codec.faults or not codec.reusable:
+        if codec is None or not codec.is_as_new_for(container):
             context = self.context(container.codec) if kind[0] in _CODECS and kind[1] in _PIXEL_FORMATS else None
             if context is None:
                 raise Doubt("the GPU cannot decode this video")

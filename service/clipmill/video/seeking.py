@@ -68,9 +68,11 @@ class SeekingReader:
     def _decode(self, codec: Codec, anchor: Anchor, numbers: list[int]) -> Iterator[Decoded]:
         timeline, origin = self._stretch.timeline, self.index.origin
         wanted = {timeline.ticks[number - timeline.first] + origin: number for number in numbers}
-        begin = next(timeline.ticks[n - timeline.first] + origin for n, key in self._stretch.keys if key is anchor)
+        key_number = next(number for number, key in self._stretch.keys if key is anchor)
+        begin = timeline.ticks[key_number - timeline.first] + origin
+        reordered = self._stretch.reorders_throughout(key_number, numbers[-1])
         previous = None
-        for frame in self._feed(codec, anchor, set(wanted), begin):
+        for frame in self._feed(codec, anchor, set(wanted), begin, reordered):
             stamp = frame.pts
             if stamp is not None and stamp < begin and previous is None:
                 continue  # it is shown before the keyframe, and may need what came before that
@@ -83,14 +85,15 @@ class SeekingReader:
             previous = stamp
             if stamp in wanted:
                 yield Decoded(wanted.pop(stamp), frame, codec.pixel_aspect(frame), self.opening.orientation)
-                if not wanted:
+                if not wanted and reordered:  # else the frames that follow may still show that its stamp is wrong
                     return
-        raise Doubt("a frame did not come out")
+        if wanted:
+            raise Doubt("a frame did not come out")
 
-    def _feed(self, codec: Codec, anchor: Anchor, unfed: set[int], begin: int) -> Iterator[VideoFrame]:
+    def _feed(self, codec: Codec, anchor: Anchor, unfed: set[int], begin: int, reordered: bool) -> Iterator[VideoFrame]:
         """Decode until the packets with these stamps are in, skipping the others where nothing refers to them."""
         # Stamps that never change order may be wrong, and only the order in which all frames come out would show it.
-        trusted = self._stretch.reordered or not self.index.container.parameters["reorder_depth"]
+        trusted = reordered or not self.index.container.parameters["reorder_depth"]
         skips = trusted and self.index.container.codec in ("h264", "hevc", "mpeg2video")
         spare = 0 if trusted else REORDER_FRAMES
         packets = self.index.packets_from(anchor)
@@ -108,6 +111,8 @@ class SeekingReader:
             frames = codec.decode(packet)
             if codec.faults != faults and stamp >= begin:
                 raise Doubt("a packet is damaged")
+            if skips and not reordered and codec.context.reorder_depth:
+                raise Doubt("the frames begin to change order, and their times do not")
             yield from frames
         yield from codec.finish()
 
