@@ -1,7 +1,6 @@
 """GPUs are held against the model. The driver's library is stood in for, since the tests have no GPU."""
 
 import sys
-from types import SimpleNamespace
 
 import pytest
 
@@ -10,35 +9,7 @@ from clipmill.doctor.finding import GIB
 from clipmill.doctor.hardware import Demand, check_hardware
 from clipmill.errors import ConfigError
 from clipmill.settings.engine import EngineSettings
-
-H100 = ("NVIDIA H100 80GB HBM3", (9, 0), 80)
-V100 = ("Tesla V100-SXM2-32GB", (7, 0), 32)
-T4 = ("Tesla T4", (7, 5), 15)
-
-
-class NVMLError(Exception):
-    pass
-
-
-def nvml(cards, driver, free_share):
-    def start():
-        if not cards:
-            raise NVMLError("NVML Shared Library Not Found")
-
-    return SimpleNamespace(
-        NVMLError=NVMLError,
-        nvmlInit=start,
-        nvmlShutdown=lambda: None,
-        nvmlSystemGetCudaDriverVersion=lambda: driver,
-        nvmlDeviceGetCount=lambda: len(cards),
-        nvmlDeviceGetHandleByIndex=lambda index: index,
-        nvmlDeviceGetName=lambda index: cards[index][0],
-        nvmlDeviceGetUUID=lambda index: f"GPU-{index}a5f",
-        nvmlDeviceGetCudaComputeCapability=lambda index: cards[index][1],
-        nvmlDeviceGetMemoryInfo=lambda index: SimpleNamespace(
-            total=cards[index][2] * GIB, free=cards[index][2] * GIB * free_share
-        ),
-    )
+from tests.support.nvml import H100, T4, V100, nvml
 
 
 @pytest.fixture

@@ -1,9 +1,12 @@
+import sys
+
 import pytest
 
 from clipmill.errors import ConfigError
 from clipmill.pipeline import gpus
 from clipmill.settings import Settings
 from clipmill.video.cores import cpu_processes
+from tests.support.nvml import H100, T4, nvml
 
 
 def shared(monkeypatch, *, cards=(80,) * 4, cores=16, cpu=None, nvdec=None, size=1, **engine):
@@ -51,6 +54,14 @@ def test_a_stated_number_comes_off_vllms_share(monkeypatch, size, share):
 )
 def test_nvdec_stays_off_where_it_is_unwanted_missing_or_given_no_memory(monkeypatch, node):
     assert shared(monkeypatch, **node) == (12, 0, None)
+
+
+@pytest.mark.parametrize(("choice", "gib"), [("1", [80]), ("1,0", [80, 15]), ("MIG-0", [])])
+def test_only_visible_cards_count(monkeypatch, choice, gib):
+    monkeypatch.setattr(gpus.ctypes, "CDLL", lambda name: None)
+    monkeypatch.setitem(sys.modules, "pynvml", nvml([T4, H100], 13000, 1))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", choice)
+    assert gpus._cards_with_nvdec() == [size << 30 for size in gib]
 
 
 def test_too_many_for_the_card_are_refused(monkeypatch):

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 from clipmill.doctor import machine
 from clipmill.doctor.finding import GIB, Finding, Level, amount
-from clipmill.doctor.machine import Gpu
 from clipmill.engines.vllm.arguments import MEMORY_SHARE
+from clipmill.engines.vllm.cards import Gpu, GpusUnknown, read_gpus
 from clipmill.errors import ConfigError
 from clipmill.settings.engine import EngineSettings
 from clipmill.video.cores import granted_cores
@@ -68,8 +68,8 @@ def check_hardware(demand: Demand) -> Iterator[Finding]:
         yield Finding(Level.OK, "gpus", "not checked: they may be on other machines")
     else:
         try:
-            gpus, driver = machine.read_gpus()
-        except machine.GpusUnknown as reason:
+            gpus, driver = read_gpus()
+        except GpusUnknown as reason:
             yield Finding(Level.WARNING, "gpus", f"not checked, since {reason}; look at them with nvidia-smi")
         else:
             yield from check_gpus(demand, gpus, cuda, driver)

@@ -2,9 +2,9 @@
 
 import ctypes
 import math
-from contextlib import suppress
 
 from clipmill.engines.vllm.arguments import MEMORY_SHARE
+from clipmill.engines.vllm.cards import GpusUnknown, read_gpus
 from clipmill.errors import ConfigError
 from clipmill.settings import Settings
 from clipmill.settings.sources import DecodeSettings
@@ -50,12 +50,9 @@ def _wanted(decode: DecodeSettings) -> int:
 
 def _cards_with_nvdec() -> list[int]:
     """The bytes of each. A container gets the driver's decoding library only if it asks for it."""
-    with suppress(OSError, ImportError):
+    try:
         ctypes.CDLL("libnvcuvid.so.1")
-        import pynvml
-
-        with suppress(pynvml.NVMLError):
-            pynvml.nvmlInit()
-            cards = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-            return [pynvml.nvmlDeviceGetMemoryInfo(card).total for card in cards]
-    return []
+        gpus, _ = read_gpus()
+    except (OSError, GpusUnknown):
+        return []
+    return [gpu.total_bytes for gpu in gpus]
