@@ -80,17 +80,13 @@ def edited(*starts, **how):
     return make
 
 
-def then_in_stored_order(**how):
+def then_in_stored_order(path, **how):
     """A sound MP4, joined to one whose times ignore its B-frames."""
-
-    def make(path):
-        first = write_video(path.with_name("first.mp4"), FRAMES // 2, **how)
-        raw = write_video(path.with_name("second.h264"), FRAMES // 2, first=FRAMES // 2, **x264())
-        stamps = ["-bsf:v", "setts=pts=DTS", "-video_track_timescale", 15360]
-        ffmpeg("-r", 30, "-i", raw, "-c", "copy", *stamps, second := raw.with_suffix(".mp4"))
-        concatenated(path, [first, second])
-
-    return make
+    first = write_video(path.with_name("first.mp4"), FRAMES // 2, **how)
+    raw = write_video(path.with_name("second.h264"), FRAMES // 2, first=FRAMES // 2, **x264())
+    stamps = ["-bsf:v", "setts=pts=DTS", "-video_track_timescale", 15360]
+    ffmpeg("-r", 30, "-i", raw, "-c", "copy", *stamps, second := raw.with_suffix(".mp4"))
+    return concatenated(path, [first, second])
 
 
 def vp8_with_hidden_frames(path):
@@ -235,7 +231,7 @@ def test_seeking_gives_the_very_frames_of_a_sequential_decode_or_doubts(video, n
 @pytest.mark.parametrize("nvdec", [None, AsOnGpu()], ids=["cpu", "as-on-gpu"])
 @pytest.mark.parametrize("start", ["", "bframes=0"])
 def test_times_that_go_wrong_half_way_give_no_wrong_frame(tmp_path, start, nvdec):
-    then_in_stored_order(**x264(start))(path := tmp_path / "a.mp4")
+    path = then_in_stored_order(tmp_path / "a.mp4", **x264(start))
     with closing(Video(LocalFile(path), 1 << 20, nvdec)) as video:
         for span, count in product([Span(), Span(30, 90), Span(55, 99)], [1, 2, 3, 4, 8]):
             clip = video.sample(span, Take(count), pixels := io.BytesIO())

@@ -51,24 +51,23 @@ class SeekingReader:
     def frames(self, numbers: Sequence[int]) -> Iterator[Decoded]:
         container = self.index.container
         codec = self.nvdec.codec(container) if self.nvdec else Codec.fresh(container)
-        for anchor, run in self._runs(numbers):
-            yield from self._decode(codec, anchor, run)
+        for key_number, anchor, run in self._runs(numbers):
+            yield from self._decode(codec, key_number, anchor, run)
 
-    def _runs(self, numbers: Sequence[int]) -> list[tuple[Anchor, list[int]]]:
+    def _runs(self, numbers: Sequence[int]) -> list[tuple[int, Anchor, list[int]]]:
         """The frames, grouped by the keyframe from which they are best decoded."""
         keys = self._stretch.keys
-        runs: list[tuple[Anchor, list[int]]] = []
+        runs: list[tuple[int, Anchor, list[int]]] = []
         for number in numbers:
             key_number, anchor = keys[bisect_right(keys, number, key=lambda key: key[0]) - 1]
-            if not runs or key_number > runs[-1][1][-1] + 1:
-                runs.append((anchor, []))
-            runs[-1][1].append(number)
+            if not runs or key_number > runs[-1][2][-1] + 1:
+                runs.append((key_number, anchor, []))
+            runs[-1][2].append(number)
         return runs
 
-    def _decode(self, codec: Codec, anchor: Anchor, numbers: list[int]) -> Iterator[Decoded]:
+    def _decode(self, codec: Codec, key_number: int, anchor: Anchor, numbers: list[int]) -> Iterator[Decoded]:
         timeline, origin = self._stretch.timeline, self.index.origin
         wanted = {timeline.ticks[number - timeline.first] + origin: number for number in numbers}
-        key_number = next(number for number, key in self._stretch.keys if key is anchor)
         begin = timeline.ticks[key_number - timeline.first] + origin
         reordered = self._stretch.reorders_throughout(key_number, numbers[-1])
         previous = None

@@ -25,10 +25,11 @@ def run_worker(settings: Settings, *, engine: Engine | None = None) -> int:
 
     Raises a ClipmillError for a mistake in the settings or the surroundings.
     """
+    settings = share_gpus(settings)
     metrics = Metrics()
     worker = Worker(settings, engine=engine, on_outcome=metrics.count)
     metrics.follow(worker.status)
-    metrics.set(Metric.DECODERS, DecoderPool(settings.sources, share_gpus(settings).decode).processes)
+    metrics.set(Metric.DECODERS, DecoderPool(settings.sources, settings.decode).processes)
     try:
         with endpoints(settings, worker.status, metrics.registry):
             asyncio.run(_serve(settings, worker, metrics))
