@@ -15,6 +15,11 @@ from clipmill.nearest import unknown
 from clipmill.redact import redact_url
 
 MAX_NESTING = 64
+# These two never grow. A new name would refuse a released recipe's task, or take over a released manifest's column.
+V1_JOB_FIELDS = (
+    "schema_version", "url", "start_frame", "end_frame", "start_seconds", "end_seconds", "tasks", "job_id", "metadata",
+)  # fmt: skip
+RESERVED_NAMES = frozenset({*V1_JOB_FIELDS, "run_types", "details", "error", "partial_answers"})
 _MAX_EXACT_INTEGER = 2**53 - 1
 
 

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from clipmill.datasets.manifest.text import open_text
 from clipmill.errors import ConfigError
 from clipmill.kafka.results import open_letters, read_results
-from clipmill.messages import Failure, Job, Outcome, Result, explain
+from clipmill.messages import RESERVED_NAMES, Failure, Outcome, Result, explain
 from clipmill.settings.kafka import KafkaSettings
 
 _EXPECTED = "give the output of `clipmill label`, or an export as JSON Lines or Parquet"
@@ -76,5 +76,5 @@ def _restored(row: dict[str, Any]) -> dict[str, Any]:
     if "error" not in row:
         row.get("details", {}).get("model", {}).setdefault("revision", None)
         return row
-    answers = {name: row.pop(name) for name in [*row] if name not in {*Failure.model_fields, *Job.model_fields}}
+    answers = {name: row.pop(name) for name in [*row] if name not in RESERVED_NAMES}
     return row | {"partial_answers": answers or None}

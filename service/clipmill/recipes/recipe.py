@@ -5,18 +5,25 @@ import json
 import re
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from clipmill.errors import Code, JobError, Stage
-from clipmill.messages import Failure, Job, Result
+from clipmill.messages import RESERVED_NAMES
 from clipmill.nearest import unknown
 from clipmill.recipes.task import Task
 from clipmill.recipes.taxonomy import Text
 from clipmill.settings.section import Section
 
-_RESERVED = frozenset({*Job.model_fields, *Result.model_fields, *Failure.model_fields, "run_types"})
+# These keys count in a recipe's hash even at their defaults. Any other counts only where a recipe uses it.
+_V1_KEYS = frozenset({
+    "schema_version", "sampling", "tasks", "fps", "min_frames", "max_frames", "min_pair_tokens", "max_pair_tokens",
+    "max_clip_tokens", "min_fps", "window_seconds", "max_windows", "prompt", "language", "categories", "json_schema",
+    "reads", "summary_prompt", "generation", "checks", "max_tokens", "min_tokens", "temperature", "top_p", "top_k",
+    "presence_penalty", "repetition_penalty", "seed", "logit_bias", "attempts", "short_bytes", "refusals", "means",
+    "sub_tags", "overrides", "choices", "many",
+})  # fmt: skip
 
 
 class Sampling(Section):
@@ -59,7 +66,7 @@ class Recipe(Section):
     def _usable_tasks(self) -> Self:
         earlier: list[str] = []
         for name, task in self.tasks.items():
-            if name in _RESERVED:
+            if name in RESERVED_NAMES:
                 raise ValueError(f"tasks.{name}: a job or a result has a field of this name; choose another")
             if not re.fullmatch(r"[\w-]{1,64}", name):
                 raise ValueError(f"tasks.{name}: a task's name is up to 64 letters, digits, `_` and `-`")
@@ -74,7 +81,7 @@ class Recipe(Section):
     @cached_property
     def hash(self) -> str:
         """Changes with whatever can change an answer; not with the name, comments or layout."""
-        definition = self.model_dump(mode="json", exclude={"name"}, exclude_none=True)
+        definition = self.model_dump(mode="json", exclude=_unused_additions(self) | {"name": True}, exclude_none=True)
         texts = [task.text for task in self.tasks.values()]
         return hashlib.sha256(json.dumps([definition, texts]).encode()).hexdigest()[:16]
 
@@ -91,3 +98,17 @@ class Recipe(Section):
             if name in needed:
                 needed.update(task.reads)
         return {name: task for name, task in self.tasks.items() if name in needed}
+
+
+def _unused_additions(value: object) -> dict[Any, Any]:
+    """The keys newer than version 1 that stand at their defaults, in the form of pydantic's `exclude`."""
+    if isinstance(value, dict):
+        return {key: _unused_additions(item) for key, item in value.items() if isinstance(item, Section)}
+    if not isinstance(value, Section):
+        return {}
+    fields = type(value).model_fields
+    return {
+        name: (name not in _V1_KEYS and item == fields[name].get_default(call_default_factory=True))
+        or _unused_additions(item)
+        for name, item in value
+    }

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from clipmill.datasets.manifest.row import wrong
 from clipmill.errors import ConfigError
-from clipmill.messages import Job
+from clipmill.messages import V1_JOB_FIELDS
 from clipmill.nearest import unknown
 from clipmill.redact import redact_url
 
@@ -27,7 +27,7 @@ def _plain(name: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).lower())
 
 
-_FIELDS = {_plain(field): field for field in Job.model_fields} | {"runtypes": "tasks"}
+_FIELDS = {_plain(field): field for field in V1_JOB_FIELDS} | {"runtypes": "tasks"}
 
 
 class Layout(NamedTuple):
@@ -47,7 +47,7 @@ class Columns:
             if not equals:
                 raise ConfigError(f"--column {answer}: write NAME=FIELD, such as start=start_frame or start=metadata")
             if _plain(field) not in _FIELDS:
-                raise ConfigError(f"--column {answer}: {unknown('field', field, Job.model_fields)}")
+                raise ConfigError(f"--column {answer}: {unknown('field', field, V1_JOB_FIELDS)}")
             self._answers[_plain(name)] = _FIELDS[_plain(field)]
 
     def field_of(self, column: str) -> str | None:

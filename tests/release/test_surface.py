@@ -1,0 +1,59 @@
+"""What a release made public, today's code still has."""
+
+from pathlib import Path
+
+import pytest
+from pydantic import Field
+
+from clipmill.datasets.manifest.columns import Columns
+from clipmill.messages import RESERVED_NAMES, Result
+from clipmill.recipes import Recipe, Task, load_recipe
+from devtools.surface import surface
+
+HERE = Path(__file__).parent
+
+
+@pytest.mark.parametrize("released", sorted(HERE.glob("surface-*.txt")), ids=lambda path: path.stem)
+def test_every_released_command_flag_setting_metric_chart_value_and_name_is_still_there(released):
+    assert set(released.read_text().splitlines()) - set(surface()) == set()
+
+
+@pytest.mark.parametrize(
+    ("recipe", "expected"),
+    [
+        ("default", "c7a9f1a7e17a6135"),
+        ("economy", "7c280aa6fef20a8a"),
+        (str(HERE.parent / "samples" / "recipe-v1.yaml"), "3317f181a2eda665"),
+    ],
+)
+def test_a_released_recipe_keeps_its_hash(recipe, expected):
+    assert load_recipe(recipe).hash == expected
+
+
+def test_a_new_key_changes_the_hash_only_of_recipes_that_use_it():
+    class LaterTask(Task):
+        novelty: list[str] = Field(default_factory=list)
+
+    class LaterRecipe(Recipe):
+        tasks: dict[str, LaterTask]
+        switch: bool = False
+
+    def hash_of(kind, task=None, **keys):
+        return kind(name="r", tasks={"caption": {"prompt": "Describe.", **(task or {})}}, **keys).hash
+
+    assert hash_of(LaterRecipe) == hash_of(Recipe)
+    assert len({hash_of(Recipe), hash_of(LaterRecipe, switch=True), hash_of(LaterRecipe, {"novelty": ["a"]})}) == 3
+
+
+def test_the_names_that_no_task_may_have_are_those_of_the_release():
+    assert sorted(RESERVED_NAMES) == [
+        "details", "end_frame", "end_seconds", "error", "job_id", "metadata", "partial_answers", "run_types",
+        "schema_version", "start_frame", "start_seconds", "tasks", "url",
+    ]  # fmt: skip
+    assert Result.model_fields.keys() <= RESERVED_NAMES, "it would hide a task's answer; put it under `details`"
+
+
+@pytest.mark.parametrize("name", ["recipe", "recipes", "submission", "priority"])
+def test_a_name_that_a_later_job_may_have_stays_free_for_a_task_and_for_a_column(name):
+    assert name in Recipe(name="r", tasks={name: {"prompt": "Describe."}}).tasks
+    assert Columns().layout(["url", name]).extras == {name: name}
