@@ -21,10 +21,10 @@ import numpy as np
 from benchmarks.throughput.footage import CLIP_FRAMES, FPS, Footage
 from clipmill.clip import FramePlan, Span
 from clipmill.settings.sources import DecodeSettings
-from clipmill.video.container import Container
-from clipmill.video.nvdec import Nvdec
-from clipmill.video.seeking import SeekingReader
-from clipmill.video.sources.local import LocalFile
+from clipmill.storage.local import LocalFile
+from clipmill.video.decode.nvdec import Nvdec
+from clipmill.video.decode.seeking import SeekingReader
+from clipmill.video.demux.container import Container
 from clipmill.video.video import Video
 from devtools.places import CACHE
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from clipmill.kafka.records import RESERVED_PREFIX
+from clipmill.kafka.client.records import RESERVED_PREFIX
 from clipmill.messages import Failure, Job, Result
 from clipmill.recipes import Recipe
 from clipmill.recipes.load import BUILT_IN

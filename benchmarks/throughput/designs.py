@@ -14,7 +14,7 @@ from benchmarks.throughput.meter import Meter
 from benchmarks.throughput.rig import Rig
 from clipmill.clip import Clip, Span
 from clipmill.messages import Failure, Job
-from clipmill.pipeline import Budget, Pipeline
+from clipmill.pipeline import Pipeline, planner_for
 from clipmill.pipeline.stream import label_stream
 from clipmill.recipes import Recipe, load_recipe
 from clipmill.settings import Settings
@@ -36,7 +36,7 @@ class Trial:
         decode = settings.decode.model_copy(update={"processes": 1, "nvdec_processes": 0})
         async with DecoderPool(settings.sources, decode, read_anything=True) as pool:
             span = Span(cut.start_frame, cut.end_frame)
-            sample = await pool.decode(str(cut.path), span, Budget.of(recipe, rig.model))
+            sample = await pool.decode(str(cut.path), span, planner_for(recipe, rig.model))
         return cls(rig, settings, recipe, cuts, sample, Meter(warm_up, seconds))
 
     async def keep_in_flight(self, count, render):

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 from benchmarks.throughput import stand_in
 from clipmill.families import Layout
-from clipmill.pipeline.asking import request_for
+from clipmill.pipeline.tasks import request_for
 
 
 class Rig:

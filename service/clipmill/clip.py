@@ -42,7 +42,7 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Shape:
+class SpanInfo:
     """What is known of a span before its frames are chosen. The size is as displayed: upright, with square pixels."""
 
     frame_count: int
@@ -62,7 +62,7 @@ class FramePlan:
     windows: int = 1
 
 
-Planner = Callable[[Shape], FramePlan]
+Planner = Callable[[SpanInfo], FramePlan]
 """Pure and picklable, since it runs in a decoder process."""
 
 

@@ -14,7 +14,7 @@ from tokenizers import Tokenizer, models, processors
 from clipmill.clip import Generation, Request
 from clipmill.engines import create_engine
 from clipmill.errors import Code, ConfigError, EngineDead, EngineUnavailable, JobError
-from clipmill.pipeline.watched_engine import WatchedEngine
+from clipmill.pipeline.supervisor import EngineSupervisor
 from clipmill.settings.engine import EngineSettings
 from clipmill.settings.pipeline import PipelineSettings
 from tests.engines.contract import answer_of, make_clip
@@ -87,7 +87,7 @@ async def test_a_busy_or_sick_server_is_waited_for(server, engine):
     cut_short = Reply(body="{", headers={"Content-Length": 99})
     faults = [Reply(429), Reply(502), Reply(503), Reply(504), Reply(None), cut_short, Reply(body="<html>")]
     server.script = [*faults, Reply(500), Reply(500)]  # the second of these answers the probe
-    watched = WatchedEngine(engine, PipelineSettings(backoff_seconds=0.0001, attempts=1))
+    watched = EngineSupervisor(engine, PipelineSettings(backoff_seconds=0.0001, attempts=1))
     assert (await watched.generate(GO)).text == "Fine."
     assert len(server.posts) == len(faults) + 3
 

@@ -5,9 +5,9 @@ import pytest
 
 from clipmill.errors import Code, JobError, Stage
 from clipmill.kafka import DeadLetter, Record
-from clipmill.kafka.dead_letters import dead_letter
-from clipmill.kafka.outcomes import seal
-from clipmill.kafka.replay import marker
+from clipmill.kafka.consumer.outcomes import encode
+from clipmill.kafka.dlq.letters import dead_letter
+from clipmill.kafka.dlq.replay import marker
 from clipmill.messages import Failure, Result
 from clipmill.settings.kafka import KafkaSettings
 from devtools.places import ROOT
@@ -60,5 +60,5 @@ def test_a_letter_sheds_the_job_and_then_the_details_to_fit(limit, incomplete, m
 
 def test_a_result_that_is_not_unicode_becomes_a_dead_letter_and_not_a_crash():
     result = Result(**{**json.loads((SAMPLES / "result-v1.json").read_text()), "caption": "half \ud83d"})
-    sealed = seal(JOB, result, KafkaSettings(), lambda _: True)
-    assert read_back(sealed.message).failure.error.code == "internal_error"
+    encoded = encode(JOB, result, KafkaSettings(), lambda _: True)
+    assert read_back(encoded.message).failure.error.code == "internal_error"

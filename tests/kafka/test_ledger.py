@@ -4,10 +4,10 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from clipmill.errors import ConfigError
-from clipmill.kafka.admission import Admission
-from clipmill.kafka.holding import Holding
-from clipmill.kafka.ledger import METADATA_LIMIT, Commit, Ledger, disowns
-from clipmill.kafka.records import Record
+from clipmill.kafka.client.records import Record
+from clipmill.kafka.consumer.ledger import METADATA_LIMIT, Commit, Ledger, disowns
+from clipmill.kafka.consumer.partition import PartitionState
+from clipmill.kafka.consumer.scheduler import Scheduler
 from devtools.places import ROOT
 
 
@@ -25,7 +25,7 @@ class Partition(RuleBasedStateMachine):
         self.deaths = {}  # How often each offset was running, by the last commit, when its owner died.
         self.running_by_commit = set()
         self.lapsed = []
-        self.holding = Holding(0, None)
+        self.state = PartitionState(0, None)
 
     @rule(gaps=st.lists(st.sampled_from([0, 0, 0, 1, 7, 10**12]), min_size=1, max_size=20), marker=st.booleans())
     def produce(self, gaps, marker):
@@ -43,35 +43,35 @@ class Partition(RuleBasedStateMachine):
 
     @rule(count=st.integers(1, 30))
     def fetch(self, count):
-        ahead = [offset for offset in self.log if offset >= self.holding.position]
-        self.holding.receive(map(record, ahead[:count]), ahead[count] if len(ahead) > count else self.log_end)
+        ahead = [offset for offset in self.log if offset >= self.state.position]
+        self.state.receive(map(record, ahead[:count]), ahead[count] if len(ahead) > count else self.log_end)
 
     @rule(room=st.integers(0, 20))
     def admit(self, room):
-        Admission().admit([self.holding], room, held_up=False, now=0)
+        Scheduler().admit([self.state], room, held_up=False, now=0)
 
     def recorded(self):
-        return [claim for claim in self.holding.claims.values() if claim.recorded]
+        return [claim for claim in self.state.claims.values() if claim.recorded]
 
     @precondition(lambda self: self.recorded())
     @rule(data=st.data())
     def finish(self, data):
         for claim in data.draw(st.lists(st.sampled_from(self.recorded()), min_size=1, unique=True)):
             assert claim.record.offset not in self.published, "a finished job ran again"
-            self.holding.finish(claim, "outcome")
+            self.state.finish(claim, "outcome")
 
     @precondition(lambda self: self.lapsed)
     @rule()
     def finish_too_late(self):
-        self.holding.finish(self.lapsed.pop(), "stale outcome")
+        self.state.finish(self.lapsed.pop(), "stale outcome")
 
     @rule()
     def transact(self):
-        self.commit = self.holding.ledger.commit()
-        self.published += [record.offset for record, outcome in self.holding.unsent]
-        self.running_by_commit = set(self.holding.claims)
-        assert all(outcome == "outcome" for _, outcome in self.holding.unsent)
-        self.holding.confirm()
+        self.commit = self.state.ledger.commit()
+        self.published += [record.offset for record, outcome in self.state.unsent]
+        self.running_by_commit = set(self.state.claims)
+        assert all(outcome == "outcome" for _, outcome in self.state.unsent)
+        self.state.confirm()
 
     @rule(count=st.integers(1, 30))
     def turn(self, count):
@@ -82,9 +82,9 @@ class Partition(RuleBasedStateMachine):
     @rule()
     def die(self):
         self.lapsed += self.recorded()
-        self.holding = Holding(0, self.commit)
+        self.state = PartitionState(0, self.commit)
         self.deaths = self.deaths if self.commit is None else self.strikes_owed()
-        assert self.holding.ledger.pending == {o: self.deaths.get(o, 0) for o in self.holding.ledger.pending}
+        assert self.state.ledger.pending == {o: self.deaths.get(o, 0) for o in self.state.ledger.pending}
 
     def strikes_owed(self):
         # An owner that never commits leaves the same ledger to the next, which must not count it twice.
@@ -94,8 +94,8 @@ class Partition(RuleBasedStateMachine):
     @rule()
     def hand_over(self):
         self.lapsed += self.recorded()
-        for claim in [*self.holding.claims.values()]:
-            self.holding.put_back(claim)
+        for claim in [*self.state.claims.values()]:
+            self.state.put_back(claim)
         self.transact()
         self.die()
 
@@ -112,8 +112,8 @@ class Partition(RuleBasedStateMachine):
             before = self.commit
             self.turn(30)
             for claim in self.recorded():
-                self.holding.finish(claim, "outcome")
-            assert self.commit != before or self.holding.unsent or self.holding.position < self.log_end, "stuck"
+                self.state.finish(claim, "outcome")
+            assert self.commit != before or self.state.unsent or self.state.position < self.log_end, "stuck"
         assert set(self.log) <= set(self.published)
         self.the_commit_says_exactly_what_was_published()
 

@@ -7,9 +7,9 @@ import pytest
 from kafka.admin import MemberToRemove
 
 from clipmill.kafka import BrokerError, Message, Publisher
-from clipmill.kafka.clients import admin_client
-from clipmill.kafka.ledger import Commit
-from clipmill.kafka.member import Member
+from clipmill.kafka.client.connection import admin_client
+from clipmill.kafka.client.member import Member
+from clipmill.kafka.client.records import Commit
 from tests.support.topics import wait_for
 
 

@@ -13,9 +13,9 @@ from confluent_kafka import TopicPartition
 
 from clipmill.errors import Code, JobError, Stage
 from clipmill.kafka import BrokerError, Message, Publisher, Record, read_dead_letters, read_replayed
-from clipmill.kafka import replay as replay_module
-from clipmill.kafka.dead_letters import dead_letter
-from clipmill.kafka.replay import Fate, Selection, replay
+from clipmill.kafka.dlq import replay as replay_module
+from clipmill.kafka.dlq.letters import dead_letter
+from clipmill.kafka.dlq.replay import ReplayStatus, Selection, replay
 from clipmill.messages import Failure
 from tests.support.topics import headers_of, wait_for
 
@@ -55,10 +55,10 @@ def test_a_job_goes_back_as_it_came_and_only_once(topics, delivery):
     settings = topics.settings.model_copy(update={"delivery": delivery})
     post(topics, [letter(topics, 7, value=b"\xff raw", headers=[("trace", b"\x00")])])
 
-    assert replay(settings, EVERYTHING, dry_run=True) == {Fate.REPLAYED: 1}
+    assert replay(settings, EVERYTHING, dry_run=True) == {ReplayStatus.REPLAYED: 1}
     assert settings.replays_topic not in topics.admin.list_topics(timeout=30).topics
-    assert replay(settings, EVERYTHING) == {Fate.REPLAYED: 1}
-    assert replay(settings, EVERYTHING, force=True) == {Fate.ALREADY_REPLAYED: 1}
+    assert replay(settings, EVERYTHING) == {ReplayStatus.REPLAYED: 1}
+    assert replay(settings, EVERYTHING, force=True) == {ReplayStatus.ALREADY_REPLAYED: 1}
 
     [job] = topics.read_all(settings.jobs_topic)
     assert (job.key(), job.value()) == (b"7", b"\xff raw")
@@ -73,7 +73,7 @@ def test_filtered_and_limited_replays_leave_every_other_letter_replayable(topics
     post(topics, (letter(topics, number) for number in range(5000, 5010)))
 
     def count(limit=None, **selection):
-        return replay(topics.settings, Selection(**selection), limit=limit)[Fate.REPLAYED]
+        return replay(topics.settings, Selection(**selection), limit=limit)[ReplayStatus.REPLAYED]
 
     assert count(codes={"answer_invalid"}) == 2500
     assert count(job_ids={"job-2", "job-3"}) == 1
@@ -87,7 +87,7 @@ def test_it_stops_at_the_letters_that_it_saw_at_its_start(topics, monkeypatch):
     post(topics, (letter(topics, number) for number in range(30)))
     after_the_first_transaction(monkeypatch, lambda: post(topics, [letter(topics, 30)]))
 
-    assert replay(topics.settings, EVERYTHING) == {Fate.REPLAYED: 30}
+    assert replay(topics.settings, EVERYTHING) == {ReplayStatus.REPLAYED: 30}
 
 
 def test_a_second_replay_fences_the_first(topics, monkeypatch):
@@ -98,15 +98,15 @@ def test_a_second_replay_fences_the_first(topics, monkeypatch):
     with pytest.raises(BrokerError, match="another replay has taken over"):
         replay(topics.settings, EVERYTHING)
 
-    assert second == [{Fate.ALREADY_REPLAYED: 10, Fate.REPLAYED: 5}]
-    assert replay(topics.settings, EVERYTHING)[Fate.REPLAYED] == 20
+    assert second == [{ReplayStatus.ALREADY_REPLAYED: 10, ReplayStatus.REPLAYED: 5}]
+    assert replay(topics.settings, EVERYTHING)[ReplayStatus.REPLAYED] == 20
     assert replayed_keys(topics) == Counter(range(35))
 
 
 def test_a_replay_killed_in_a_transaction_and_then_run_thrice_at_once_replays_each_letter_once(topics):
     post(topics, (letter(topics, number) for number in range(1600)))
     dies_in_its_second_commit = (
-        "import os; from clipmill.cli import main; from clipmill.kafka.publisher import _Producer as P;"
+        "import os; from clipmill.cli import main; from clipmill.kafka.client.publisher import _Producer as P;"
         "commits = [lambda *_: os.kill(os.getpid(), 9), P.commit]; P.commit = lambda *a: commits.pop()(*a); main()"
     )
 
@@ -132,13 +132,13 @@ def test_a_program_that_abandons_a_reading_still_exits(topics):
 def test_a_job_that_keeps_failing_is_replayed_three_times_unless_forced(topics, workers):
     topics.submit(b"never a job")
     workers.start()
-    fates = []
+    statuses = []
     for force in (False, False, False, False, True):
         topics.settle()
-        fates.append(replay(topics.settings, EVERYTHING, force=force).keys() - {Fate.ALREADY_REPLAYED})
+        statuses.append(replay(topics.settings, EVERYTHING, force=force).keys() - {ReplayStatus.ALREADY_REPLAYED})
     topics.settle()
 
-    assert fates == [{Fate.REPLAYED}] * 3 + [{Fate.CAPPED}, {Fate.REPLAYED}]
+    assert statuses == [{ReplayStatus.REPLAYED}] * 3 + [{ReplayStatus.CAPPED}, {ReplayStatus.REPLAYED}]
     assert [headers_of(letter)["clipmill.replays"] for letter in topics.dead_letters()] == ["0", "1", "2", "3", "4"]
     assert all(len(letter.headers()) == len(headers_of(letter)) for letter in topics.dead_letters())
 
@@ -153,7 +153,11 @@ def test_letters_that_cannot_be_replayed_are_counted_and_block_no_other(topics):
     stray = Message(topics.settings.dead_letters_topic, None, b"no diagnosis")
     post(topics, [*by_reference, stray, letter(topics, 2, topic="another.jobs"), letter(topics, 3)])
 
-    assert replay(topics.settings, EVERYTHING) == {Fate.SOURCE_GONE: 1, Fate.FOREIGN: 2, Fate.REPLAYED: 2}
+    assert replay(topics.settings, EVERYTHING) == {
+        ReplayStatus.SOURCE_GONE: 1,
+        ReplayStatus.FOREIGN: 2,
+        ReplayStatus.REPLAYED: 2,
+    }
     assert sorted(len(job.value()) for job in topics.read_all(topics.settings.jobs_topic)) == [36, 3 << 20, 3 << 20]
 
 

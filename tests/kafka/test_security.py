@@ -13,7 +13,8 @@ import pytest
 from confluent_kafka import admin
 from pydantic import ValidationError
 
-from clipmill.kafka import access_problems, clients
+from clipmill.kafka import access_problems
+from clipmill.kafka.client import connection
 from clipmill.settings.kafka import KafkaSettings
 from devtools.broker import Broker
 from tests.support.programs import need
@@ -137,7 +138,7 @@ def test_plain_logs_in_and_a_wrong_password_or_authority_is_explained(secure, to
     assert problems(topics, **login) == ""
     assert "the login failed" in problems(topics, **{**login, "sasl_password": "wrong"})
     assert "no readable PEM file" in problems(topics, **{**login, "ssl_ca_file": tmp_path / "absent.pem"})
-    monkeypatch.setattr(clients, "CONNECT_SECONDS", 2)
+    monkeypatch.setattr(connection, "CONNECT_SECONDS", 2)
     assert "kafka.ssl_ca_file" in problems(topics, **{**login, "ssl_ca_file": certificate(tmp_path, "other")[1]})
 
 

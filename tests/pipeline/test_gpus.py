@@ -5,7 +5,7 @@ import pytest
 from clipmill.errors import ConfigError
 from clipmill.pipeline import gpus
 from clipmill.settings import Settings
-from clipmill.video.cores import cpu_processes
+from clipmill.video.pool.cores import cpu_processes
 from tests.support.nvml import H100, T4, nvml
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from pydantic import Field
 
-from clipmill.datasets.manifest.columns import Columns
+from clipmill.manifests.columns import ManifestColumns
 from clipmill.messages import RESERVED_NAMES, Result
 from clipmill.recipes import Recipe, Task, load_recipe
 from devtools.surface import surface
@@ -56,4 +56,4 @@ def test_the_names_that_no_task_may_have_are_those_of_the_release():
 @pytest.mark.parametrize("name", ["recipe", "recipes", "submission", "priority"])
 def test_a_name_that_a_later_job_may_have_stays_free_for_a_task_and_for_a_column(name):
     assert name in Recipe(name="r", tasks={name: {"prompt": "Describe."}}).tasks
-    assert Columns().layout(["url", name]).extras == {name: name}
+    assert ManifestColumns().layout(["url", name]).extras == {name: name}

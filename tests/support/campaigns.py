@@ -8,7 +8,7 @@ import structlog
 from typer.testing import CliRunner
 
 from clipmill.cli import app
-from clipmill.datasets.manifest import ReadingOptions, open_manifest
+from clipmill.manifests import ReadingOptions, open_manifest
 from clipmill.messages import Job
 
 

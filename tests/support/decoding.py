@@ -11,10 +11,10 @@ import pytest
 from clipmill.clip import Clip, Span
 from clipmill.errors import JobError
 from clipmill.settings.sources import DecodeSettings, SourceSettings
-from clipmill.video.channel import Call, Setup
-from clipmill.video.decoder import Decoder
-from clipmill.video.nvdec import Nvdec
-from clipmill.video.sources.source import Meter
+from clipmill.storage.source import Meter
+from clipmill.video.decode.nvdec import Nvdec
+from clipmill.video.pool.decoder import Decoder
+from clipmill.video.pool.ipc import Call, Setup
 from tests.support.programs import need
 from tests.support.videos import Take, number_of
 

@@ -21,8 +21,9 @@ import structlog
 from kafka import ConsumerGroupMetadata, errors
 
 from clipmill.errors import ClipmillError, EngineDead, EngineUnavailable
-from clipmill.kafka.ledger import Commit, Ledger
-from clipmill.kafka.publisher import Publisher, _Producer
+from clipmill.kafka.client.publisher import Publisher, _Producer
+from clipmill.kafka.client.records import Commit
+from clipmill.kafka.consumer.ledger import Ledger
 from clipmill.logs import configure_logs
 from clipmill.settings.load import load_settings
 from clipmill.worker import run_worker

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from clipmill.video.cores import granted_cores
+from clipmill.video.pool.cores import granted_cores
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ import av
 import pytest
 
 from clipmill.clip import Flag, Span
-from clipmill.video.codec import Codec
-from clipmill.video.sources.local import LocalFile
+from clipmill.storage.local import LocalFile
+from clipmill.video.decode.codec import Codec
 from clipmill.video.video import Video
 from tests.support.decoding import AsOnGpu, concatenated, packet_places
 from tests.support.videos import Take, number_of, write_video, x264, x265

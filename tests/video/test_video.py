@@ -13,11 +13,11 @@ import numpy as np
 import pytest
 
 from clipmill.clip import Flag, Span
-from clipmill.video.container import Container
-from clipmill.video.reader import Doubt
-from clipmill.video.seeking import SeekingReader
-from clipmill.video.sequential import SequentialReader
-from clipmill.video.sources.local import LocalFile
+from clipmill.storage.local import LocalFile
+from clipmill.video.decode.seeking import SeekingReader
+from clipmill.video.decode.sequential import SequentialReader
+from clipmill.video.demux.container import Container
+from clipmill.video.demux.index import SeekUnreliable
 from clipmill.video.timeline import choose, cut
 from clipmill.video.video import Video
 from tests.support.decoding import (
@@ -222,7 +222,7 @@ def test_seeking_gives_the_very_frames_of_a_sequential_decode_or_doubts(video, n
                     seeking = SeekingReader(container)
                     seeking.nvdec = None if seeking.opening.frame.interlaced_frame else nvdec
                 assert _found(seeking, span, count) == _found(plain, span, count), (span, count)
-            except Doubt:
+            except SeekUnreliable:
                 if video.name in SOUGHT and not (nvdec and _is_beyond_nvdec(video.name, container)):
                     raise
         plain.close()

@@ -11,7 +11,7 @@ import pytest
 from clipmill.clip import Generation, Request, Span
 from clipmill.engines import create_engine, render_prompts
 from clipmill.errors import ConfigError, EngineDead
-from clipmill.pipeline import Budget
+from clipmill.pipeline import planner_for
 from clipmill.recipes import load_recipe
 from clipmill.settings.engine import EngineSettings
 from clipmill.settings.sources import DecodeSettings, SourceSettings
@@ -52,7 +52,7 @@ class TestVllm(Contract):
         self, engine, model, received, tmp_path
     ):
         video = write_video(tmp_path / "long.mp4", frames=720, fps=10)
-        budget = Budget.of(load_recipe("economy"), model)
+        budget = planner_for(load_recipe("economy"), model)
         async with DecoderPool(SourceSettings(), DecodeSettings(processes=1), read_anything=True) as pool:
             clip = await pool.decode(str(video), Span(start_seconds=60, end_seconds=70), budget)
         await engine.generate(Request("Describe it.", clip, SHORT))

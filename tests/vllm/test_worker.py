@@ -8,7 +8,7 @@ import pytest
 
 from clipmill.clip import Span
 from clipmill.engines import describe_model
-from clipmill.pipeline import Budget
+from clipmill.pipeline import planner_for
 from clipmill.recipes import load_recipe
 from clipmill.settings.engine import EngineSettings
 from clipmill.settings.sources import DecodeSettings, SourceSettings
@@ -131,7 +131,7 @@ def test_a_long_clip_is_labelled_in_windows_and_summarised(run):
 
 async def test_confidence_equals_a_direct_computation(run, tiny_qwen, reference):
     result, recipe = run.results["first"], load_recipe(run.recipe)
-    budget = Budget.of(recipe, describe_model(EngineSettings(model=str(tiny_qwen))))
+    budget = planner_for(recipe, describe_model(EngineSettings(model=str(tiny_qwen))))
     async with DecoderPool(SourceSettings(), DecodeSettings(processes=1), read_anything=True) as pool:
         clip = await pool.decode(result["url"], Span(0, 19), budget)
     # The constraint allows no spaces, and leaves one choice: between the first letters of the two names.

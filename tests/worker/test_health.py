@@ -9,10 +9,10 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from clipmill.errors import ConfigError, EngineDead
-from clipmill.kafka.feed import Backlog
+from clipmill.kafka.consumer.consumer import Backlog
 from clipmill.pipeline import Load
 from clipmill.settings import Settings
-from clipmill.worker import Phase, Status, Worker
+from clipmill.worker import Phase, Worker, WorkerStatus
 from clipmill.worker.endpoints import endpoints
 from devtools.broker import free_port
 from tests.support.monitoring import address_of, get, scrape
@@ -20,7 +20,7 @@ from tests.support.scripted import ScriptedEngine
 from tests.support.topics import wait_for
 
 LOAD = Load({}, 0, engine_available=True, stores_down=0)
-WELL = Status(Phase.RUNNING, 0, Backlog(broker_reachable=True), LOAD)
+WELL = WorkerStatus(Phase.RUNNING, 0, Backlog(broker_reachable=True), LOAD)
 
 
 def verdicts(address):

@@ -16,19 +16,19 @@ from clipmill.cli import new_app
 from clipmill.cli.options import Config, Overrides, configure
 from clipmill.errors import Code
 from clipmill.kafka import read_dead_letters, read_replayed
-from clipmill.kafka.replay import MAX_REPLAYS, Fate, Selection, job_record, replay
-from clipmill.kafka.triage import count_letters, describe_letter
+from clipmill.kafka.dlq.replay import MAX_REPLAYS, ReplayStatus, Selection, job_record, replay
+from clipmill.kafka.dlq.triage import count_letters, describe_letter
 from clipmill.nearest import unknown
 
 app = new_app(no_args_is_help=True, help="Look at dead letters, and replay them.")
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 _LEFT_BECAUSE = {
-    Fate.ALREADY_REPLAYED: "were replayed before",
-    Fate.CAPPED: f"have failed {MAX_REPLAYS} replays; --force replays them again",
-    Fate.FOREIGN: "did not come from kafka.jobs_topic",
-    Fate.SOURCE_GONE: "are incomplete, and their jobs are no longer in the jobs topic",
-    Fate.TOO_LARGE: "are too large for the jobs topic; raise its max.message.bytes",
+    ReplayStatus.ALREADY_REPLAYED: "were replayed before",
+    ReplayStatus.CAPPED: f"have failed {MAX_REPLAYS} replays; --force replays them again",
+    ReplayStatus.FOREIGN: "did not come from kafka.jobs_topic",
+    ReplayStatus.SOURCE_GONE: "are incomplete, and their jobs are no longer in the jobs topic",
+    ReplayStatus.TOO_LARGE: "are too large for the jobs topic; raise its max.message.bytes",
 }
 
 
@@ -127,8 +127,8 @@ def replay_letters(
 ) -> None:
     """Send dead letters back to the jobs topic. Each goes once, however often this runs."""
     settings, selection = configure(config, overrides).kafka, _selection(codes, job_ids, since, until)
-    fates = replay(settings, selection, limit=limit, force=force, dry_run=dry_run)
-    print(f"{'Would replay' if dry_run else 'Replayed'} {fates[Fate.REPLAYED]} to {settings.jobs_topic}.")
-    for fate, reason in _LEFT_BECAUSE.items():
-        if fates[fate]:
-            print(f"Left {fates[fate]} that {reason}.")
+    statuses = replay(settings, selection, limit=limit, force=force, dry_run=dry_run)
+    print(f"{'Would replay' if dry_run else 'Replayed'} {statuses[ReplayStatus.REPLAYED]} to {settings.jobs_topic}.")
+    for status, reason in _LEFT_BECAUSE.items():
+        if statuses[status]:
+            print(f"Left {statuses[status]} that {reason}.")

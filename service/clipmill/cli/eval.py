@@ -10,13 +10,13 @@ from typing import Annotated
 
 import typer
 
+from clipmill.campaign.outcomes import kafka_outcomes, read_outcomes
 from clipmill.cli import new_app, options
-from clipmill.datasets.evaluation import comparing, scoring, tables
-from clipmill.datasets.evaluation.matching import match
-from clipmill.datasets.evaluation.references import read_references
-from clipmill.datasets.evaluation.scenes import LOOKS
-from clipmill.datasets.outcomes import kafka_outcomes, read_outcomes
-from clipmill.datasets.progress import counted, tell
+from clipmill.progress import counted, warn
+from clipmill.quality.evaluation import comparing, scoring, tables
+from clipmill.quality.evaluation.matching import match
+from clipmill.quality.evaluation.references import read_references
+from clipmill.quality.evaluation.scenes import LOOKS
 from clipmill.recipes import load_recipe
 
 _REFERENCES = "Reference labels, as JSON Lines or CSV."
@@ -49,10 +49,10 @@ def score(
 ) -> None:
     """Score results against reference labels. A reference without a result counts as wrong."""
     settings = options.configure(config, overrides)
-    wanted = read_references(references, encoding, tell)
+    wanted = read_references(references, encoding, warn)
     found = match(wanted, counted(read_outcomes(results) if results else kafka_outcomes(settings.kafka), "reading"))
     if not found:
-        tell(f"no outcome fits any reference; check that names such as {wanted[0].clip!r} are those in the results")
+        warn(f"no outcome fits any reference; check that names such as {wanted[0].clip!r} are those in the results")
     scored = scoring.score(wanted, found)
     if as_json:
         _print_json(scored)
@@ -70,11 +70,11 @@ def compare(
     encoding: _Encoding = None,
 ) -> None:
     """Compare two runs job by job, the worst differences first. With references, say which run is better."""
-    wanted = read_references(references, encoding, tell) if references else []
+    wanted = read_references(references, encoding, warn) if references else []
     runs = (counted(read_outcomes(path), f"reading {path.name}") for path in (before, after))
     comparison = comparing.compare(next(runs), next(runs), wanted)
     if not comparison.in_both:
-        tell("the runs share no job_id; a default id changes with the URL, the range and the tasks")
+        warn("the runs share no job_id; a default id changes with the URL, the range and the tasks")
     if as_json:
         _print_json(comparison)
     else:
@@ -90,15 +90,15 @@ def probes(
 ) -> None:
     """Write clips whose truth is known. With them come jobs, references and a recipe that samples as yours does."""
     # FFmpeg is slow to import, and the other commands do without it.
-    from clipmill.datasets.evaluation.probes import write_probes
+    from clipmill.quality.evaluation.probes import write_probes
 
     count = write_probes(folder, load_recipe(options.configure(config, overrides).recipe).sampling, rounds)
     jobs, recipe, references, results = (
         shlex.quote(str(folder / name)) for name in ("jobs.jsonl", "recipe.yaml", "references.jsonl", "results.jsonl")
     )
-    tell(f"{folder} holds {count} probes. With your engine's settings, run:")
-    tell(f"  clipmill label --jobs {jobs} --set recipe={recipe} > {results}")
-    tell(f"  clipmill eval score {references} {results}")
+    warn(f"{folder} holds {count} probes. With your engine's settings, run:")
+    warn(f"  clipmill label --jobs {jobs} --set recipe={recipe} > {results}")
+    warn(f"  clipmill eval score {references} {results}")
 
 
 def _print_json(value: scoring.Score | comparing.Comparison) -> None:

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
+from clipmill.campaign.export import Filters, Format, export
 from clipmill.cli import new_app, options
-from clipmill.datasets.export import Filters, Format, export
-from clipmill.datasets.progress import rows, tell
+from clipmill.progress import rows, warn
 
 _Names = list[str] | None
 
@@ -47,5 +47,5 @@ def main(
     )
     tally = export(options.configure(config, overrides).kafka, out, form, filters, dead_letters=dead_letters)
     for doubt in filters.doubts():
-        tell(doubt)
+        warn(doubt)
     print(f"{out}: {rows(tally.written)}; {tally.superseded:,} superseded, {tally.filtered:,} filtered out")

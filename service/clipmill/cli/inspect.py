@@ -14,17 +14,18 @@ from PIL import Image
 
 from clipmill.cli import new_app, options
 from clipmill.clip import Clip, Flag, Span, Split, Window
-from clipmill.datasets.whole_file import whole_file
 from clipmill.engines import describe_model, render_prompts
 from clipmill.errors import ConfigError, JobError
 from clipmill.messages import Failure, Job, job_from_fields
-from clipmill.pipeline import Budget
-from clipmill.pipeline.asking import request_for
+from clipmill.pipeline import planner_for
+from clipmill.pipeline.tasks import request_for
 from clipmill.recipes import Recipe, load_recipe
 from clipmill.redact import redact_url
 from clipmill.settings import Settings
+from clipmill.storage.atomic import whole_file
 from clipmill.video import DecoderPool
-from clipmill.video.contact_sheet import ContactSheet
+from clipmill.video.image.contact_sheet import ContactSheet
+from clipmill.video.planner import FramePlanner
 
 app = new_app()
 
@@ -61,7 +62,7 @@ def inspect(
 
 
 async def _clips(
-    settings: Settings, job: Job, budget: Budget
+    settings: Settings, job: Job, budget: FramePlanner
 ) -> AsyncIterator[tuple[Clip | Split, Window | None, Clip]]:
     """The whole span, with each of its windows and that window's frames; or with no window and its own."""
     decode = settings.decode.model_copy(update={"processes": 1, "nvdec_processes": 0})
@@ -81,7 +82,7 @@ async def _look(settings: Settings, job: Job, folder: Path | None, sheet_path: P
     recipe, model = load_recipe(settings.recipe), describe_model(settings.engine)
     sheet, first = ContactSheet(), None
     numbers, times, windows, flags = [], [], [], set[str]()
-    async for whole, window, clip in _clips(settings, job, Budget.of(recipe, model)):
+    async for whole, window, clip in _clips(settings, job, planner_for(recipe, model)):
         first = first or clip
         flags.update(whole.flags, clip.flags, [Flag.WINDOWED] if window else [])
         windows += [{name: round(value, 3) for name, value in asdict(window).items()}] if window else []

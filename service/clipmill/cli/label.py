@@ -10,16 +10,16 @@ from typing import Annotated
 import typer
 
 from clipmill.cli import manifest_options, new_app, options
-from clipmill.datasets.manifest import Manifest, ReadingOptions, open_manifest
-from clipmill.datasets.progress import tell
 from clipmill.errors import ConfigError, JobError
+from clipmill.manifests import Manifest, ReadingOptions, open_manifest
 from clipmill.messages import Failure, Job, Outcome, job_from_fields
 from clipmill.pipeline import Pipeline
 from clipmill.pipeline.stream import label_stream
+from clipmill.progress import warn
 from clipmill.recipes import Recipe, load_recipe
 from clipmill.redact import redact_url
 from clipmill.settings import Settings
-from clipmill.video.sources.local import LocalFile, real_path
+from clipmill.storage.local import LocalFile, real_path
 
 app = new_app()
 
@@ -55,7 +55,7 @@ def label(
     settings = options.configure(config, ["pipeline.canary=false", *(overrides or [])])
     reading = ReadingOptions(columns or (), encoding, base, run_here=True, sources=settings.sources)
     recipe = load_recipe(settings.recipe)
-    with open_manifest(jobs, reading, tell) if jobs else nullcontext() as manifest:
+    with open_manifest(jobs, reading, warn) if jobs else nullcontext() as manifest:
         source = _from_manifest(manifest) if manifest else (_from_url(url, fields, recipe) for url in urls or [])
         if asyncio.run(_label_all(settings, source)):
             raise typer.Exit(1)

@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
+from clipmill.campaign.reconcile import Account, reconcile
+from clipmill.campaign.status import Observer
 from clipmill.cli import manifest_options, new_app, options
-from clipmill.datasets.manifest import ReadingOptions, open_manifest
-from clipmill.datasets.progress import tell
-from clipmill.datasets.reconcile import Account, reconcile
-from clipmill.datasets.status import Observer
+from clipmill.manifests import ReadingOptions, open_manifest
+from clipmill.progress import warn
 
 app = new_app()
 
@@ -34,14 +34,14 @@ def main(
         raise typer.BadParameter("--missing would overwrite the manifest")
     settings = options.configure(config, overrides)
     reading = ReadingOptions(columns or (), encoding, base, sources=settings.sources)
-    with open_manifest(source, reading, tell) as manifest:
+    with open_manifest(source, reading, warn) as manifest:
         account = reconcile(manifest, settings.kafka, missing)
     print(json.dumps(dataclasses.asdict(account)) if as_json else _describe(account))
     if missing:
-        tell(f"{missing} holds the jobs that lack a result: {account.missing:,}")
+        warn(f"{missing} holds the jobs that lack a result: {account.missing:,}")
     if account.outstanding:
         pending = Observer(settings.kafka).look().pending
-        tell(
+        warn(
             f"the topic still has {pending:,} pending; let them finish before you submit anything again"
             if pending
             else "nothing is pending on the topic, so the outstanding jobs must be submitted again. "

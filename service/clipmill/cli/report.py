@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
+from clipmill.campaign.outcomes import kafka_outcomes, read_outcomes
 from clipmill.cli import new_app, options
-from clipmill.datasets.outcomes import kafka_outcomes, read_outcomes
-from clipmill.datasets.report.report import write_report
+from clipmill.quality.report.report import write_report
 
 app = new_app()
 

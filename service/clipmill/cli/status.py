@@ -12,10 +12,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from clipmill.campaign.status import CampaignStatus, Observer
 from clipmill.cli import new_app, options
-from clipmill.datasets.progress import duration, tell
-from clipmill.datasets.status import Observer, Status
 from clipmill.kafka import BrokerError
+from clipmill.progress import duration, warn
 
 _WATCH_SECONDS = 5
 
@@ -42,7 +42,7 @@ def main(
             console.print(_table(status))
 
 
-def _watch(observer: Observer) -> Iterator[Status]:
+def _watch(observer: Observer) -> Iterator[CampaignStatus]:
     """Once the first look has succeeded, it outlasts a broker's restart."""
     yield observer.look()
     while True:
@@ -50,10 +50,10 @@ def _watch(observer: Observer) -> Iterator[Status]:
         try:
             yield observer.look()
         except BrokerError as error:
-            tell(str(error))
+            warn(str(error))
 
 
-def _table(status: Status) -> Table:
+def _table(status: CampaignStatus) -> Table:
     def jobs(count: int) -> tuple[str, str]:
         # Rounded down, so that 100% means all.
         return f"{count:,}", f"{count * 1000 // status.total / 10:.1f}%" if status.total else ""

@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
+from clipmill.campaign.submit import Choices, submit
 from clipmill.cli import manifest_options, new_app, options
-from clipmill.datasets.manifest import ReadingOptions, open_manifest
-from clipmill.datasets.progress import rows, tell
-from clipmill.datasets.submit import Choices, submit
+from clipmill.manifests import ReadingOptions, open_manifest
+from clipmill.progress import rows, warn
 
 app = new_app()
 
@@ -33,7 +33,7 @@ def main(
         raise typer.BadParameter("give either --again or --only-new")
     settings = options.configure(config, overrides)
     reading = ReadingOptions(columns or (), encoding, base, sources=settings.sources)
-    with open_manifest(source, reading, tell) as manifest:
+    with open_manifest(source, reading, warn) as manifest:
         receipt = submit(manifest, settings.kafka, Choices(dry_run, skip_invalid, again, only_new, partitions))
     intake, topic = receipt.intake, settings.kafka.jobs_topic
     jobs = int(intake.jobs.sum())

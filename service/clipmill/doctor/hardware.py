@@ -11,7 +11,7 @@ from clipmill.engines.vllm.arguments import MEMORY_SHARE
 from clipmill.engines.vllm.cards import Gpu, GpusUnknown, read_gpus
 from clipmill.errors import ConfigError
 from clipmill.settings.engine import EngineSettings
-from clipmill.video.cores import granted_cores
+from clipmill.video.pool.cores import granted_cores
 
 _BFLOAT16 = (8, 0)
 # Beside the weights: the vision encoder's activations, CUDA graphs, and a KV cache worth having.

@@ -9,7 +9,7 @@ from clipmill.doctor.weights import check_weights, model_folder, weight_bytes
 from clipmill.engines import Model, create_engine, describe_model
 from clipmill.engines.describe import model_files
 from clipmill.errors import ConfigError, EngineUnavailable
-from clipmill.pipeline import Budget
+from clipmill.pipeline import planner_for
 from clipmill.pipeline.gpus import share_gpus
 from clipmill.recipes import load_recipe
 from clipmill.settings import Settings
@@ -71,7 +71,7 @@ def check_recipe(name: str, model: Model | None) -> Finding:
         recipe = load_recipe(name)
         if model is None:
             return Finding(Level.OK, "recipe", f"{recipe.name} is valid")
-        room = Budget.of(recipe, model).room
+        room = planner_for(recipe, model).room
     except ConfigError as error:
         return Finding(Level.ERROR, "recipe", str(error))
     text = f"{recipe.name} leaves {room} of the context's {model.context_length} tokens for video"

@@ -7,7 +7,7 @@ from pathlib import Path
 from clipmill.doctor.finding import Finding, Level
 from clipmill.errors import StoreDown
 from clipmill.settings.sources import StoreSettings
-from clipmill.video.sources.stores import probe_store
+from clipmill.storage.stores import probe_store
 
 
 def check_store(name: str, settings: StoreSettings) -> Iterator[Finding]:

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
 
 from clipmill.clip import Answer, Request
-from clipmill.engines.background import in_background
+from clipmill.concurrency import in_background
 from clipmill.engines.protocol import Model
 from clipmill.errors import EngineDead
 from clipmill.settings.engine import EngineSettings

@@ -1,15 +1,15 @@
 """All that touches Kafka. Every call blocks, takes the `kafka` settings, and raises only ClipmillErrors."""
 
-from clipmill.kafka.access import access_problems
-from clipmill.kafka.clients import BrokerError
-from clipmill.kafka.dead_letters import DeadLetter, read_dead_letters
-from clipmill.kafka.group import GroupMember, group_ledgers, group_members
-from clipmill.kafka.ledger import Ledger
-from clipmill.kafka.publisher import Fenced, Publisher, TooLarge, transactional_id
-from clipmill.kafka.reader import read_topic
-from clipmill.kafka.records import Message, Record
-from clipmill.kafka.replay import read_replayed
-from clipmill.kafka.topics import MissingTopic, Topic, create_topics, describe_topic, topic_offsets
+from clipmill.kafka.client.access import access_problems
+from clipmill.kafka.client.connection import BrokerError
+from clipmill.kafka.client.publisher import Fenced, Publisher, TooLarge, transactional_id
+from clipmill.kafka.client.reader import read_topic
+from clipmill.kafka.client.records import Message, Record
+from clipmill.kafka.client.topics import MissingTopic, Topic, create_topics, describe_topic, topic_offsets
+from clipmill.kafka.consumer.group import GroupMember, group_ledgers, group_members
+from clipmill.kafka.consumer.ledger import Ledger
+from clipmill.kafka.dlq.letters import DeadLetter, read_dead_letters
+from clipmill.kafka.dlq.replay import read_replayed
 
 __all__ = [
     "BrokerError",

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from pydantic import ValidationError
 
 from clipmill.errors import ConfigError
-from clipmill.kafka.dead_letters import DeadLetter, json_object, read_dead_letters
-from clipmill.kafka.reader import read_topic
-from clipmill.kafka.records import Record
-from clipmill.kafka.replay import read_replayed
+from clipmill.kafka.client.reader import read_topic
+from clipmill.kafka.client.records import Record
+from clipmill.kafka.dlq.letters import DeadLetter, json_object, read_dead_letters
+from clipmill.kafka.dlq.replay import read_replayed
 from clipmill.messages import Result, explain
 from clipmill.settings.kafka import KafkaSettings
 

@@ -13,11 +13,11 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from clipmill.errors import ConfigError
-from clipmill.kafka.clients import admin_client
-from clipmill.kafka.publisher import Publisher
-from clipmill.kafka.reader import read_topic
-from clipmill.kafka.records import Message
-from clipmill.kafka.topics import MissingTopic, create_compacted_topic
+from clipmill.kafka.client.connection import admin_client
+from clipmill.kafka.client.publisher import Publisher
+from clipmill.kafka.client.reader import read_topic
+from clipmill.kafka.client.records import Message
+from clipmill.kafka.client.topics import MissingTopic, create_compacted_topic
 from clipmill.messages import explain
 from clipmill.redact import redact_url
 from clipmill.settings.kafka import KafkaSettings

@@ -8,7 +8,7 @@ from clipmill.engines.vllm.cards import GpusUnknown, read_gpus
 from clipmill.errors import ConfigError
 from clipmill.settings import Settings
 from clipmill.settings.sources import DecodeSettings
-from clipmill.video.cores import cpu_processes, granted_cores, processes_with_nvdec
+from clipmill.video.pool.cores import cpu_processes, granted_cores, processes_with_nvdec
 
 _PROCESS_BYTES = 640 << 20
 _MOST_OF_A_CARD = 0.06

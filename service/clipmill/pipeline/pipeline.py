@@ -7,19 +7,19 @@ from typing import NoReturn, Self
 
 import structlog
 
+from clipmill.concurrency import Backoff, first_of
 from clipmill.engines import Engine, create_engine
 from clipmill.errors import ClipmillError, Code, EngineDead, JobError, Stage
 from clipmill.messages import Failure, Job, Outcome
 from clipmill.pipeline import canary
-from clipmill.pipeline.asking import Asker
 from clipmill.pipeline.batching import Batcher
-from clipmill.pipeline.budget import Budget
+from clipmill.pipeline.budget import planner_for
 from clipmill.pipeline.gpus import share_gpus
 from clipmill.pipeline.labeller import Labeller
+from clipmill.pipeline.loader import FrameLoader
 from clipmill.pipeline.progress import Load, Step, tracked
-from clipmill.pipeline.supply import Supply
-from clipmill.pipeline.waiting import Backoff, first_of
-from clipmill.pipeline.watched_engine import WatchedEngine
+from clipmill.pipeline.supervisor import EngineSupervisor
+from clipmill.pipeline.tasks import TaskRunner
 from clipmill.recipes import load_recipe
 from clipmill.settings import Settings
 from clipmill.video import DecoderPool
@@ -44,13 +44,13 @@ class Pipeline:
         self._settings = settings.pipeline
         self._recipe = load_recipe(settings.recipe)
         self._bare_engine = engine or create_engine(settings.engine)
-        self._engine = WatchedEngine(self._bare_engine, self._settings)
+        self._engine = EngineSupervisor(self._bare_engine, self._settings)
         gpus = settings.engine.tensor_parallel_size
         self._pool = DecoderPool(settings.sources, settings.decode, read_anything=read_anything, gpus=gpus)
         self._on_nvdec = settings.decode.nvdec_processes or 0
         self._pool.allow_file(canary.CLIP)
         self._batcher = Batcher(self._settings.batch_size, self._settings.batch_wait_seconds)
-        self._supply = Supply(self._pool, self._batcher, self._settings)
+        self._loader = FrameLoader(self._pool, self._batcher, self._settings)
         self._canary = canary.Canary(self._outcome, self._settings)
         self._jobs: dict[str, int] = dict.fromkeys(Step, 0)
         self._open = AsyncExitStack()
@@ -62,8 +62,8 @@ class Pipeline:
             stack.push_async_callback(self._bare_engine.close)
             stack.push_async_callback(self._canary.close)
             model = await self._engine.start()
-            budget = Budget.of(self._recipe, model)
-            self._labeller = Labeller(self._recipe, budget, self._supply, Asker(self._engine, model))
+            budget = planner_for(self._recipe, model)
+            self._labeller = Labeller(self._recipe, budget, self._loader, TaskRunner(self._engine, model))
             self.max_jobs = self._settings.max_jobs or self._bare_engine.capacity + 2 * self._pool.processes
             await first_of(self._canary.check(), self.watch())
             log.info("the pipeline is ready", model=model.name, recipe=self._recipe.name, max_jobs=self.max_jobs)
@@ -97,7 +97,9 @@ class Pipeline:
 
     def load(self) -> Load:
         """Safe to call from any thread."""
-        return Load(dict(self._jobs), self._supply.memory.used, self._engine.available, self._supply.hosts.stores_down)
+        return Load(
+            dict(self._jobs), self._loader.memory.used, self._engine.available, self._loader.breaker.stores_down
+        )
 
     async def _outcome(self, job: Job) -> Outcome:
         with tracked(self._jobs) as progress:

@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 
+from clipmill.concurrency import first_of
 from clipmill.messages import Failure, Job, Outcome
 from clipmill.pipeline.pipeline import Pipeline
-from clipmill.pipeline.waiting import first_of
 
 _ROOM_CHECK_SECONDS = 0.01
 

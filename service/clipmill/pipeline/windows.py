@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from clipmill.clip import Flag, Window
+from clipmill.concurrency import gather
 from clipmill.errors import JobError
 from clipmill.messages import Frames, WindowResult
-from clipmill.pipeline.asking import Asker
 from clipmill.pipeline.budget import spare_tokens
-from clipmill.pipeline.sheet import Sheet
-from clipmill.pipeline.waiting import together
+from clipmill.pipeline.state import JobState
+from clipmill.pipeline.tasks import TaskRunner
 from clipmill.recipes import Task
 from clipmill.recipes.checks import Accepted
 from clipmill.recipes.task import quote_answer
@@ -30,17 +30,17 @@ class _Part:
 
 
 async def join_windows(
-    asker: Asker, whole: Sheet, tasks: Mapping[str, Task], seen: Sequence[tuple[Window, Sheet]]
+    runner: TaskRunner, whole: JobState, tasks: Mapping[str, Task], seen: Sequence[tuple[Window, JobState]]
 ) -> None:
     _gather(whole, seen)
 
     async def join(name: str, task: Task) -> None:
         parts = [
             _Part(
-                window.start_seconds, window.end_seconds, Accepted(sheet.answers[name], (), sheet.confidence.get(name))
+                window.start_seconds, window.end_seconds, Accepted(state.answers[name], (), state.confidence.get(name))
             )
-            for window, sheet in seen
-            if name in sheet.answers
+            for window, state in seen
+            if name in state.answers
         ]
         complete = len(parts) == len(seen)
         if task.categories and parts:
@@ -50,30 +50,30 @@ async def join_windows(
                 whole.accept(name, vote)
         elif complete:
             try:
-                whole.accept(name, await _summary(asker, whole, name, task, parts))
+                whole.accept(name, await _summary(runner, whole, name, task, parts))
             except JobError as error:
                 whole.refuse(name, error)
 
-    await together(join(name, task) for name, task in tasks.items())
+    await gather(join(name, task) for name, task in tasks.items())
 
 
-def _gather(whole: Sheet, seen: Sequence[tuple[Window, Sheet]]) -> None:
+def _gather(whole: JobState, seen: Sequence[tuple[Window, JobState]]) -> None:
     whole.flags.add(Flag.WINDOWED)
-    for window, sheet in seen:
+    for window, state in seen:
         where = f"from {window.start_seconds:.1f} to {window.end_seconds:.1f} s"
         whole.errors += [
-            JobError(error.code, error.stage, f"{where}: {error}", error.task, error.answer) for error in sheet.errors
+            JobError(error.code, error.stage, f"{where}: {error}", error.task, error.answer) for error in state.errors
         ]
-        if sheet.frames is None:
+        if state.frames is None:
             continue
         whole.frames = whole.frames or Frames(
-            indices=[], seconds=[], width=sheet.frames.width, height=sheet.frames.height
+            indices=[], seconds=[], width=state.frames.width, height=state.frames.height
         )
-        whole.frames.indices += sheet.frames.indices
-        whole.frames.seconds += [round(window.start_seconds + time, 3) for time in sheet.frames.seconds]
-        whole.flags |= sheet.flags
-        whole.usage += sheet.usage
-        for stage, seconds in sheet.timings.items():
+        whole.frames.indices += state.frames.indices
+        whole.frames.seconds += [round(window.start_seconds + time, 3) for time in state.frames.seconds]
+        whole.flags |= state.flags
+        whole.usage += state.usage
+        for stage, seconds in state.timings.items():
             whole.timings[stage] += seconds
         whole.windows.append(
             WindowResult(
@@ -81,7 +81,7 @@ def _gather(whole: Sheet, seen: Sequence[tuple[Window, Sheet]]) -> None:
                 end_frame=window.end_frame,
                 start_seconds=round(window.start_seconds, 3),
                 end_seconds=round(window.end_seconds, 3),
-                answers=sheet.answers,
+                answers=state.answers,
             )
         )
 
@@ -99,25 +99,25 @@ def _vote(task: Task, parts: Sequence[_Part]) -> Accepted:
     return Accepted(surest.value, confidence=sum(part.answer.confidence or 0 for part in voters[winner]) / len(parts))
 
 
-async def _summary(asker: Asker, whole: Sheet, name: str, task: Task, parts: Sequence[_Part]) -> Accepted:
+async def _summary(runner: TaskRunner, whole: JobState, name: str, task: Task, parts: Sequence[_Part]) -> Accepted:
     """Merge neighbours, as many at a time as the context holds, until one answer is left."""
 
     async def merge(group: Sequence[_Part]) -> _Part:
         if len(group) == 1:
             return group[0]
-        answer = await asker.ask(whole, name, task, task.summary_text([part.quoted for part in group]))
+        answer = await runner.ask(whole, name, task, task.summary_text([part.quoted for part in group]))
         return _Part(group[0].start, group[-1].end, answer)
 
-    room = spare_tokens(asker.model, task, task.summary_text([]))
+    room = spare_tokens(runner.model, task, task.summary_text([]))
     while len(parts) > 1:
         groups: list[list[_Part]] = [[]]
         used = 0
         for part in parts:
-            cost = asker.model.count_tokens(part.quoted) + 4  # with the blank line after it
+            cost = runner.model.count_tokens(part.quoted) + 4  # with the blank line after it
             if used + cost > room and len(groups[-1]) > 1:
                 groups.append([])
                 used = 0
             groups[-1].append(part)
             used += cost
-        parts = await together(merge(group) for group in groups)
+        parts = await gather(merge(group) for group in groups)
     return parts[0].answer

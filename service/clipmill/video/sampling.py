@@ -6,10 +6,10 @@ from typing import BinaryIO
 
 import numpy as np
 
-from clipmill.clip import Clip, Planner, Shape, Split
-from clipmill.video.picture import Decoded, deinterlace, paint
-from clipmill.video.reader import Reader
-from clipmill.video.stillness import Stillness
+from clipmill.clip import Clip, Planner, SpanInfo, Split
+from clipmill.video.decode.reader import Reader
+from clipmill.video.image.stillness import Stillness
+from clipmill.video.image.transform import Decoded, deinterlace, to_rgb
 from clipmill.video.timeline import Timeline, choose, split
 
 
@@ -18,7 +18,7 @@ def sample_frames(
 ) -> Clip | Split:
     """The clip has no key yet, and holds only the shape of the frames that went to `pixels`."""
     display_size = size or reader.opening.display_size
-    plan = planner(Shape(frames.count, frames.duration, *display_size))
+    plan = planner(SpanInfo(frames.count, frames.duration, *display_size))
     if plan.windows > 1:
         return Split(frames.first, frames.last, split(frames, plan.windows), plan.flags)
     numbers = choose(frames, plan.count)
@@ -29,7 +29,7 @@ def sample_frames(
         if size is None and decoded.number == numbers[0] and decoded.display_size != display_size:
             # The video has changed its size since its first frame.
             return sample_frames(reader, frames, planner, pixels, decoded.display_size)
-        rgb = np.ascontiguousarray(paint(decoded, display_size, plan.width, plan.height))
+        rgb = np.ascontiguousarray(to_rgb(decoded, display_size, plan.width, plan.height))
         stillness.see(rgb)
         pixels.write(rgb.data)
     return Clip(

@@ -9,21 +9,22 @@ from typing import BinaryIO
 import av
 
 from clipmill.clip import Clip, Flag, Planner, Span, Split
-from clipmill.video.container import Container
-from clipmill.video.diagnosis import cut_off, unreadable
-from clipmill.video.nvdec import Nvdec
-from clipmill.video.reader import Doubt, Reader
+from clipmill.storage.source import ByteSource
+from clipmill.video.decode.nvdec import Nvdec
+from clipmill.video.decode.reader import Reader
+from clipmill.video.decode.seeking import SeekingReader
+from clipmill.video.decode.sequential import SequentialReader
+from clipmill.video.demux.container import Container
+from clipmill.video.demux.diagnosis import cut_off, unreadable
+from clipmill.video.demux.index import SeekUnreliable
 from clipmill.video.sampling import sample_frames
-from clipmill.video.seeking import SeekingReader
-from clipmill.video.sequential import SequentialReader
-from clipmill.video.sources.source import Source
 from clipmill.video.timeline import cut, reaches_end, starts_by
 
 
 class Video:
     """Closing it closes its source. A clip's frames go to a file, and the clip holds only their shape."""
 
-    def __init__(self, source: Source, max_pixels: int, nvdec: Nvdec | None = None) -> None:
+    def __init__(self, source: ByteSource, max_pixels: int, nvdec: Nvdec | None = None) -> None:
         self.source = source
         self._nvdec = nvdec
         self._seeking: SeekingReader | None = None
@@ -34,7 +35,7 @@ class Video:
             source.close()
             raise
         try:
-            with suppress(Doubt):
+            with suppress(SeekUnreliable):
                 self._seeking = SeekingReader(self._container)
         except BaseException:
             self.close()
@@ -46,13 +47,13 @@ class Video:
         if self._seeking is not None:
             if self._nvdec is not None and not self._seeking.opening.frame.interlaced_frame:
                 self._seeking.nvdec, began = self._nvdec, time.monotonic()
-                with suppress(Doubt, av.FFmpegError):
+                with suppress(SeekUnreliable, av.FFmpegError):
                     clip = self._sample(self._seeking, span, planner, pixels)
                     return (
                         clip if isinstance(clip, Split) else replace(clip, timings={"nvdec": time.monotonic() - began})
                     )
             self._seeking.nvdec = None
-            with suppress(Doubt):
+            with suppress(SeekUnreliable):
                 return self._sample(self._seeking, span, planner, pixels)
         self._sequential = self._sequential or SequentialReader(self._container)
         return self._sample(self._sequential, span, planner, pixels)

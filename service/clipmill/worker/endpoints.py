@@ -15,7 +15,7 @@ from prometheus_client import CollectorRegistry, MetricsHandler
 from clipmill.errors import ConfigError
 from clipmill.settings import Settings
 from clipmill.worker.health import why_not_ready, why_unhealthy
-from clipmill.worker.status import Status
+from clipmill.worker.status import WorkerStatus
 
 _PROBES = {"/healthz": why_unhealthy, "/readyz": why_not_ready}
 
@@ -23,7 +23,7 @@ log = structlog.get_logger()
 
 
 @contextmanager
-def endpoints(settings: Settings, status: Callable[[], Status], registry: CollectorRegistry) -> Iterator[None]:
+def endpoints(settings: Settings, status: Callable[[], WorkerStatus], registry: CollectorRegistry) -> Iterator[None]:
     """Raises ConfigError if the port cannot be had."""
     http = settings.http
     try:
@@ -48,7 +48,7 @@ class _Server(ThreadingTCPServer):
     allow_reuse_address = True
     daemon_threads = True
 
-    def __init__(self, settings: Settings, status: Callable[[], Status], registry: CollectorRegistry) -> None:
+    def __init__(self, settings: Settings, status: Callable[[], WorkerStatus], registry: CollectorRegistry) -> None:
         self.status = status
         self.registry = registry
         # A loop that stands still for this long has lost its partitions.

@@ -1,9 +1,9 @@
 """Whether a worker is alive and whether it is ready. Each verdict is the reason why not, or None."""
 
-from clipmill.worker.status import Phase, Status
+from clipmill.worker.status import Phase, WorkerStatus
 
 
-def why_unhealthy(status: Status, now: float, patience_seconds: float) -> str | None:
+def why_unhealthy(status: WorkerStatus, now: float, patience_seconds: float) -> str | None:
     """Only what a restart would mend: it costs a whole model load."""
     if status.phase is Phase.STOPPING:
         # A dead or stalled engine leads here, and closing such an engine may hang.
@@ -14,7 +14,7 @@ def why_unhealthy(status: Status, now: float, patience_seconds: float) -> str | 
     return None
 
 
-def why_not_ready(status: Status, now: float, patience_seconds: float) -> str | None:
+def why_not_ready(status: WorkerStatus, now: float, patience_seconds: float) -> str | None:
     if status.phase is not Phase.RUNNING:
         return f"the worker is {status.phase}"
     if not status.backlog.broker_reachable:

@@ -9,7 +9,7 @@ from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histo
 
 from clipmill.messages import Failure, Outcome
 from clipmill.worker.catalogue import OK, Metric
-from clipmill.worker.status import Status
+from clipmill.worker.status import WorkerStatus
 
 _SECONDS = (0.01, 0.03, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300, 900)
 _KINDS: dict[str, Callable[..., Any]] = {
@@ -50,7 +50,7 @@ class Metrics:
     def set(self, metric: Metric, value: float) -> None:
         self._series[metric, None].set(value)
 
-    def follow(self, status: Callable[[], Status]) -> None:
+    def follow(self, status: Callable[[], WorkerStatus]) -> None:
         """Read the gauges that a worker's status holds from it, at each scrape."""
 
         def read(metric: Metric, label: str | None) -> float:
@@ -69,7 +69,7 @@ def _age(timestamp_ms: int | None) -> float:
     return 0 if timestamp_ms is None else max(0, time.time() - timestamp_ms / 1000)
 
 
-_READINGS: dict[Metric, Callable[[Status, Any], float]] = {
+_READINGS: dict[Metric, Callable[[WorkerStatus, Any], float]] = {
     Metric.JOBS_IN_FLIGHT: lambda status, step: status.load.jobs[step],
     Metric.FRAME_BYTES: lambda status, _: status.load.frame_bytes,
     Metric.PHASE: lambda status, phase: status.phase == phase,

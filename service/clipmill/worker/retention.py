@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import structlog
 
-from clipmill.engines.background import in_background
+from clipmill.concurrency import in_background
 from clipmill.errors import ClipmillError
 from clipmill.kafka import describe_topic
 from clipmill.settings.kafka import KafkaSettings

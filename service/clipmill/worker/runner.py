@@ -7,10 +7,10 @@ from contextlib import suppress
 import structlog
 
 from clipmill.errors import Code, JobError, Stage
-from clipmill.kafka.admission import CONVICTED
-from clipmill.kafka.dead_letters import json_object
-from clipmill.kafka.holding import Claim
-from clipmill.kafka.records import Record
+from clipmill.kafka.client.records import Record
+from clipmill.kafka.consumer.partition import Claim
+from clipmill.kafka.consumer.scheduler import POISON
+from clipmill.kafka.dlq.letters import json_object
 from clipmill.messages import Failure, Job, Outcome, parse_job
 from clipmill.pipeline import Pipeline
 from clipmill.pipeline.progress import Step
@@ -18,7 +18,7 @@ from clipmill.pipeline.progress import Step
 log = structlog.get_logger()
 
 
-class Runner:
+class JobRunner:
     def __init__(self, pipeline: Pipeline, finish: Callable[[Claim, Outcome], None]) -> None:
         self._pipeline = pipeline
         self._finish = finish
@@ -62,7 +62,7 @@ class Runner:
             job = parse_job(claim.record.value)
         except JobError as error:
             return Failure.of(_id_of_invalid(claim.record), error)
-        if claim.strikes >= CONVICTED:
+        if claim.strikes >= POISON:
             reason = f"a worker or its engine died {claim.strikes} times while running this job, even with no other"
             return Failure.of(job, JobError(Code.WORKER_CRASHED, Stage.WORKER, reason))
         if claim.strikes:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from clipmill.kafka.feed import Backlog
+from clipmill.kafka.consumer.consumer import Backlog
 from clipmill.pipeline import Load
 
 
@@ -16,7 +16,7 @@ class Phase(StrEnum):
 
 
 @dataclass(frozen=True)
-class Status:
+class WorkerStatus:
     phase: Phase
     last_turn: float
     """When the loop last turned, by `time.monotonic`. It turns while running or draining, also with the broker down."""

@@ -10,17 +10,17 @@ from typing import TypeVar
 
 import structlog
 
+from clipmill.concurrency import in_background
 from clipmill.doctor import check_before_loading
 from clipmill.engines import Engine
-from clipmill.engines.background import in_background
 from clipmill.errors import ClipmillError, ConfigError
 from clipmill.kafka import BrokerError
-from clipmill.kafka.feed import Backlog, Feed
+from clipmill.kafka.consumer.consumer import Backlog, JobConsumer
 from clipmill.messages import Failure, Outcome
 from clipmill.pipeline import Pipeline
 from clipmill.settings import Settings
-from clipmill.worker.runner import Runner
-from clipmill.worker.status import Phase, Status
+from clipmill.worker.runner import JobRunner
+from clipmill.worker.status import Phase, WorkerStatus
 
 _LAST_COMMIT_SECONDS = 10
 
@@ -32,8 +32,8 @@ log = structlog.get_logger()
 class Worker:
     """`on_outcome` is called on the event loop for each outcome, once it is known to be committed."""
 
-    _feed: Feed
-    _runner: Runner
+    _consumer: JobConsumer
+    _runner: JobRunner
 
     def __init__(
         self, settings: Settings, *, engine: Engine | None = None, on_outcome: Callable[[Outcome], None] | None = None
@@ -43,16 +43,16 @@ class Worker:
         self._check = partial(check_before_loading, settings, own_engine=engine is None)
         self._pipeline = Pipeline(settings, engine=engine)
         # One thread of its own: Kafka's calls block, must not overlap, and must not queue behind the engine's.
-        self._kafka_thread = ThreadPoolExecutor(1, thread_name_prefix="feed")
+        self._kafka_thread = ThreadPoolExecutor(1, thread_name_prefix="consumer")
         self._phase = Phase.CHECKING
         self._last_turn = time.monotonic()
         self._backlog = Backlog()
         self._starting: asyncio.Task[None] | None = None
         self._drain_until: float | None = None
 
-    def status(self) -> Status:
+    def status(self) -> WorkerStatus:
         """Safe to call from any thread."""
-        return Status(self._phase, self._last_turn, self._backlog, self._pipeline.load())
+        return WorkerStatus(self._phase, self._last_turn, self._backlog, self._pipeline.load())
 
     def stop(self) -> None:
         """Take no more jobs, and give those in flight time to finish. A second call ends that time."""
@@ -86,14 +86,14 @@ class Worker:
         # Only now, or partitions would sit with a worker that is still loading.
         while True:
             try:
-                self._feed = await self._kafka(Feed, self._settings.kafka)
+                self._consumer = await self._kafka(JobConsumer, self._settings.kafka)
                 return
             except BrokerError as error:
                 log.warning("waiting for the broker", error=str(error))
                 await asyncio.sleep(1)
 
     async def _serve(self) -> None:
-        self._runner = Runner(self._pipeline, self._feed.finish)
+        self._runner = JobRunner(self._pipeline, self._consumer.finish)
         self._last_turn, self._phase = time.monotonic(), Phase.RUNNING
         log.info("the worker is running", group=self._settings.kafka.group_id, topic=self._settings.kafka.jobs_topic)
         jobs_may_be_to_blame = True
@@ -108,35 +108,35 @@ class Worker:
             await self._leave(clean=self._drain_until is not None or not jobs_may_be_to_blame)
 
     async def _turn(self) -> None:
-        await self._kafka(self._feed.poll)
+        await self._kafka(self._consumer.poll)
         self._runner.check()
         capacity = self._runner.capacity if self._drain_until is None else None
-        await self._kafka(partial(self._feed.commit, capacity, held_up=self._runner.held_up))
-        await self._runner.run_only(self._feed.claims())
+        await self._kafka(partial(self._consumer.commit, capacity, held_up=self._runner.held_up))
+        await self._runner.run_only(self._consumer.claims())
         self._report()
 
     def _drained(self) -> bool:
-        return self._drain_until is not None and (not self._feed.claims() or time.monotonic() >= self._drain_until)
+        return self._drain_until is not None and (not self._consumer.claims() or time.monotonic() >= self._drain_until)
 
     async def _leave(self, *, clean: bool) -> None:
         """Commit what has finished. Unless the leaving is clean, what was running gets a strike."""
         self._phase = Phase.STOPPING
         await self._runner.close()
         if clean:
-            self._feed.put_back_all()
+            self._consumer.put_back_all()
         deadline = time.monotonic() + _LAST_COMMIT_SECONDS
         with suppress(ClipmillError):
-            await self._kafka(self._feed.commit)
-            while not self._feed.settled and time.monotonic() < deadline:
-                await self._kafka(self._feed.poll)
-                await self._kafka(self._feed.commit)
+            await self._kafka(self._consumer.commit)
+            while not self._consumer.settled and time.monotonic() < deadline:
+                await self._kafka(self._consumer.poll)
+                await self._kafka(self._consumer.commit)
         self._report()
-        log.info("leaving the group", pending=self._backlog.pending, all_committed=self._feed.settled)
-        await self._kafka(self._feed.close)
+        log.info("leaving the group", pending=self._backlog.pending, all_committed=self._consumer.settled)
+        await self._kafka(self._consumer.close)
 
     def _report(self) -> None:
-        for sealed in self._feed.take_published():
-            outcome, source = sealed.outcome, str(sealed.record.source)
+        for encoded in self._consumer.take_published():
+            outcome, source = encoded.outcome, str(encoded.record.source)
             if isinstance(outcome, Failure):
                 error = outcome.error
                 log.warning("dead letter", job_id=outcome.job_id, source=source, code=error.code, error=error.message)
@@ -144,7 +144,7 @@ class Worker:
                 log.info("result", job_id=outcome.job_id, source=source)
             if self._on_outcome is not None:
                 self._on_outcome(outcome)
-        self._last_turn, self._backlog = time.monotonic(), self._feed.backlog()
+        self._last_turn, self._backlog = time.monotonic(), self._consumer.backlog()
 
     async def _kafka(self, call: Callable[..., _T], *arguments: object) -> _T:
         return await asyncio.get_running_loop().run_in_executor(self._kafka_thread, call, *arguments)

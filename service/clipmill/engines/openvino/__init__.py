@@ -9,6 +9,6 @@ from clipmill.settings.engine import EngineSettings
 class OpenVinoEngine(SerialEngine):
     def load(self, settings: EngineSettings) -> BlockingModel:
         os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")  # merely importing OpenVINO reports home
-        from clipmill.engines.openvino.runner import Runner
+        from clipmill.engines.openvino.runner import OpenVinoRunner
 
-        return Runner(settings)
+        return OpenVinoRunner(settings)

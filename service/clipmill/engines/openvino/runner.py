@@ -26,7 +26,7 @@ log = structlog.get_logger()
 _REASONS = {genai.GenerationFinishReason.STOP: "stop", genai.GenerationFinishReason.LENGTH: "length"}
 
 
-class Runner:
+class OpenVinoRunner:
     def __init__(self, settings: EngineSettings) -> None:
         files = model_files(settings, download=True)
         if not files.find("openvino_language_model.xml") or (tokenizer := files.tokenizer()) is None:

@@ -6,6 +6,6 @@ from clipmill.settings.engine import EngineSettings
 
 class TransformersEngine(SerialEngine):
     def load(self, settings: EngineSettings) -> BlockingModel:
-        from clipmill.engines.transformers.runner import Runner  # importing torch takes seconds
+        from clipmill.engines.transformers.runner import TransformersRunner  # importing torch takes seconds
 
-        return Runner(settings)
+        return TransformersRunner(settings)

@@ -31,7 +31,7 @@ class _Head:
     cache: Any
 
 
-class Runner:
+class TransformersRunner:
     def __init__(self, settings: EngineSettings) -> None:
         self.prompter = Prompter(settings)
         self.model = self.prompter.model

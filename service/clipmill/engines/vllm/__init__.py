@@ -4,9 +4,9 @@ import os
 from typing import TYPE_CHECKING
 
 from clipmill.clip import Answer, Request
-from clipmill.engines.background import in_background
+from clipmill.concurrency import in_background
 from clipmill.engines.protocol import Model
-from clipmill.engines.vllm.tether import tether
+from clipmill.engines.vllm.parent_watchdog import parent_watchdog
 from clipmill.errors import EngineDead
 from clipmill.settings.engine import EngineSettings
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class VllmEngine:
     def __init__(self, settings: EngineSettings) -> None:
         self._settings = settings
-        self._tether, self._our_end = tether()
+        self._watchdog, self._our_end = parent_watchdog()
         self._resident: Resident | None = None
 
     @property
@@ -35,7 +35,7 @@ class VllmEngine:
         os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")
         # Rendering a large clip is otherwise half page faults. Torch reads this when it is imported.
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-        # This process has threads, and a forked child would hold both ends of the tether.
+        # This process has threads, and a forked child would hold both ends of the watchdog.
         os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"
         self._resident = await in_background(self._load)
         return self._resident.prompter.model
@@ -57,4 +57,4 @@ class VllmEngine:
     def _load(self) -> "Resident":
         from clipmill.engines.vllm.resident import Resident  # importing vLLM takes many seconds
 
-        return Resident(self._settings, self._tether)
+        return Resident(self._settings, self._watchdog)

@@ -21,8 +21,8 @@ from clipmill.engines.prompt import Prompter
 from clipmill.engines.protocol import rejected
 from clipmill.engines.tokens import decode
 from clipmill.engines.vllm.arguments import engine_arguments
+from clipmill.engines.vllm.parent_watchdog import ParentWatchdog
 from clipmill.engines.vllm.renderer import Renderer
-from clipmill.engines.vllm.tether import Tether
 from clipmill.errors import ConfigError, EngineDead, JobError
 from clipmill.settings.engine import EngineSettings
 
@@ -36,11 +36,11 @@ _DEAD = "vLLM has died; its own log lines above say why"
 class Resident:
     """Constructing one blocks until the model is loaded."""
 
-    def __init__(self, settings: EngineSettings, tether: Tether) -> None:
+    def __init__(self, settings: EngineSettings, watchdog: ParentWatchdog) -> None:
         self.prompter = Prompter(settings)
         known = [field.name for field in dataclasses.fields(AsyncEngineArgs)]
         arguments = engine_arguments(settings, self.prompter.model, known)
-        arguments["additional_config"] = {**arguments.get("additional_config", {}), "clipmill": tether}
+        arguments["additional_config"] = {**arguments.get("additional_config", {}), "clipmill": watchdog}
         if not current_platform.is_cpu() and not hasattr(torch_utils, "set_torch_threads_for_runtime"):
             # Older versions copy pixels with a spinning thread for each core, and then wait for the slowest of them.
             os.environ.setdefault("OMP_NUM_THREADS", "1")

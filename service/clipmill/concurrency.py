@@ -1,0 +1,75 @@
+"""Ways to wait: for a retry, for all of several things, for the first of them, and for blocking work."""
+
+import asyncio
+import itertools
+import random
+import threading
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Backoff:
+    first: float
+
+    @property
+    def longest(self) -> float:
+        return 30 * self.first
+
+    def delay(self, failures: int) -> float:
+        return min(self.first * 2.0 ** min(failures - 1, 10), self.longest)
+
+    async def sleep(self, failures: int) -> None:
+        await asyncio.sleep(self.delay(failures) * random.uniform(1, 1.25))
+
+    async def retry(self, attempt: Callable[[], Awaitable[_T]], again: Callable[[Exception, int], bool]) -> _T:
+        """Try until it works. `again` gets each error and the number of failures so far; False raises that error."""
+        failures = itertools.count(1)
+        while True:
+            try:
+                return await attempt()
+            except Exception as error:
+                if not again(error, count := next(failures)):
+                    raise
+            await self.sleep(count)
+
+
+async def gather(coroutines: Iterable[Coroutine[Any, Any, _T]]) -> list[_T]:
+    """Run all at once. The first exception cancels the rest and is raised as it is, not in a group."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(coroutine) for coroutine in coroutines]
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from errors.exceptions[0].__cause__
+    return [task.result() for task in tasks]
+
+
+async def first_of(*coroutines: Coroutine[Any, Any, _T]) -> _T:
+    """The result or the exception of whichever ends first. The rest are cancelled."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        return done.pop().result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def in_background(work: Callable[[], _T]) -> _T:
+    """Like `asyncio.to_thread`, but a process that is told to stop need not wait for a model to finish loading."""
+    future: Future[_T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="background", daemon=True).start()
+    return await asyncio.wrap_future(future)

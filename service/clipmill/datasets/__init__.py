@@ -1,1 +1,0 @@
-"""Work on whole sets of clips: manifests, submitting, progress, reconciling, export, reports and scores."""

@@ -1,6 +1,0 @@
-"""Manifests: the files, folders and store prefixes that list a campaign's clips."""
-
-from clipmill.datasets.manifest.manifest import Manifest, ReadingOptions, open_manifest
-from clipmill.datasets.manifest.row import Row
-
-__all__ = ["Manifest", "ReadingOptions", "Row", "open_manifest"]

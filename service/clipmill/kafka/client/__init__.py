@@ -1,0 +1,1 @@
+"""The adapter over kafka-python, with all its workarounds."""

@@ -1,0 +1,71 @@
+"""Find missing topics and denied ACLs in seconds, without joining the group."""
+
+import uuid
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from kafka import errors
+from kafka.admin import MemberToRemove
+
+from clipmill.errors import ClipmillError, ConfigError
+from clipmill.kafka.client.connection import BrokerError, admin_client
+from clipmill.kafka.client.publisher import Publisher, transactional_id
+from clipmill.kafka.client.topics import describe
+from clipmill.settings.kafka import KafkaSettings
+
+
+def access_problems(settings: KafkaSettings) -> list[str]:
+    """All that would stop a worker, each as a sentence that says what to do. Empty if there is nothing."""
+    problems = []
+    try:
+        with admin_client(settings, "check the topics and the group") as admin:
+            checks: list[Callable[[], None]] = [
+                partial(_check_topic, admin, settings.jobs_topic, "Read"),
+                partial(_check_topic, admin, settings.results_topic, "Write"),
+                partial(_check_topic, admin, settings.dead_letters_topic, "Write", keys_may_be_null=True),
+                partial(_check_transactions, settings),
+                partial(_check_group, admin, settings.group_id),
+            ]
+            for check in checks:
+                try:
+                    check()
+                except ConfigError as error:
+                    problems.append(str(error))
+    except ClipmillError as error:
+        problems.append(str(error))
+    return problems
+
+
+def _check_topic(admin: Any, name: str, operation: str, *, keys_may_be_null: bool = False) -> None:
+    topic = describe(admin, name)
+    if topic.allowed is not None and operation.upper() not in topic.allowed:
+        raise ConfigError(f"an ACL denies {operation} on the topic {name}; grant it")
+    if keys_may_be_null and "compact" in topic.config.get("cleanup.policy", ""):
+        raise ConfigError(f"the topic {name} is compacted, which loses or refuses letters; set cleanup.policy=delete")
+
+
+def _check_group(admin: Any, group_id: str) -> None:
+    # Describing a group that does not exist yet lists no operations. Removing a member that never was needs Read.
+    try:
+        admin.remove_group_members(group_id, [MemberToRemove(member_id=f"clipmill-check-{uuid.uuid4()}")])
+    except errors.GroupAuthorizationFailedError:
+        raise ConfigError(f"an ACL denies Read on the group {group_id}; grant it") from None
+    except (errors.UnknownMemberIdError, errors.GroupIdNotFoundError, errors.RetriableError):
+        pass  # The last: a new cluster makes its offsets topic on first use.
+
+
+def _check_transactions(settings: KafkaSettings) -> None:
+    name = transactional_id(settings, f"check-{uuid.uuid4().hex}")
+    if name is None:
+        return
+    try:
+        Publisher(settings, name).close()
+    except ConfigError:
+        prefix = transactional_id(settings, "")
+        raise ConfigError(f"an ACL denies Write on the transactional ids that start with {prefix}; grant it") from None
+    except BrokerError as error:
+        raise ConfigError(
+            f"{error}. A single broker needs transaction.state.log.replication.factor=1 and .min.isr=1; "
+            "for a broker without transactions, set kafka.delivery=at-least-once"
+        ) from None

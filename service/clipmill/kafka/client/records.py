@@ -1,0 +1,72 @@
+"""Records as they are read, and messages as they are written."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from clipmill.messages import Source
+
+RESERVED_PREFIX = "clipmill."
+# Bounds on what Kafka's format adds to a batch of one record, and to each header.
+_RECORD_OVERHEAD = 128
+_HEADER_OVERHEAD = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """What is not UTF-8 in a header's name has become U+FFFD."""
+
+    topic: str
+    partition: int
+    offset: int
+    timestamp_ms: int
+    key: bytes | None
+    value: bytes | None
+    headers: Sequence[tuple[str, bytes | None]]
+
+    @property
+    def source(self) -> Source:
+        return Source(topic=self.topic, partition=self.partition, offset=self.offset)
+
+    def header(self, name: str) -> str | None:
+        """The text of the last header of that name."""
+        value = next((value for key, value in reversed(self.headers) if key == name), None)
+        return None if value is None else value.decode(errors="replace")
+
+    def own_headers(self) -> list[tuple[str, bytes]]:
+        """The producer's headers, without ours. The client cannot send a null value, so that becomes empty."""
+        return [(name, value or b"") for name, value in self.headers if not name.startswith(RESERVED_PREFIX)]
+
+    def copy_to(self, topic: str, headers: Sequence[tuple[str, bytes]]) -> "Message":
+        """As true a copy as the client can send, with the given headers in place of our old ones."""
+        value = b"" if self.key is None and self.value is None else self.value
+        return Message(topic, self.key, value, [*self.own_headers(), *headers])
+
+    @property
+    def copies_exactly(self) -> bool:
+        sendable = self.key is not None or self.value is not None
+        return sendable and all(value is not None and "\ufffd" not in name for name, value in self.headers)
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """It needs a key or a value. Without a partition, the key chooses one."""
+
+    topic: str
+    key: bytes | None
+    value: bytes | None
+    headers: Sequence[tuple[str, bytes]] = ()
+    partition: int | None = None
+
+    @property
+    def size(self) -> int:
+        """No less than what counts against a topic's `max.message.bytes`."""
+        headers = sum(len(name.encode()) + len(value) + _HEADER_OVERHEAD for name, value in self.headers)
+        return _RECORD_OVERHEAD + len(self.key or b"") + len(self.value or b"") + headers
+
+
+class Commit(NamedTuple):
+    """A group's place in one partition."""
+
+    offset: int
+    metadata: str

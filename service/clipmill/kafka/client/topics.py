@@ -1,0 +1,102 @@
+"""Create and describe topics."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from kafka import OffsetSpec, TopicPartition, errors
+from kafka.admin import ConfigResource
+
+from clipmill.errors import ConfigError
+from clipmill.kafka.client.connection import admin_client
+from clipmill.settings.kafka import KafkaSettings
+
+_FOR_EVER = {"retention.ms": "-1", "retention.bytes": "-1", "cleanup.policy": "delete"}
+_COMPACTED = {"cleanup.policy": "compact"}
+_KAFKA_MAX_MESSAGE_BYTES = 1048588
+
+
+@dataclass(frozen=True)
+class Topic:
+    name: str
+    partitions: int
+    config: Mapping[str, str]
+    """Such as `retention.ms`. Empty if an ACL hides it."""
+    allowed: frozenset[str] | None
+    """The operations that the ACLs grant, such as `READ`. None if the broker does not say."""
+
+    @property
+    def max_message_bytes(self) -> int:
+        return int(self.config.get("max.message.bytes", _KAFKA_MAX_MESSAGE_BYTES))
+
+
+class MissingTopic(ConfigError):
+    pass
+
+
+def create_topics(settings: KafkaSettings, partitions: int, replication_factor: int | None = None) -> list[str]:
+    """Create the topics that are missing, to be kept for ever, and return their names.
+
+    The jobs and results topics get `partitions`. The default replication factor is the broker's.
+    """
+    shapes = {
+        settings.jobs_topic: (partitions, _FOR_EVER),
+        settings.results_topic: (partitions, _FOR_EVER),
+        settings.dead_letters_topic: (1, _FOR_EVER),
+        settings.replays_topic: (1, _COMPACTED),
+    }
+    return _create_missing(settings, shapes, replication_factor)
+
+
+def create_compacted_topic(settings: KafkaSettings, name: str) -> None:
+    """Unless it exists."""
+    _create_missing(settings, {name: (1, _COMPACTED)}, None)
+
+
+def _create_missing(
+    settings: KafkaSettings, shapes: Mapping[str, tuple[int, Mapping[str, str]]], replication_factor: int | None
+) -> list[str]:
+    with admin_client(settings, f"create the topics {', '.join(shapes)}") as admin:
+        missing = [topic["name"] for topic in admin.describe_topics([*shapes]) if topic["error_code"]]
+        for name in missing:
+            partitions, config = shapes[name]
+            shape = {"num_partitions": partitions, "replication_factor": replication_factor or -1, "configs": config}
+            with suppress(errors.TopicAlreadyExistsError):
+                admin.create_topics({name: shape})
+        admin.wait_for_topics(missing, timeout_ms=60_000)
+    return missing
+
+
+def describe_topic(settings: KafkaSettings, name: str) -> Topic:
+    """Raises MissingTopic, or ConfigError if an ACL hides the topic."""
+    with admin_client(settings, f"describe the topic {name}") as admin:
+        return describe(admin, name)
+
+
+def describe(admin: Any, name: str) -> Topic:
+    [topic] = admin.describe_topics([name])
+    error = errors.for_code(topic["error_code"])
+    if error is errors.UnknownTopicOrPartitionError:
+        raise MissingTopic(f"the topic {name} does not exist; create it, or correct its name in the settings")
+    if error is errors.TopicAuthorizationFailedError:
+        raise ConfigError(f"an ACL denies Describe on the topic {name}")
+    if error is not errors.NoError:
+        raise error(name)
+    entries = admin.describe_configs([ConfigResource("topic", name)], config_filter="all")["topic"][name]
+    config = {key: entry["value"] for key, entry in entries.items() if entry["value"] is not None}
+    allowed = topic.get("authorized_operations")
+    return Topic(name, len(topic["partitions"]), config, frozenset(allowed) if allowed else None)
+
+
+def topic_offsets(settings: KafkaSettings, name: str) -> dict[int, range]:
+    """The offsets that each partition holds now, transaction markers and aborted records included."""
+    with admin_client(settings, f"list the offsets of {name}") as admin:
+        places = [TopicPartition(name, number) for number in range(describe(admin, name).partitions)]
+        starts, ends = (_offsets(admin, places, end) for end in (OffsetSpec.EARLIEST, OffsetSpec.LATEST))
+    return {number: range(start, end) for number, (start, end) in enumerate(zip(starts, ends, strict=True))}
+
+
+def _offsets(admin: Any, places: Sequence[Any], end: Any) -> list[int]:
+    found = admin.list_partition_offsets(dict.fromkeys(places, end), timeout_ms=30_000)
+    return [found[place].offset for place in places]

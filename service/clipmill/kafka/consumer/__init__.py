@@ -1,0 +1,1 @@
+"""Jobs in and outcomes out, exactly once: the ledger, the scheduler and the commits."""

@@ -1,0 +1,90 @@
+"""One partition, for as long as this worker owns it. No I/O."""
+
+import time
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import islice
+
+from clipmill.kafka.client.records import Commit, Record
+from clipmill.kafka.consumer.ledger import Ledger
+from clipmill.messages import Outcome
+
+_READ_AHEAD = 256
+
+
+@dataclass(eq=False)
+class Claim:
+    """The right to run one record, once. It lapses when the job is put back or its partition is lost."""
+
+    record: Record
+    strikes: int
+    started_at: float = field(default_factory=time.monotonic)
+    recorded: bool = False
+    """Whether a commit shows it as running. Until then it must not run, or a crash would leave no strike."""
+
+
+class PartitionState:
+    def __init__(self, partition: int, commit: Commit | None, log_start: int = 0) -> None:
+        self.partition = partition
+        self.ledger = Ledger.inherit(commit) if commit else Ledger(log_start)
+        self.committed = commit
+        """What the broker holds, as far as we know."""
+        self.position = self.ledger.commit().offset
+        """The next offset to fetch."""
+        self.unstarted: deque[Record] = deque()
+        """Fetched records beyond the ledger's end."""
+        self.waiting: dict[int, Record] = {}
+        """Fetched records that are pending and not running: inherited, or put back."""
+        self.claims: dict[int, Claim] = {}
+        self.unsent: list[tuple[Record, Outcome]] = []
+        """Outcomes that the ledger counts as finished. They must go with its next commit."""
+
+    @property
+    def wants_records(self) -> bool:
+        return len(self.unstarted) < _READ_AHEAD
+
+    @property
+    def has_news(self) -> bool:
+        return self.ledger.commit() != self.committed or any(not claim.recorded for claim in self.claims.values())
+
+    @property
+    def foremost(self) -> list[Record]:
+        """The pending records in hand, and the next one to start."""
+        return [*(claim.record for claim in self.claims.values()), *self.waiting.values(), *islice(self.unstarted, 1)]
+
+    def receive(self, records: Iterable[Record], position: int) -> None:
+        """Take the next records of the log, and the position that the fetch has reached."""
+        for record in records:
+            if record.offset >= self.ledger.end:
+                self.unstarted.append(record)
+            elif record.offset in self.ledger.pending and record.offset not in self.claims:
+                self.waiting[record.offset] = record
+        self.position = position
+        self.ledger.pass_over(self.unstarted[0].offset if self.unstarted else position, {*self.waiting, *self.claims})
+
+    def claim(self, offset: int | None = None) -> Claim:
+        """Claim a waiting record, or by default the next unstarted one."""
+        record = self.unstarted.popleft() if offset is None else self.waiting.pop(offset)
+        self.ledger.start(record.offset)
+        self.claims[record.offset] = Claim(record, self.ledger.pending[record.offset])
+        return self.claims[record.offset]
+
+    def put_back(self, claim: Claim) -> None:
+        del self.claims[claim.record.offset]
+        self.ledger.put_back(claim.record.offset)
+        self.waiting[claim.record.offset] = claim.record
+
+    def finish(self, claim: Claim, outcome: Outcome) -> None:
+        """The outcome of a lapsed claim is dropped: the record is, or will be, somebody's again."""
+        if self.claims.get(claim.record.offset) is claim:
+            del self.claims[claim.record.offset]
+            self.ledger.finish(claim.record.offset)
+            self.unsent.append((claim.record, outcome))
+
+    def confirm(self) -> None:
+        """The broker has the ledger as it stands, and the outcomes with it."""
+        self.committed = self.ledger.commit()
+        self.unsent.clear()
+        for claim in self.claims.values():
+            claim.recorded = True

@@ -1,0 +1,1 @@
+"""Dead letters: their format, triage and replay."""

@@ -1,0 +1,78 @@
+"""Rows from JSON Lines, from a JSON array of any size, or from indented objects one after another."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, TextIO
+
+from clipmill.errors import ConfigError, JobError
+from clipmill.manifests.cells import trimmed
+from clipmill.manifests.row import Note, RawRow, invalid_row
+
+# No job is larger than this, so a value that is still open after it is broken.
+_AHEAD = 2 << 20
+COMMENTS = ("#", "//")
+_BETWEEN = re.compile(r"(?:[\s,\ufeff]+|(?:#|//)[^\n]*)*")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(cells := dict(pairs)) < len(pairs):
+        names = [name for name, _ in pairs]
+        raise invalid_row(f"the key {next(name for name in cells if names.count(name) > 1)[:80]!r} appears twice")
+    return cells
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
+
+
+def json_row(number: int, text: str) -> RawRow:
+    cells: dict[str, Any] | JobError
+    try:
+        value = _DECODER.decode(text.removesuffix(","))
+        cells = {"url": value} if isinstance(value, str) else value
+        if not isinstance(cells, dict):
+            cells = invalid_row(f"a job is a JSON object with a `url`, not a JSON {type(value).__name__}")
+    except JobError as error:
+        cells = error
+    except (ValueError, RecursionError) as error:
+        cells = invalid_row(_not_json(error))
+    return RawRow(number, cells, text)
+
+
+def _not_json(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"this is not JSON: {error.msg.removesuffix(' at')} at column {error.colno}"
+    return "the JSON is nested too deeply, or holds a number that is too long"
+
+
+def json_lines(lines: Iterable[str], note: Note) -> Iterator[RawRow]:
+    for number, line in enumerate(map(trimmed, lines), 1):
+        if line.startswith(COMMENTS):
+            note("lines that start with # or // are comments")
+        elif line:
+            yield json_row(number, line)
+
+
+def json_values(file: TextIO) -> Iterator[RawRow]:
+    """A slip in the syntax hides where the next row starts, so it ends the reading."""
+    scanner = json.JSONDecoder()
+    text, at, line, in_array = "", 0, 1, False
+    while True:
+        if len(text) - at < _AHEAD and (more := file.read(2 * _AHEAD)):
+            text, at = text[at:] + more, 0
+        if at == len(text):
+            break
+        end = _BETWEEN.match(text, at).end()  # type: ignore[union-attr]
+        if end == at and text[at] == ("]" if in_array else "["):
+            in_array, end = not in_array, at + 1
+        elif end == at:
+            try:
+                end = scanner.raw_decode(text, at)[1]
+            except (ValueError, RecursionError) as error:
+                line += text.count("\n", at, getattr(error, "pos", at))
+                raise ConfigError(f"line {line}: {_not_json(error)}") from None
+            yield json_row(line, text[at:end])
+        line += text.count("\n", at, end)
+        at = end
+    if in_array:
+        raise ConfigError(f"line {line}: the array has no closing `]`; the file may have been cut off")

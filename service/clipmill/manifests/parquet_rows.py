@@ -1,0 +1,51 @@
+"""Rows from a Parquet file."""
+
+import datetime
+import decimal
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from clipmill.errors import ConfigError
+from clipmill.manifests.row import RawRow, invalid_row
+
+_BATCH_ROWS = 4096
+
+
+def parquet_rows(path: Path) -> Iterator[RawRow]:
+    """The columns that pandas made of its own index are left out."""
+    try:
+        with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+            names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
+            batches = file.iter_batches(_BATCH_ROWS, columns=names)
+            rows = (cells for batch in batches for cells in batch.to_pylist(maps_as_pydicts="strict"))
+            for number, cells in enumerate(rows, 1):
+                try:
+                    yield RawRow(number, _as_json(cells))
+                except UnicodeDecodeError:
+                    yield RawRow(number, invalid_row("a cell holds bytes that are not text; drop that column"))
+    except (pa.ArrowException, ValueError, KeyError) as error:
+        raise ConfigError(f"it cannot be read as Parquet: {error}") from None
+
+
+def _as_json(value: Any) -> Any:
+    match value:
+        case str() | int() | float() | None:
+            return value
+        case dict():
+            return {str(key): _as_json(item) for key, item in value.items()}
+        case list():
+            return [_as_json(item) for item in value]
+        case bytes():
+            return value.decode()
+        case datetime.date() | datetime.time():
+            return value.isoformat()
+        case datetime.timedelta():
+            return value.total_seconds()
+        case decimal.Decimal() | uuid.UUID():
+            return str(value)
+    raise ValueError(f"JSON has no form for a {type(value).__name__}")

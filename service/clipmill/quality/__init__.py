@@ -1,0 +1,1 @@
+"""How good the labels are: the report, and scores against references."""

@@ -1,0 +1,183 @@
+"""Read the user's reference labels, from JSON Lines or CSV. One wrong row stops the reading: it would skew a score."""
+
+import ast
+import csv
+import difflib
+import io
+import re
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from clipmill.errors import ConfigError, JobError
+from clipmill.manifests.cells import fields_of, trimmed
+from clipmill.manifests.columns import ColumnMapping
+from clipmill.manifests.json_rows import json_lines, json_values
+from clipmill.manifests.row import Note, RawRow, invalid_row
+from clipmill.manifests.table_rows import Header, table_rows
+from clipmill.manifests.text import open_text
+from clipmill.messages import job_from_fields
+from clipmill.quality.evaluation.answers import wordings, words_of
+from clipmill.redact import redact_url
+
+_CLIP = ("url", "start_frame", "end_frame", "start_seconds", "end_seconds", "tasks")
+_LABELS = ("category", "must_mention", "must_not_mention")
+_FIELDS = {name.replace("_", ""): name for name in ("schema_version", "job_id", "task", *_CLIP, *_LABELS)} | {
+    "primarycategory": "category",
+    "runtypes": "tasks",
+}
+# How pandas, R and databases write a missing value. `none` is left out, since it is a likely category.
+_MISSING = frozenset({"", "nan", "NaN", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "\\N"})
+_BETWEEN_FACTS = re.compile(r"[;；，、\n]|,(?!\d{3}\b)")
+_UNDECODED = re.compile("[\ud800-\udfff]")
+
+
+@dataclass(frozen=True)
+class Reference:
+    """What is true of one clip, which is named by `job_id` or else by `url` and its range."""
+
+    line: int = field(compare=False)
+    job_id: str | None = None
+    url: str | None = None
+    start_frame: int | None = None
+    end_frame: int | None = None
+    task: str | None = None
+    category: str | None = None
+    must_mention: tuple[str, ...] = ()
+    must_not_mention: tuple[str, ...] = ()
+
+    @property
+    def clip(self) -> str:
+        ends = ["" if frame is None else str(frame) for frame in (self.start_frame, self.end_frame)]
+        return self.job_id or f"{self.url}{' frames ' + '-'.join(ends) if any(ends) else ''}"
+
+
+def read_references(path: Path, encoding: str | None, note: Note) -> list[Reference]:
+    """Raises ConfigError, naming the line."""
+    notes: list[str] = []
+    try:
+        if path.exists() and not path.is_file():
+            raise ConfigError("it is not a plain file")
+        with open_text(path, encoding, notes.append) as file:
+            references = _gather(_rows(file.read(), notes.append), notes.append)
+    except (ConfigError, OSError, EOFError, UnicodeError, zlib.error) as error:
+        raise ConfigError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+    finally:
+        for text in dict.fromkeys(notes):
+            note(f"{path}: {text}")
+    return references
+
+
+def _gather(rows: Iterator[RawRow], note: Note) -> list[Reference]:
+    references: dict[tuple[str, str | None], Reference] = {}
+    blank = 0
+    for number, cells, _ in rows:
+        try:
+            if isinstance(cells, JobError):
+                raise cells
+            reference = _reference(number, _known(cells, note))
+        except JobError as error:
+            raise ConfigError(f"line {number}: {error}") from None
+        if not (reference.category or reference.must_mention or reference.must_not_mention):
+            blank += 1
+        elif (first := references.setdefault((reference.clip, reference.task), reference)) != reference:
+            raise ConfigError(f"lines {first.line} and {number} say different things of {first.clip!r}; merge them")
+        elif first is not reference:
+            note(f"line {number} repeats line {first.line}, and counts once")
+    if not references:
+        raise ConfigError(f"no row has a label; give at least one of {', '.join(_LABELS)}")
+    if blank:
+        note(f"rows with no label, which are not scored: {blank:,}")
+    return list(references.values())
+
+
+def _rows(text: str, note: Note) -> Iterator[RawRow]:
+    lines = text.split("\n")
+    first = next((line for line in map(trimmed, lines) if line and not line.startswith(("#", "//"))), "")
+    if re.fullmatch(r"\{.*\},?", first):
+        return json_lines(lines, note)
+    if re.match(r'\{|\[\s*([{"\]]|$)', first):
+        return json_values(io.StringIO(text))
+    for number, line in enumerate(lines[:50], 1):
+        for delimiter in ",\t;|，":
+            cells = next(csv.reader([line[:65536]], delimiter=delimiter, skipinitialspace=True), [])
+            header = Header(number, delimiter, [trimmed(cell) for cell in cells])
+            if len(cells) > 1 and {"job_id", "url"} & {_FIELDS.get(_plain(name)) for name in header.names}:
+                if twice := [name for name in header.columns if header.names.count(name) > 1]:
+                    raise ConfigError(f"line {number}: the column {twice[0]!r} appears twice")
+                return table_rows(io.StringIO(text), header, note)
+    raise ConfigError("it is neither JSON Lines nor a table with a header such as job_id,category,must_mention")
+
+
+def _plain(name: str) -> str:
+    return "".join(filter(str.isalnum, words_of(name)))
+
+
+def _known(cells: Mapping[str, Any], note: Note) -> dict[str, Any]:
+    """The cells that are filled in, by field."""
+    known: dict[str, Any] = {}
+    for column, cell in cells.items():
+        if name := _FIELDS.get(_plain(column)):
+            if name in known:
+                raise invalid_row(f"two columns give `{name}`; remove one")
+            if _UNDECODED.search(str(cell)):
+                raise invalid_row("it holds bytes that are not in the file's encoding; mend them, or give --encoding")
+            known[name] = trimmed(cell) if isinstance(cell, str) else cell
+        elif near := difflib.get_close_matches(_plain(column), _FIELDS, n=1, cutoff=0.8):
+            raise invalid_row(f"{column[:80]!r} is close to the field `{_FIELDS[near[0]]}`; rename it")
+        else:
+            note(f"the column {column[:80]!r} is not used")
+    return {name: cell for name, cell in known.items() if cell is not None and str(cell) not in _MISSING}
+
+
+def _reference(line: int, cells: dict[str, Any]) -> Reference:
+    if (version := str(cells.get("schema_version", 1))) not in ("1", "1.0"):
+        raise invalid_row(f"schema_version is {version[:20]}; this release reads 1")
+    return Reference(
+        line,
+        **_clip(cells),
+        task=_name(cells, "task"),
+        category=_name(cells, "category"),
+        must_mention=_facts(cells, "must_mention"),
+        must_not_mention=_facts(cells, "must_not_mention"),
+    )
+
+
+def _clip(cells: dict[str, Any]) -> dict[str, Any]:
+    if "job_id" in cells:
+        return {"job_id": _name(cells, "job_id")}
+    if "url" not in cells:
+        raise invalid_row("it names no clip; give `job_id` or `url`")
+    layout = ColumnMapping({name: name for name in _CLIP if name in cells}, {})
+    job = job_from_fields(fields_of(cells, layout, decimal_mark=None))
+    if job.start_seconds is not None or job.end_seconds is not None:
+        # A result states its range in frames alone, but its default id is made of the seconds.
+        return {"job_id": job.id}
+    return {"url": redact_url(job.url), "start_frame": job.start_frame, "end_frame": job.end_frame}
+
+
+def _name(cells: dict[str, Any], column: str) -> str | None:
+    value = cells.get(column)
+    if value is not None and type(value) not in (str, int):
+        raise invalid_row(f"`{column}` is {str(value)[:60]}, which is not text")
+    return None if value is None else str(value)
+
+
+def _facts(cells: dict[str, Any], column: str) -> tuple[str, ...]:
+    facts = cells.get(column, [])
+    if isinstance(facts, str):
+        try:
+            # A list in a cell, as JSON or as pandas writes it.
+            facts = ast.literal_eval(facts) if facts.startswith("[") else _BETWEEN_FACTS.split(facts)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            facts = None
+    if not isinstance(facts, list) or not all(type(fact) in (str, int) for fact in facts):
+        raise invalid_row(
+            f'`{column}` is not a list of texts; write ["cup", "red|crimson"], or in a table cup; red|crimson'
+        )
+    filled = tuple(dict.fromkeys(filter(None, (trimmed(str(fact)) for fact in facts))))
+    if empty := [fact for fact in filled if not wordings(fact)]:
+        raise invalid_row(f"`{column}` holds {empty[0][:60]!r}, which has no word to look for")
+    return filled

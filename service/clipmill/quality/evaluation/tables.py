@@ -1,0 +1,151 @@
+"""Print a score or a comparison for a person. Answers and labels are text, never markup or terminal codes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from clipmill.quality.evaluation.answers import text_of
+from clipmill.quality.evaluation.comparing import Comparison, Difference, Run
+from clipmill.quality.evaluation.scoring import CategoryScore, Mark, Score
+
+_LONGEST_TEXT = 1500
+_WIDEST_MATRIX = 8
+
+
+def print_score(score: Score, worst: int) -> None:
+    print(f"{score.references:,} references; {sum(score.unanswered.values()):,} without an answer", end="")
+    print(f" ({_counts(score.unanswered)}), which count as wrong" if score.unanswered else "")
+    if score.labelled_by:
+        print(f"labelled by {_counts(score.labelled_by)}")
+    _table(
+        ["Category of", "Right", "Accuracy", "Chance", "p"],
+        (
+            [task, f"{of.right:,} of {of.total:,}", f"{of.accuracy:.1%}", f"{of.chance:.1%}", _probability(of.luck)]
+            for task, of in score.categories.items()
+        ),
+    )
+    if score.categories:
+        print("Chance is what the best constant answer scores; p is the probability of doing this well by chance.")
+    _table(
+        ["Facts in", "Right", "Share", "Missed", "Forbidden", "No answer"],
+        (
+            [
+                task,
+                f"{of.right:,} of {of.total:,}",
+                f"{of.right / of.total:.1%}",
+                of.missed,
+                of.forbidden,
+                of.unanswered,
+            ]
+            for task, of in score.facts.items()
+        ),
+    )
+    for task, of_task in score.categories.items():
+        if of_task.right < of_task.total:
+            _confusion(task, of_task)
+    _worst("mistakes", [_mistake(mark) for mark in score.mistakes[:worst]], len(score.mistakes))
+
+
+def print_comparison(comparison: Comparison, worst: int) -> None:
+    print(
+        f"{comparison.jobs:,} jobs; {comparison.in_both:,} are in both runs, and {len(comparison.differences):,} differ"
+    )
+    for name, run in (("before", comparison.before), ("after", comparison.after)):
+        print(f"{name}: {_counts(run.labelled_by) or 'no results'}")
+    before, after = _figures(comparison.before), _figures(comparison.after)
+    _table(["", "Before", "After"], ([name, before.get(name, 0), after.get(name, 0)] for name in before | after))
+    _table(
+        ["Task", "Compared", "Changed", "New category"],
+        ([task, of.compared, of.changed, of.new_category] for task, of in comparison.tasks.items()),
+    )
+    if verdict := comparison.verdict:
+        print(f"\nBy the references, jobs that got better: {verdict.better:,}; worse: {verdict.worse:,}.")
+        print(f"The probability of so uneven a split between equally good runs: {_probability(verdict.luck)}.")
+    _worst("differences", [_difference(one) for one in comparison.differences[:worst]], len(comparison.differences))
+
+
+def _confusion(task: str, score: CategoryScore) -> None:
+    names = list(dict.fromkeys([*score.confusion, *(name for row in score.confusion.values() for name in row)]))
+    rows = {name: [*map(row.get, names), score.unanswered.get(name)] for name, row in score.confusion.items()}
+    if len(names) > _WIDEST_MATRIX:
+        _table(
+            [f"{task}: reference", "Answers"],
+            (
+                [name, _counts({key: count for key, count in zip([*names, "no answer"], row, strict=True) if count})]
+                for name, row in rows.items()
+            ),
+        )
+    else:
+        columns = [*names, "no answer"] if score.unanswered else names
+        _table(
+            [f"{task}: reference ↓ answer →", *columns],
+            ([name, *(count or "·" for count in row[: len(columns)])] for name, row in rows.items()),
+        )
+
+
+def _mistake(mark: Mark) -> list[str]:
+    lines = [f"{mark.clip} (line {mark.line})"]
+    if mark.unanswered:
+        lines.append(f"no answer: {mark.unanswered}")
+    if mark.answered not in (None, mark.expected):
+        lines.append(f"is {mark.expected!r}, answered {mark.answered!r}")
+    for verb, facts in (("misses", mark.missed), ("must not mention", mark.forbidden)):
+        lines += [f"{verb} {', '.join(map(repr, facts))}"] if facts else []
+    return [*lines, f"> {mark.text}"] if mark.missed or mark.forbidden else lines
+
+
+def _difference(difference: Difference) -> list[str]:
+    lines = [f"{difference.job_id}  {difference.url or ''}"]
+    if by := difference.worse_by:
+        lines.append(f"{'worse' if by > 0 else 'better'} by {abs(by)} against the references")
+    if difference.before != difference.after:
+        lines.append(f"{difference.before} → {difference.after}")
+    for change in difference.changes:
+        how = "a new category" if change.new_category else f"{change.distance:.0%} of the words differ"
+        lines.append(f"{change.task}: {how}")
+        lines += [f"  - {text_of(change.before)}", f"  + {text_of(change.after)}"]
+    return lines
+
+
+def _figures(run: Run) -> dict[str, object]:
+    figures: dict[str, object] = {"results": run.results}
+    for kind, counts in (("answers to", run.tasks), ("failed with", run.failures), ("flagged", run.flags)):
+        figures |= {f"{kind} {name}": count for name, count in counts.items()}
+    if run.score:
+        figures |= {f"accuracy of {task}": f"{of.accuracy:.1%}" for task, of in run.score.categories.items()}
+        figures |= {f"facts right in {task}": f"{of.right / of.total:.1%}" for task, of in run.score.facts.items()}
+    return figures
+
+
+def _worst(kind: str, entries: Sequence[Sequence[str]], total: int) -> None:
+    if entries:
+        print(f"\nThe worst {kind}, {len(entries):,} of {total:,}:")
+    for heading, *lines in entries:
+        print("\n".join(["", _shown(heading), *(f"  {_shown(line)}" for line in lines)]))
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for position, heading in enumerate(headings):
+        table.add_column(_shown(heading), justify="right" if position else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(f"{cell:,}" if isinstance(cell, int) else _shown(str(cell)) for cell in row))
+    if table.row_count:
+        console = Console(markup=False, emoji=False, highlight=False)
+        console.width = console.width if console.is_terminal else 160
+        console.print("", table)
+
+
+def _counts(counts: Mapping[str, int]) -> str:
+    return "; ".join(f"{_shown(name)}: {count:,}" for name, count in counts.items())
+
+
+def _probability(value: float) -> str:
+    return "< 0.001" if value < 0.001 else f"{value:.3f}"
+
+
+def _shown(text: str) -> str:
+    cut = text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "…"
+    return "".join(letter if letter.isprintable() else " " for letter in cut)

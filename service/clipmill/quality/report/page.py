@@ -1,0 +1,100 @@
+"""Lay a survey out as HTML. The template escapes every value, and the page's policy forbids all but its own script."""
+
+import base64
+import hashlib
+import itertools
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import jinja2
+
+from clipmill.messages import Failure
+from clipmill.quality.evaluation.answers import category_of
+from clipmill.quality.report.facets import BANDS, NO_CONFIDENCE, Facet, Kind, answers_of, confidence_of
+from clipmill.quality.report.survey import EXAMPLES, Survey
+from clipmill.quality.report.thumbnails import Strip, size_of
+from clipmill.redact import redact_text, redact_url
+
+_HERE = Path(__file__).parent
+_TITLES = {
+    Kind.CATEGORY: "Category",
+    Kind.CONFIDENCE: "Confidence",
+    Kind.FLAG: "Flags",
+    Kind.FAILURE: "Failures",
+    Kind.LABELLER: "Model and recipe",
+}
+
+
+class _Bar(NamedTuple):
+    number: int
+    value: str
+    amount: int
+    share: float
+    """Of the outcomes that its group covers."""
+
+
+class _Group(NamedTuple):
+    title: str
+    kind: str
+    task: str
+    bars: list[_Bar]
+
+
+def render(survey: Survey, strips: Sequence[Strip | None], source: str) -> Iterator[str]:
+    """`strips` holds an item for each pick."""
+    numbers = {facet: number for number, facet in enumerate(survey.counts)}
+    style, script = ((_HERE / name).read_text(encoding="utf-8") for name in ("page.css", "page.js"))
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_HERE),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"number": "{:,}".format, "percent": _percent, "json": _json}
+    environment.filters |= {"redact_url": redact_url, "redact_text": redact_text, "category": category_of}
+    environment.tests["failure"] = lambda outcome: isinstance(outcome, Failure)
+    return environment.get_template("page.html").generate(
+        source=source,
+        survey=survey,
+        cards=list(zip(survey.picks, strips, strict=True)),
+        groups=list(_groups(survey, numbers)),
+        numbers=numbers,
+        examples=EXAMPLES,
+        style=style,
+        script=script,
+        policy=f"default-src 'none'; img-src data:; style-src {_digest(style)}; script-src {_digest(script)}",
+        answers_of=answers_of,
+        confidence_of=confidence_of,
+        size_of=size_of,
+    )
+
+
+def _groups(survey: Survey, numbers: dict[Facet, int]) -> Iterator[_Group]:
+    bands = [*BANDS, NO_CONFIDENCE]
+
+    def place(facet: Facet) -> tuple[Kind, str, int]:
+        by_band = facet.kind is Kind.CONFIDENCE
+        return facet.kind, facet.task, bands.index(facet.value) if by_band else -survey.counts[facet]
+
+    for (kind, task), facets in itertools.groupby(sorted(survey.counts, key=place), lambda facet: place(facet)[:2]):
+        counts = {facet: survey.counts[facet] for facet in facets}
+        # A result may have several flags.
+        whole = survey.results if kind is Kind.FLAG else sum(counts.values())
+        bars = [_Bar(numbers[facet], facet.value, count, count / whole) for facet, count in counts.items()]
+        yield _Group(_TITLES[kind], kind.name.lower(), task, bars)
+
+
+def _percent(share: float) -> str:
+    """Never rounds to none or to all."""
+    return "<0.1%" if 0 < share < 0.001 else ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _digest(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

@@ -1,0 +1,34 @@
+"""From outcomes to the file."""
+
+import asyncio
+from collections.abc import Iterable
+from pathlib import Path
+
+from clipmill.messages import Outcome, Result
+from clipmill.progress import counted, warn
+from clipmill.quality.report.page import render
+from clipmill.quality.report.survey import Survey, survey
+from clipmill.quality.report.thumbnails import Strip, strips_for
+from clipmill.settings import Settings
+from clipmill.storage.atomic import whole_file
+
+
+def write_report(
+    outcomes: Iterable[Outcome], file: Path | None, out: Path, settings: Settings, *, sample: int, thumbnails: bool
+) -> Survey:
+    """`file` is where the outcomes come from; None stands for Kafka."""
+    # Opened first, so that a wrong path shows before hours of reading.
+    with whole_file(out) as partial:
+        surveyed = survey(counted(outcomes, "reading"), sample)
+        results = {n: pick.outcome for n, pick in enumerate(surveyed.picks) if isinstance(pick.outcome, Result)}
+        strips: dict[int, Strip] = {}
+        if thumbnails and results:
+            warn(f"decoding the thumbnails of {len(results):,} clips")
+            made = asyncio.run(strips_for(list(results.values()), settings, from_file=file is not None))
+            strips = dict(zip(results, made, strict=True))
+            if reasons := [strip for strip in made if isinstance(strip, str)]:
+                warn(f"clips without thumbnails: {len(reasons):,}. The first: {reasons[0]}")
+        source = file.name if file else settings.kafka.results_topic
+        with partial.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as page:
+            page.writelines(render(surveyed, [strips.get(n) for n in range(len(surveyed.picks))], source))
+    return surveyed

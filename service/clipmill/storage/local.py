@@ -1,0 +1,95 @@
+"""Local files, and the rule that keeps a job inside the allowed folders."""
+
+import errno
+import os
+import stat
+import time
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from clipmill.errors import Code, JobError, StoreDown
+from clipmill.storage.source import fetch_error, random_fingerprint
+
+# File times move in ticks, so a file this fresh could be written again and keep its times.
+_SETTLE_SECONDS = 2
+
+
+class LocalFile:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        try:
+            # Without O_NONBLOCK, opening a named pipe waits for ever.
+            self._descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+        except OSError as error:
+            raise _failure(path, error) from None
+        self._status = status = os.fstat(self._descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            self.close()
+            kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a device or a pipe"
+            raise fetch_error(Code.VIDEO_UNREADABLE, f"{path} is {kind}, not a video file")
+        self.size = status.st_size
+        self.fingerprint = (
+            f"{path} {status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+            if time.time() - status.st_ctime > _SETTLE_SECONDS
+            else random_fingerprint()
+        )
+
+    def read(self, offset: int, count: int) -> bytes:
+        try:
+            data = os.pread(self._descriptor, count, offset)
+            now = os.fstat(self._descriptor)
+        except OSError as error:
+            raise _failure(self._path, error) from None
+        if (now.st_size, now.st_mtime_ns) != (self.size, self._status.st_mtime_ns):
+            raise fetch_error(Code.SOURCE_UNAVAILABLE, f"{self._path} changed while it was being read")
+        return data
+
+    def expect(self, start: int, stop: int) -> None:
+        """The kernel reads ahead by itself."""
+
+    def opened_path(self) -> Path:
+        """Where the open file really is, even if a folder on the way has since become a link."""
+        try:
+            return Path(f"/proc/self/fd/{self._descriptor}").readlink()
+        except OSError:
+            return self._path
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+
+def open_inside(path: Path, roots: Sequence[Path], allowed_files: Collection[Path]) -> LocalFile:
+    """Open a file that lies under a root once links and `..` are followed. A refusal never tells what exists."""
+    real = real_path(path)
+    if real in allowed_files:
+        return LocalFile(real)
+    real_roots = [real_path(root) for root in roots]
+    for root, real_root in zip(roots, real_roots, strict=True):
+        if (real.is_relative_to(real_root) or path.is_relative_to(root)) and not _is_folder(real_root):
+            raise StoreDown(f"the local root {root} is missing; mount it, or take it out of sources.local_roots")
+    if any(real.is_relative_to(root) for root in real_roots):
+        file = LocalFile(real)
+        if any(file.opened_path().is_relative_to(root) for root in real_roots):
+            return file
+        file.close()
+    message = f"{path} is outside the folders that may be read; add its folder to CLIPMILL_SOURCES__LOCAL_ROOTS"
+    raise fetch_error(Code.SOURCE_FORBIDDEN, message)
+
+
+def real_path(path: Path) -> Path:
+    """Unlike `Path.resolve`, this does not raise on a loop of links."""
+    return Path(os.path.realpath(path))
+
+
+def _is_folder(path: Path) -> bool:
+    try:
+        return path.is_dir()
+    except OSError:  # a stale mount
+        return False
+
+
+def _failure(path: Path, error: OSError) -> JobError:
+    if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP):
+        return fetch_error(Code.SOURCE_NOT_FOUND, f"there is no file {path}")
+    code = Code.SOURCE_DENIED if isinstance(error, PermissionError) else Code.SOURCE_UNAVAILABLE
+    return fetch_error(code, f"cannot read {path}: {error.strerror}")

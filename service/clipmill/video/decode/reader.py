@@ -1,0 +1,23 @@
+"""What the two ways of finding frames have in common."""
+
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+from clipmill.clip import Span
+from clipmill.video.image.transform import Decoded
+from clipmill.video.timeline import Timeline
+
+
+class Reader(Protocol):
+    @property
+    def opening(self) -> Decoded:
+        """The video's first frame, for its size and kind. Its pixels are rough."""
+
+    def timeline(self, span: Span) -> Timeline:
+        """Frames that cover the span, or that end with the video."""
+
+    def frames(self, numbers: Sequence[int]) -> Iterator[Decoded]:
+        """These frames of the latest timeline, in rising order."""
+
+    def is_damaged(self, first: int, last: int) -> bool:
+        """Whether these frames of the latest timeline, or those that they are predicted from, are damaged."""

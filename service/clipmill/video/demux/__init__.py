@@ -1,0 +1,1 @@
+"""A container and its packets: opening, indexing and diagnosing, without decoding."""

@@ -1,0 +1,1 @@
+"""What is done with a decoded frame: transform it, and measure it."""

@@ -1,0 +1,133 @@
+"""From a decoded frame to what a person would see: upright, in proportion and in true colour."""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Self, cast
+
+import av.filter
+import numpy as np
+from av import VideoFrame
+from av.video.reformatter import Colorspace, Interpolation, VideoReformatter
+from numpy.typing import NDArray
+
+from clipmill.video.image.tonemap import HLG, PQ, tone_map
+
+# Matrices as H.273 numbers them. The scaler refuses the rest, or takes them for BT.601.
+_MATRICES = {
+    1: Colorspace.ITU709,
+    4: Colorspace.FCC,
+    5: Colorspace.ITU601,
+    6: Colorspace.ITU601,
+    7: Colorspace.SMPTE240M,
+    9: Colorspace.BT2020,
+    10: Colorspace.BT2020,
+}
+_BT709_PRIMARIES = 1
+_SAME_PROPORTIONS = 0.03
+
+
+@dataclass(frozen=True)
+class Orientation:
+    """How to turn a stored frame upright: first transpose, then flip."""
+
+    transpose: bool = False
+    flip_columns: bool = False
+    flip_rows: bool = False
+
+    @classmethod
+    def of(cls, frame: VideoFrame) -> Self:
+        # `frame.rotation` knows nothing of mirroring.
+        matrix = frame.side_data.get("DISPLAYMATRIX")
+        if matrix is None:
+            return cls()
+        a, b, _, c, d = struct.unpack_from("=5i", bytes(matrix))
+        return cls(True, c < 0, b < 0) if abs(b) > abs(a) else cls(False, a < 0, d < 0)
+
+    def apply(self, rgb: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        turned = rgb.transpose(1, 0, 2) if self.transpose else rgb
+        return turned[:: -1 if self.flip_rows else 1, :: -1 if self.flip_columns else 1]
+
+    def size(self, width: int, height: int) -> tuple[int, int]:
+        return (height, width) if self.transpose else (width, height)
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """A frame, with what PyAV's own frames do not carry."""
+
+    number: int
+    frame: VideoFrame
+    pixel_aspect: Fraction
+    orientation: Orientation
+
+    @property
+    def display_size(self) -> tuple[int, int]:
+        return self.orientation.size(max(round(self.frame.width * self.pixel_aspect), 1), self.frame.height)
+
+
+_scaler = VideoReformatter()
+
+
+def to_rgb(decoded: Decoded, display_size: tuple[int, int], width: int, height: int) -> NDArray[np.uint8]:
+    """RGB at the size planned for `display_size`. A frame of other proportions gets black bars."""
+    own_width, own_height = decoded.display_size
+    wider = own_width * display_size[1] / (own_height * display_size[0])
+    if abs(wider - 1) < _SAME_PROPORTIONS:
+        return _upright(decoded, width, height)
+    inner = _upright(decoded, max(round(width * min(wider, 1)), 1), max(round(height / max(wider, 1)), 1))
+    canvas = np.zeros((height, width, 3), np.uint8)
+    top, left = (height - inner.shape[0]) // 2, (width - inner.shape[1]) // 2
+    canvas[top : top + inner.shape[0], left : left + inner.shape[1]] = inner
+    return canvas
+
+
+def _upright(decoded: Decoded, width: int, height: int) -> NDArray[np.uint8]:
+    frame = decoded.frame
+    width, height = decoded.orientation.size(width, height)
+    hdr = frame.color_trc in (PQ, HLG)
+    # Averaging costs half of what bicubic does, and looks the same once a picture shrinks this much.
+    shrinks = frame.width >= 1.5 * width and frame.height >= 1.5 * height
+    rgb = _scaler.reformat(
+        frame,
+        width,
+        height,
+        "rgb48le" if hdr else "rgb24",
+        src_colorspace=_matrix(frame, hdr),
+        interpolation=Interpolation.AREA if shrinks else Interpolation.BICUBIC,
+        threads=1,
+    ).to_ndarray()
+    if hdr:
+        rgb = tone_map(cast(NDArray[np.uint16], rgb), frame.color_trc, frame.color_primaries != _BT709_PRIMARIES)
+    return decoded.orientation.apply(cast(NDArray[np.uint8], rgb))
+
+
+def _matrix(frame: VideoFrame, hdr: bool) -> Colorspace:
+    """The tagged matrix, or the one that players assume."""
+    high_definition = frame.width >= 1280 or frame.height > 576
+    assumed = Colorspace.BT2020 if hdr else Colorspace.ITU709 if high_definition else Colorspace.ITU601
+    return _MATRICES.get(frame.colorspace, assumed)
+
+
+def deinterlace(frames: Sequence[VideoFrame], frame: VideoFrame) -> VideoFrame:
+    """One of some consecutive frames as it was at its first field. The others tell what moves."""
+    alike = [other for other in frames if _layout(other) == _layout(frame)]
+    graph = av.filter.Graph()
+    graph.threads = 1
+    source = graph.add_buffer(width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1, 25))
+    # With no neighbour, bwdif would see no motion and leave the combing in.
+    method = graph.add("bwdif", "mode=send_frame") if len(alike) > 1 else graph.add("estdif", "mode=frame")
+    graph.link_nodes(source, method, graph.add("buffersink")).configure()
+    for order, other in enumerate(alike):
+        other.pts = order
+        graph.push(other)
+    graph.push(None)
+    whole = [graph.pull() for _ in range(alike.index(frame) + 1)][-1]
+    assert isinstance(whole, VideoFrame)
+    whole.colorspace, whole.color_range = frame.colorspace, frame.color_range
+    return whole
+
+
+def _layout(frame: VideoFrame) -> tuple[int, int, str]:
+    return frame.width, frame.height, frame.format.name

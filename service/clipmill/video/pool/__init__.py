@@ -1,0 +1,1 @@
+"""The decoder processes, and how the worker talks to them."""

@@ -1,0 +1,87 @@
+from collections import Counter
+
+import pytest
+
+from clipmill.kafka.client.records import Record
+from clipmill.kafka.consumer.ledger import Ledger
+from clipmill.kafka.consumer.partition import PartitionState
+from clipmill.kafka.consumer.scheduler import POISON, Scheduler
+
+
+def state_of(partition, commit, count):
+    state = PartitionState(partition, commit)
+    state.receive([Record("jobs", partition, n, 0, None, b"{}", []) for n in range(state.position, count)], count)
+    return state
+
+
+def running(states):
+    return {(state.partition, offset) for state in states for offset in state.claims}
+
+
+def survive(kills, partitions=3, count=100, most_deaths=10**6):
+    """Restart a worker until all is done. Returns what was running at each death, and the convicts."""
+    commits, convicts, scenes = dict.fromkeys(range(partitions)), set(), []
+    while len(scenes) < most_deaths:
+        states, scheduler = [state_of(p, commit, count) for p, commit in commits.items()], Scheduler()
+        while True:
+            scheduler.admit(states, 64, held_up=False, now=0)
+            commits = {state.partition: state.ledger.commit() for state in states}
+            claims = [(state, claim) for state in states for claim in state.claims.values()]
+            if not claims:
+                return scenes, convicts
+            convicts |= {(h.partition, claim.record.offset) for h, claim in claims if claim.strikes >= POISON}
+            if any(kills(place) for place in running(states) - convicts):
+                scenes.append(running(states) - convicts)
+                break
+            for state, claim in claims:
+                state.finish(claim, "outcome")
+    return scenes, convicts
+
+
+@pytest.mark.parametrize("poison", [(0, 0), (1, 17), (2, 99)])
+def test_one_deadly_job_is_convicted_after_six_deaths_the_last_three_alone(poison):
+    scenes, convicts = survive(lambda place: place == poison)
+    assert convicts == {poison}
+    assert len(scenes) == 6
+    assert scenes[-3:] == [{poison}] * 3
+
+
+def test_several_deadly_jobs_convict_no_neighbour():
+    poison = {(0, 3), (0, 4), (2, 3), (1, 80)}
+    scenes, convicts = survive(poison.__contains__)
+    assert convicts == poison
+    assert len(scenes) <= 6 * len(poison)
+
+
+def test_an_engine_that_dies_on_every_job_convicts_none_in_seventy_restarts():
+    assert survive(lambda _: True, most_deaths=70)[1] == set()
+
+
+def test_partitions_take_turns_even_at_one_job_a_time():
+    states, scheduler = [state_of(partition, None, 50) for partition in range(5)], Scheduler()
+    for _ in range(20):
+        scheduler.admit(states, 1, held_up=False, now=0)
+    assert Counter(partition for partition, _ in running(states)) == dict.fromkeys(range(5), 4)
+
+
+def test_a_partition_with_a_full_ledger_pauses_and_the_others_go_on():
+    full, other, scheduler = state_of(0, None, 3000), state_of(1, None, 10), Scheduler()
+    for _ in range(100):
+        scheduler.admit([full], 3000, held_up=False, now=0)
+    scheduler.admit([full, other], 10, held_up=False, now=0)
+    assert full.unstarted
+    assert len(other.claims) == 10
+
+
+def test_a_suspect_that_waits_for_its_store_gives_way_and_gathers_no_strike():
+    healthy, scheduler = state_of(1, None, 5), Scheduler()
+    scheduler.admit([healthy], 10, held_up=False, now=0)
+    states = [state_of(0, Ledger(1, {0: 3}).commit(), 1), healthy]
+
+    scheduler.admit(states, 10, held_up=False, now=0)
+    assert running(states) == {(0, 0)}
+    scheduler.admit(states, 10, held_up=True, now=1)
+    assert running(states) == {(1, offset) for offset in range(5)}
+    assert Ledger.inherit(states[0].ledger.commit()).pending == {0: 3}
+    scheduler.admit(states, 10, held_up=False, now=60)
+    assert running(states) == {(0, 0)}
