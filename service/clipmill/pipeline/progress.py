@@ -8,6 +8,7 @@ from enum import StrEnum
 
 class Step(StrEnum):
     BATCHING = "batching"
+    FETCHING = "fetching"
     WAITING_FOR_MEMORY = "waiting_for_memory"
     DECODING = "decoding"  # or waiting for a decoder
     ENGINE = "engine"
@@ -22,6 +23,16 @@ class Load:
     frame_bytes: int
     engine_available: bool
     stores_down: int
+
+    @property
+    def waiting(self) -> int:
+        """The jobs that only wait for a retry, and hold no frames, decoder or place in the engine."""
+        return self.jobs[Step.BACKING_OFF]
+
+    @property
+    def blocked(self) -> bool:
+        """Whether every job in flight waits for the engine or a store to come back."""
+        return not self.engine_available or (self.stores_down > 0 and 0 < self.waiting == sum(self.jobs.values()))
 
 
 class Progress:
