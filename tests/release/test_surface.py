@@ -27,7 +27,9 @@ def test_every_released_command_flag_setting_metric_chart_value_and_name_is_stil
     ],
 )
 def test_a_released_recipe_keeps_its_hash(recipe, expected):
-    assert load_recipe(recipe).hash == expected
+    loaded = load_recipe(recipe)
+    assert all(task.text for task in loaded.tasks.values())  # A cached property that is in use is no key.
+    assert loaded.hash == expected
 
 
 def test_a_new_key_changes_the_hash_only_of_recipes_that_use_it():

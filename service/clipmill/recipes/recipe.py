@@ -106,9 +106,8 @@ def _unused_additions(value: object) -> dict[Any, Any]:
         return {key: _unused_additions(item) for key, item in value.items() if isinstance(item, Section)}
     if not isinstance(value, Section):
         return {}
-    fields = type(value).model_fields
     return {
-        name: (name not in _V1_KEYS and item == fields[name].get_default(call_default_factory=True))
-        or _unused_additions(item)
-        for name, item in value
+        name: (name not in _V1_KEYS and getattr(value, name) == field.get_default(call_default_factory=True))
+        or _unused_additions(getattr(value, name))
+        for name, field in type(value).model_fields.items()
     }
