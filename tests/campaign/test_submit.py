@@ -20,15 +20,16 @@ from tests.support.topics import wait_for
 KILLED = """
 import os, signal, sys
 from clipmill.cli import main
-from clipmill.kafka import publisher, submissions
-submissions._JOBS_A_BATCH, when, commit, commits = 10, sys.argv.pop(), publisher._Producer.commit, []
+from clipmill.kafka import submissions
+from clipmill.kafka.client.internals import Producer
+submissions._JOBS_A_BATCH, when, commit, commits = 10, sys.argv.pop(), Producer.commit, []
 def trapped(*arguments):
     commits.append(1)
     if len(commits) < 2 or when == "after":
         commit(*arguments)
     if len(commits) == 2:
         os.kill(os.getpid(), signal.SIGKILL)
-publisher._Producer.commit = trapped
+Producer.commit = trapped
 main()
 """
 

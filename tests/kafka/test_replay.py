@@ -106,7 +106,7 @@ def test_a_second_replay_fences_the_first(topics, monkeypatch):
 def test_a_replay_killed_in_a_transaction_and_then_run_thrice_at_once_replays_each_letter_once(topics):
     post(topics, (letter(topics, number) for number in range(1600)))
     dies_in_its_second_commit = (
-        "import os; from clipmill.cli import main; from clipmill.kafka.client.publisher import _Producer as P;"
+        "import os; from clipmill.cli import main; from clipmill.kafka.client.internals import Producer as P;"
         "commits = [lambda *_: os.kill(os.getpid(), 9), P.commit]; P.commit = lambda *a: commits.pop()(*a); main()"
     )
 

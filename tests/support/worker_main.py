@@ -21,7 +21,8 @@ import structlog
 from kafka import ConsumerGroupMetadata, errors
 
 from clipmill.errors import ClipmillError, EngineDead, EngineUnavailable
-from clipmill.kafka.client.publisher import Publisher, _Producer
+from clipmill.kafka.client.internals import Producer
+from clipmill.kafka.client.publisher import Publisher
 from clipmill.kafka.client.records import Commit
 from clipmill.kafka.consumer.ledger import Ledger
 from clipmill.logs import configure_logs
@@ -71,10 +72,10 @@ class EngineByJobId(ScriptedEngine):
 
 def at_first_outcome(step, *, before=None, after=None):
     """Act once, at a step of the first transaction that carries an outcome."""
-    publish, original = Publisher.publish, getattr(_Producer, step)
+    publish, original = Publisher.publish, getattr(Producer, step)
 
     def trapped(*arguments):
-        setattr(_Producer, step, original)
+        setattr(Producer, step, original)
         before and before()
         original(*arguments)
         after and after()
@@ -82,7 +83,7 @@ def at_first_outcome(step, *, before=None, after=None):
     def arm(publisher, messages, *arguments):
         if messages:
             Publisher.publish = publish
-            setattr(_Producer, step, trapped)
+            setattr(Producer, step, trapped)
         publish(publisher, messages, *arguments)
 
     Publisher.publish = arm
@@ -102,8 +103,8 @@ def time_out():
 
 
 def switch_off_fencing():
-    add_offsets = _Producer.add_offsets
-    _Producer.add_offsets = lambda producer, offsets, membership, seconds: add_offsets(
+    add_offsets = Producer.add_offsets
+    Producer.add_offsets = lambda producer, offsets, membership, seconds: add_offsets(
         producer, offsets, ConsumerGroupMetadata(membership.group_id), seconds
     )
 

@@ -5,21 +5,16 @@ takes many minutes. The header of each batch says all that is needed.
 """
 
 import bisect
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from kafka import TopicPartition, errors
-from kafka.protocol.consumer import FetchRequest
-from kafka.record import MemoryRecords
+from kafka import TopicPartition
 
 from clipmill.kafka.client.connection import admin_client
+from clipmill.kafka.client.internals import committed_runs, fetch_batches
 from clipmill.kafka.client.topics import topic_offsets
 from clipmill.kafka.consumer.ledger import Ledger
 from clipmill.settings.kafka import KafkaSettings
-
-_FETCH_BYTES = 4 << 20
-_READ_COMMITTED = 1
 
 
 @dataclass
@@ -76,53 +71,9 @@ def _count(admin: Any, topic: str, counts: dict[int, RecordCounts], offsets: dic
     for number, partition in counts.items():
         while partition.position < offsets[number].stop:
             start = partition.position
-            fetched = _fetch(admin, leaders[number], TopicPartition(topic, number), start)
-            for run, position in _committed_runs(fetched):
+            fetched = fetch_batches(admin, leaders[number], TopicPartition(topic, number), start)
+            for run, position in committed_runs(fetched):
                 partition.add(range(max(run.start, start), run.stop))
                 partition.position = position
             if partition.position == start:
                 break
-
-
-def _fetch(admin: Any, leader: int, place: Any, offset: int) -> Any:
-    wanted = FetchRequest.FetchTopic.FetchPartition(
-        partition=place.partition, fetch_offset=offset, partition_max_bytes=_FETCH_BYTES
-    )
-    request = FetchRequest(
-        max_wait_ms=0,
-        min_bytes=0,
-        max_bytes=_FETCH_BYTES,
-        isolation_level=_READ_COMMITTED,
-        topics=[FetchRequest.FetchTopic(topic=place.topic, partitions=[wanted])],
-        min_version=4,
-        max_version=12,  # Later ones name topics by id.
-    )
-
-    async def send() -> Any:
-        return await admin._manager.send(request, node_id=leader)
-
-    # The client has no public way to fetch whole batches.
-    fetched = admin._manager.run(send).responses[0].partitions[0]
-    if fetched.error_code:
-        raise errors.for_code(fetched.error_code)(str(place))
-    return fetched
-
-
-def _committed_runs(fetched: Any) -> Iterator[tuple[range, int]]:
-    """Runs of committed offsets, perhaps empty, each with the offset of the batch after it."""
-    aborted = sorted((txn.first_offset, txn.producer_id) for txn in fetched.aborted_transactions or [])
-    aborting = set()
-    batches = MemoryRecords(fetched.records or b"")
-    while (batch := batches.next_batch()) is not None:
-        while aborted and aborted[0][0] <= batch.last_offset:
-            aborting.add(aborted.pop(0)[1])
-        whole = range(batch.base_offset, batch.next_offset)
-        yield range(0), whole.stop
-        if batch.is_control_batch:
-            aborting.discard(batch.producer_id)
-        elif batch.is_transactional and batch.producer_id in aborting:
-            continue
-        elif batch.records_count == len(whole):
-            yield whole, whole.stop
-        else:  # Compaction has thinned it.
-            yield from ((range(record.offset, record.offset + 1), whole.stop) for record in batch)

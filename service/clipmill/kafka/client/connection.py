@@ -6,7 +6,6 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 from kafka import KafkaAdminClient, KafkaConsumer, errors
-from kafka.net.compat import KafkaNetClient
 
 from clipmill.errors import ClipmillError, ConfigError
 from clipmill.kafka.client import internals
@@ -14,12 +13,11 @@ from clipmill.kafka.client.records import Record
 from clipmill.kafka.client.security import security_options
 from clipmill.settings.kafka import KafkaSettings
 
-internals.apply()
+internals.patch()
 
 CONNECT_SECONDS = 10
 # The client can strand a half-read fetch when its partition is paused, so every poll takes all that has arrived.
 _ALL_RECORDS = 1 << 30
-_LOGIN_ERRORS = (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError)
 
 _Client = TypeVar("_Client")
 
@@ -35,46 +33,19 @@ def broker_errors(doing: str) -> Iterator[None]:
         yield
     except errors.AuthorizationError as error:
         raise ConfigError(f"could not {doing}: an ACL denies it ({error})") from error
-    except _LOGIN_ERRORS as error:
+    except internals.LOGIN_ERRORS as error:
         raise ConfigError(f"could not {doing}: the login failed; check the kafka.sasl_* settings ({error})") from error
     except errors.KafkaError as error:
         raise BrokerError(f"could not {doing}: {error}") from error
 
 
-class _Network(KafkaNetClient):  # type: ignore[misc]
-    """The client only logs why it cannot connect, and retries even a refused login until its time is up."""
-
-    def __init__(self, **config: Any) -> None:
-        super().__init__(**config)
-        self.last_failure: Exception | None = None
-        self._get_connection = self._manager.get_connection
-        self._manager.get_connection = self._watched_connection
-
-    def _watched_connection(self, *arguments: Any, **options: Any) -> Any:
-        if isinstance(self.last_failure, _LOGIN_ERRORS):
-            raise self.last_failure
-        connection = self._get_connection(*arguments, **options)
-        connection.init_future.add_errback(self._note_failure, connection)
-        return connection
-
-    def _note_failure(self, connection: Any, error: Exception) -> None:
-        # Over TLS, the client loses a refusal that arrives together with the end of the connection.
-        logging_in = connection.sasl_enabled and connection.broker_version_data is not None
-        if logging_in and isinstance(error, errors.KafkaConnectionError):
-            error = errors.SaslAuthenticationFailedError("the broker closed the connection")
-        self.last_failure = error
-
-    def stop_watching(self) -> None:
-        del self._manager.get_connection
-
-
 def connect(kind: Callable[..., _Client], settings: KafkaSettings, **options: Any) -> _Client:
     """A connected client. Raises BrokerError or ConfigError."""
     servers = [server.strip() for server in settings.bootstrap_servers.split(",") if server.strip()]
-    networks: list[_Network] = []
+    networks: list[internals.WatchedNetwork] = []
 
-    def network(**config: Any) -> _Network:
-        networks.append(_Network(**config))
+    def network(**config: Any) -> internals.WatchedNetwork:
+        networks.append(internals.WatchedNetwork(**config))
         return networks[-1]
 
     with broker_errors(f"connect to Kafka at {settings.bootstrap_servers}"), ExitStack() as unless_connected:

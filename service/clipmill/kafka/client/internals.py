@@ -1,11 +1,20 @@
-"""Mend kafka-python 3.0.12 where it cannot get past a record that a broker may well hold, or raises a false alarm."""
+"""Every use of the internals of kafka-python 3.0.12. Check each of them before allowing another version."""
 
 import logging
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
+from kafka import KafkaProducer, errors
 from kafka.consumer.fetcher import Fetcher
-from kafka.errors import UnstableOffsetCommitError
+from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
+from kafka.net.compat import KafkaNetClient
+from kafka.protocol.consumer import FetchRequest
+from kafka.record import MemoryRecords
 from kafka.record.default_records import DefaultRecordBatch
+
+LOGIN_ERRORS = (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError)
+_FETCH_BYTES = 4 << 20
+_READ_COMMITTED = 1
 
 _read_record = DefaultRecordBatch._read_msg
 _holds_abort_marker = Fetcher.PartitionRecords._contains_abort_marker
@@ -36,10 +45,136 @@ def _holds_abort_marker_unless_empty(records: Any, batch: Any) -> bool:
 
 def _is_news(entry: logging.LogRecord) -> bool:
     """Waiting for a dead worker's transaction to abort is logged as an unknown error, ten times a second."""
-    return not any(isinstance(argument, UnstableOffsetCommitError) for argument in entry.args or ())
+    return not any(isinstance(argument, errors.UnstableOffsetCommitError) for argument in entry.args or ())
 
 
-def apply() -> None:
+def patch() -> None:
+    """Mend the client where it cannot get past a record that a broker may well hold, or raises a false alarm."""
     logging.getLogger("kafka.coordinator.consumer").addFilter(_is_news)
     DefaultRecordBatch._read_msg = _read_record_with_any_header_name
     Fetcher.PartitionRecords._contains_abort_marker = _holds_abort_marker_unless_empty
+
+
+class WatchedNetwork(KafkaNetClient):  # type: ignore[misc]
+    """The client only logs why it cannot connect, and retries even a refused login until its time is up."""
+
+    def __init__(self, **config: Any) -> None:
+        super().__init__(**config)
+        self.last_failure: Exception | None = None
+        self._get_connection = self._manager.get_connection
+        self._manager.get_connection = self._watched_connection
+
+    def _watched_connection(self, *arguments: Any, **options: Any) -> Any:
+        if isinstance(self.last_failure, LOGIN_ERRORS):
+            raise self.last_failure
+        connection = self._get_connection(*arguments, **options)
+        connection.init_future.add_errback(self._note_failure, connection)
+        return connection
+
+    def _note_failure(self, connection: Any, error: Exception) -> None:
+        # Over TLS, the client loses a refusal that arrives together with the end of the connection.
+        logging_in = connection.sasl_enabled and connection.broker_version_data is not None
+        if logging_in and isinstance(error, errors.KafkaConnectionError):
+            error = errors.SaslAuthenticationFailedError("the broker closed the connection")
+        self.last_failure = error
+
+    def stop_watching(self) -> None:
+        del self._manager.get_connection
+
+
+class Producer(KafkaProducer):  # type: ignore[misc]
+    """The client's own transactional calls, and its `close`, wait for ever on a dead broker."""
+
+    def add_offsets(self, offsets: Mapping[Any, Any], membership: Any, seconds: float) -> None:
+        self._wait(self._transaction_manager.send_offsets_to_transaction(offsets, membership), seconds)
+
+    def commit(self, seconds: float) -> None:
+        self._wait(self._transaction_manager.begin_commit(), seconds)
+
+    def _wait(self, request: Any, seconds: float) -> None:
+        self._sender.wakeup()
+        if not request.wait(timeout_ms=seconds * 1000):
+            raise errors.KafkaTimeoutError(f"no answer in {seconds:.0f} s")
+
+    @property
+    def last_error(self) -> Exception | None:
+        """What later calls only quote."""
+        return self._transaction_manager and self._transaction_manager.last_error  # type: ignore[no-any-return]
+
+    def abandon(self) -> None:
+        self._closed = True
+        self._unregister_cleanup()
+        self._sender.force_close()
+
+
+class Assignor(CooperativeStickyAssignor):  # type: ignore[misc]
+    """The client calls its assignor around every join, but skips its rebalance listener when it is evicted."""
+
+    def __init__(self, joining: Callable[[], Collection[Any]], joined: Callable[[], None]) -> None:
+        super().__init__()
+        self._joining = joining
+        self._joined = joined
+
+    def metadata(self, topics: Any) -> Any:
+        # Left alone, an evicted member claims its old partitions, and may get them while their owner still commits.
+        self.member_assignment = list(self._joining())
+        return super().metadata(topics)
+
+    def on_assignment(self, assignment: Any, generation: int) -> None:
+        self._joined()
+
+
+def knows_coordinator(consumer: Any) -> bool:
+    return not consumer._coordinator.coordinator_unknown()
+
+
+def request_rejoin(consumer: Any) -> None:
+    consumer._coordinator.request_rejoin()
+
+
+def forget_offset_fetches(consumer: Any) -> None:
+    consumer._coordinator._offset_fetch_futures.clear()
+
+
+def fetch_batches(admin: Any, leader: int, place: Any, offset: int) -> Any:
+    """The client has no public way to fetch whole batches."""
+    wanted = FetchRequest.FetchTopic.FetchPartition(
+        partition=place.partition, fetch_offset=offset, partition_max_bytes=_FETCH_BYTES
+    )
+    request = FetchRequest(
+        max_wait_ms=0,
+        min_bytes=0,
+        max_bytes=_FETCH_BYTES,
+        isolation_level=_READ_COMMITTED,
+        topics=[FetchRequest.FetchTopic(topic=place.topic, partitions=[wanted])],
+        min_version=4,
+        max_version=12,  # Later ones name topics by id.
+    )
+
+    async def send() -> Any:
+        return await admin._manager.send(request, node_id=leader)
+
+    fetched = admin._manager.run(send).responses[0].partitions[0]
+    if fetched.error_code:
+        raise errors.for_code(fetched.error_code)(str(place))
+    return fetched
+
+
+def committed_runs(fetched: Any) -> Iterator[tuple[range, int]]:
+    """Runs of committed offsets, perhaps empty, each with the offset of the batch after it."""
+    aborted = sorted((txn.first_offset, txn.producer_id) for txn in fetched.aborted_transactions or [])
+    aborting = set()
+    batches = MemoryRecords(fetched.records or b"")
+    while (batch := batches.next_batch()) is not None:
+        while aborted and aborted[0][0] <= batch.last_offset:
+            aborting.add(aborted.pop(0)[1])
+        whole = range(batch.base_offset, batch.next_offset)
+        yield range(0), whole.stop
+        if batch.is_control_batch:
+            aborting.discard(batch.producer_id)
+        elif batch.is_transactional and batch.producer_id in aborting:
+            continue
+        elif batch.records_count == len(whole):
+            yield whole, whole.stop
+        else:  # Compaction has thinned it.
+            yield from ((range(record.offset, record.offset + 1), whole.stop) for record in batch)

@@ -6,10 +6,10 @@ from contextlib import suppress
 from typing import Any
 
 from kafka import OffsetAndMetadata, TopicPartition, errors
-from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
 from kafka.structs import MemberState
 
 from clipmill.errors import ClipmillError, ConfigError
+from clipmill.kafka.client import internals
 from clipmill.kafka.client.connection import broker_errors, new_consumer, poll_records
 from clipmill.kafka.client.records import Commit, Record
 from clipmill.settings.kafka import KafkaSettings
@@ -28,23 +28,6 @@ class OutOfRange(PollFailed):
         super().__init__(f"partition {partition} has no offset {offset}")
         self.partition = partition
         self.offset = offset
-
-
-class _Assignor(CooperativeStickyAssignor):  # type: ignore[misc]
-    """The client calls its assignor around every join, but skips its rebalance listener when it is evicted."""
-
-    def __init__(self, joining: Callable[[], Collection[Any]], joined: Callable[[], None]) -> None:
-        super().__init__()
-        self._joining = joining
-        self._joined = joined
-
-    def metadata(self, topics: Any) -> Any:
-        # Left alone, an evicted member claims its old partitions, and may get them while their owner still commits.
-        self.member_assignment = list(self._joining())
-        return super().metadata(topics)
-
-    def on_assignment(self, assignment: Any, generation: int) -> None:
-        self._joined()
 
 
 class Member:
@@ -66,7 +49,7 @@ class Member:
         self._consumer = new_consumer(
             settings,
             group_id=settings.group_id,
-            partition_assignment_strategy=[_Assignor(self._joining, self._joined)],
+            partition_assignment_strategy=[internals.Assignor(self._joining, self._joined)],
             session_timeout_ms=settings.session_timeout_ms,
             heartbeat_interval_ms=min(3000, settings.session_timeout_ms // 6),
             max_poll_interval_ms=settings.max_poll_interval_ms,
@@ -112,7 +95,7 @@ class Member:
 
     @property
     def reachable(self) -> bool:
-        return not self._consumer._coordinator.coordinator_unknown()
+        return internals.knows_coordinator(self._consumer)
 
     def poll(self) -> dict[int, list[Record]]:
         """Without a membership, call this back to back: the client throws away a join that ends between polls."""
@@ -120,7 +103,7 @@ class Member:
         joining = self.membership() is None
         if joining:
             # A join that added partitions set off is forgotten if it outlasts its poll.
-            self._consumer._coordinator.request_rejoin()
+            internals.request_rejoin(self._consumer)
         with broker_errors(f"read {self._settings.jobs_topic} in the group {self._settings.group_id}"):
             try:
                 return poll_records(self._consumer, _JOIN_POLL_SECONDS if joining else _POLL_SECONDS)
@@ -148,7 +131,7 @@ class Member:
     def committed(self, partition: int) -> Commit | None:
         """The group's commit. While a transaction that holds one is open, this raises BrokerError."""
         # The client would answer from a request that timed out earlier, however long ago.
-        self._consumer._coordinator._offset_fetch_futures.clear()
+        internals.forget_offset_fetches(self._consumer)
         with broker_errors(f"read the commit of partition {partition}"):
             found = self._consumer.committed(self._place(partition), metadata=True, timeout_ms=_REQUEST_MS)
         return None if found is None else Commit(found.offset, found.metadata or "")

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Self
 
-from kafka import KafkaProducer, errors
+from kafka import errors
 
 from clipmill.kafka.client.connection import BrokerError, broker_errors, connect
+from clipmill.kafka.client.internals import Producer
 from clipmill.kafka.client.records import Message
 from clipmill.settings.kafka import KafkaSettings
 
@@ -24,31 +25,6 @@ class TooLarge(BrokerError):
         self.refused = message
 
 
-class _Producer(KafkaProducer):  # type: ignore[misc]
-    """The client's own transactional calls, and its `close`, wait for ever on a dead broker."""
-
-    def add_offsets(self, offsets: Mapping[Any, Any], membership: Any, seconds: float) -> None:
-        self._wait(self._transaction_manager.send_offsets_to_transaction(offsets, membership), seconds)
-
-    def commit(self, seconds: float) -> None:
-        self._wait(self._transaction_manager.begin_commit(), seconds)
-
-    def _wait(self, request: Any, seconds: float) -> None:
-        self._sender.wakeup()
-        if not request.wait(timeout_ms=seconds * 1000):
-            raise errors.KafkaTimeoutError(f"no answer in {TRANSACTION_SECONDS} s")
-
-    @property
-    def last_error(self) -> Exception | None:
-        """What later calls only quote."""
-        return self._transaction_manager and self._transaction_manager.last_error  # type: ignore[no-any-return]
-
-    def abandon(self) -> None:
-        self._closed = True
-        self._unregister_cleanup()
-        self._sender.force_close()
-
-
 class Publisher:
     """With a transactional id, making one fences the id's earlier holder and settles its open transaction.
 
@@ -59,7 +35,7 @@ class Publisher:
         self._transactional = transactional_id is not None
         self._closed = False
         self._producer = connect(
-            _Producer,
+            Producer,
             settings,
             transactional_id=transactional_id,
             transaction_timeout_ms=TRANSACTION_SECONDS * 1000,
