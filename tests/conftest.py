@@ -21,6 +21,14 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("clipmill")
 
 
+SLOW_FIXTURES = {"broker", "browser", "cluster", "s3", "smolvlm", "tiny_qwen"}
+
+
+def pytest_itemcollected(item):
+    if SLOW_FIXTURES.intersection(item.fixturenames):
+        item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(autouse=True)
 def _plain_logs():
     """structlog's own default prints every local variable of a traceback, which takes seconds."""

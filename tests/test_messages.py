@@ -48,7 +48,7 @@ def test_a_whole_float_is_a_frame_number():
         (b"{}", "url: Field required"),
         (b'{"url": " "}', "blank"),
         (b'{"url": "a", "start_fram": 3}', "nearest known one is 'start_frame'"),
-        (b'{"url": "a", "start_frame": 3, "start_frame": 4}', "appears twice"),
+        (b'{"url": "a", "start_frame": 3, "start_frame": 4}', "^the key 'start_frame' appears twice"),
         (b'{"url": "a", "start_frame": 1.5}', "start_frame"),
         (b'{"url": "a", "start_frame": true}', "start_frame"),
         (b'{"url": "a", "start_frame": "3"}', "start_frame"),

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+from collections import Counter
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -122,12 +123,15 @@ def _invalid(message: str) -> JobError:
     return JobError(Code.INVALID_JOB, Stage.PARSE, message)
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    for name, value in pairs:
-        if name in fields:
-            raise _invalid(f"the key {name[:80]!r} appears twice")
-        fields[name] = value
+class DuplicateKey(ValueError):
+    pass
+
+
+def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """The `object_pairs_hook` for JSON from outside. Parsers with this check built in refuse lone surrogates too."""
+    if len(fields := dict(pairs)) < len(pairs):
+        [(name, _)] = Counter(name for name, _ in pairs).most_common(1)
+        raise DuplicateKey(f"the key {name[:80]!r} appears twice")
     return fields
 
 
@@ -136,9 +140,11 @@ def parse_job(value: bytes | None) -> Job:
     if not value:
         raise _invalid("the record has no value; a job is a JSON object with a `url`")
     try:
-        fields = json.loads(value.decode("utf-8-sig"), object_pairs_hook=_without_repeats)
+        fields = json.loads(value.decode("utf-8-sig"), object_pairs_hook=unique_keys)
     except UnicodeDecodeError as error:
         raise _invalid(f"the job is not UTF-8 (at byte {error.start})") from None
+    except DuplicateKey as error:
+        raise _invalid(str(error)) from None
     except RecursionError:
         raise _invalid(f"the job is nested more than {MAX_NESTING} levels deep") from None
     except ValueError as error:

@@ -91,7 +91,7 @@ def tag(category, **sub_tags):
     ("text", "says"),
     [
         ('{"primary_category": "hu', "not JSON"),
-        ('{"primary_category": "ego", "primary_category": "robot"}', "appears twice"),
+        ('{"primary_category": "ego", "primary_category": "robot"}', "'primary_category' appears twice"),
         ("[]", "no primary_category"),
         (tag("hu"), "no primary_category"),
         (tag(["robot"]), "no primary_category"),

@@ -10,9 +10,9 @@ from pydantic import ValidationError
 
 from clipmill.errors import ConfigError
 from clipmill.kafka.results import open_letters, read_results
-from clipmill.manifests.text import open_text
 from clipmill.messages import RESERVED_NAMES, Failure, Outcome, Result, explain
 from clipmill.settings.kafka import KafkaSettings
+from clipmill.text import open_text
 
 _EXPECTED = "give the output of `clipmill label`, or an export as JSON Lines or Parquet"
 

@@ -8,21 +8,13 @@ from typing import Any, TextIO
 from clipmill.errors import ConfigError, JobError
 from clipmill.manifests.cells import trimmed
 from clipmill.manifests.row import Note, RawRow, invalid_row
+from clipmill.messages import DuplicateKey, unique_keys
 
 # No job is larger than this, so a value that is still open after it is broken.
 _AHEAD = 2 << 20
 COMMENTS = ("#", "//")
 _BETWEEN = re.compile(r"(?:[\s,\ufeff]+|(?:#|//)[^\n]*)*")
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(cells := dict(pairs)) < len(pairs):
-        names = [name for name, _ in pairs]
-        raise invalid_row(f"the key {next(name for name in cells if names.count(name) > 1)[:80]!r} appears twice")
-    return cells
-
-
-_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
+_DECODER = json.JSONDecoder(object_pairs_hook=unique_keys)
 
 
 def json_row(number: int, text: str) -> RawRow:
@@ -32,8 +24,8 @@ def json_row(number: int, text: str) -> RawRow:
         cells = {"url": value} if isinstance(value, str) else value
         if not isinstance(cells, dict):
             cells = invalid_row(f"a job is a JSON object with a `url`, not a JSON {type(value).__name__}")
-    except JobError as error:
-        cells = error
+    except DuplicateKey as error:
+        cells = invalid_row(str(error))
     except (ValueError, RecursionError) as error:
         cells = invalid_row(_not_json(error))
     return RawRow(number, cells, text)

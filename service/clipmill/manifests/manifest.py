@@ -20,10 +20,10 @@ from clipmill.manifests.listing import files_under, video_rows
 from clipmill.manifests.locations import SCHEME, Locations, absolute
 from clipmill.manifests.row import Note, RawRow, Row, invalid_row
 from clipmill.manifests.table_rows import decimal_mark, find_header, list_rows, table_rows
-from clipmill.manifests.text import open_text
 from clipmill.messages import Job, job_from_fields
 from clipmill.redact import redact_url
 from clipmill.settings.sources import SourceSettings
+from clipmill.text import open_text
 
 STDIN = "-"
 _HEAD_CHARACTERS = 1 << 18

@@ -35,11 +35,15 @@ def _split(line: str, delimiter: str) -> list[str]:
     return [trimmed(cell) for cell in next(csv.reader([line[:65536]], delimiter=delimiter, skipinitialspace=True), [])]
 
 
+def possible_headers(number: int, line: str) -> list[Header]:
+    return [Header(number, delimiter, _split(line, delimiter)) for delimiter in _DELIMITERS]
+
+
 def find_header(head: Sequence[str], columns: ManifestColumns) -> Header | None:
     """The line that names the columns, under any title. None for a plain list."""
     candidates = []
     for number, line in enumerate(head, 1):
-        splits = [Header(number, delimiter, _split(line, delimiter)) for delimiter in _DELIMITERS]
+        splits = possible_headers(number, line)
         named = [header for header in splits if "url" in map(columns.field_of, header.names)]
         if named:
             return max(named, key=lambda header: len(header.names))

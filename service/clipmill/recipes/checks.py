@@ -10,6 +10,7 @@ from typing import Any
 from jsonschema.exceptions import best_match
 
 from clipmill.clip import Answer, Flag
+from clipmill.messages import unique_keys
 from clipmill.recipes.task import Task
 from clipmill.recipes.taxonomy import Category, category_schema
 
@@ -121,15 +122,9 @@ def _finite(text: str) -> float:
     return number
 
 
-def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(fields := dict(pairs)) < len(pairs):
-        raise ValueError("a key appears twice")
-    return fields
-
-
 def _parse(text: str) -> Any:
     try:
-        return json.loads(text, parse_float=_finite, parse_constant=_finite, object_pairs_hook=_each_key_once)
+        return json.loads(text, parse_float=_finite, parse_constant=_finite, object_pairs_hook=unique_keys)
     except (ValueError, RecursionError) as error:
         raise Rejected(f"is not JSON: {error}") from None
 

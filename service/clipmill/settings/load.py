@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic._internal._utils import deep_update  # What pydantic-settings merges its own sources with.
 from pydantic.fields import FieldInfo
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
@@ -33,9 +34,7 @@ def load_settings(config: Path | None = None, overrides: Sequence[str] = ()) -> 
     """Raises ConfigError, naming the key and the reason."""
     if config is None and os.environ.get(_CONFIG):
         config = Path(os.environ[_CONFIG])
-    values = _merged(read_yaml(config) if config else {}, _from_environment())
-    for override in overrides:
-        values = _merged(values, _from_flag(override))
+    values = deep_update(read_yaml(config) if config else {}, _from_environment(), *map(_from_flag, overrides))
     if misplaced := sorted(values.keys() & {"sampling", "tasks"}):
         raise ConfigError(f"{misplaced[0]!r} is no setting: put it in a recipe file, and give that as recipe=PATH")
     try:
@@ -73,7 +72,7 @@ def _from_environment() -> dict[str, Any]:
         raise ConfigError(f"{error}: a list or a mapping in a variable must be JSON") from None
     for name, text in os.environ.items():
         if name.upper().startswith("CLIPMILL_ENGINE__ARGS__"):
-            values = _merged(values, _nested(name.lower().split("_", 1)[1].split("__"), _guessed(text)))
+            values = deep_update(values, _nested(name.lower().split("_", 1)[1].split("__"), _guessed(text)))
     return values
 
 
@@ -102,11 +101,3 @@ def _guessed(text: str) -> Any:
         return json.loads(text)
     except ValueError:
         return text
-
-
-def _merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
-    merged = dict(under)
-    for key, value in over.items():
-        nested = isinstance(value, dict) and isinstance(under.get(key), dict)
-        merged[key] = _merged(under[key], value) if nested else value
-    return merged

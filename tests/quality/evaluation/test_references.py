@@ -40,6 +40,7 @@ def test_version_1_is_still_read(read, name):
         ",job_id,category,must_mention\n0,a,robot,\"['cup', '红色']\"\n",
         '[\n {"job_id": "a", "category": "robot",\n  "must_mention": ["cup", "红色"]}\n]',
         '\ufeff{"jobId": "a", "category": "robot", "must_mention": "cup, 红色", "must_not_mention": null}',
+        '{"job_id": "a", "category": "robot", "must_mention": "cup, 红色", "remark": "half an emoji \\ud83d"}',
     ],
 )
 def test_files_as_people_and_their_tools_save_them(read, content):

@@ -9,6 +9,7 @@ from kafka.net.sasl.oauth import AbstractTokenProvider
 
 from clipmill.errors import ConfigError
 from clipmill.settings.kafka import KafkaSettings
+from clipmill.text import open_text
 
 
 def security_options(settings: KafkaSettings) -> dict[str, Any]:
@@ -50,11 +51,12 @@ def _password(settings: KafkaSettings) -> str:
     if path is None:
         return settings.sasl_password.get_secret_value() if settings.sasl_password else ""
     try:
-        data = path.read_bytes()
-        password = data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig").strip()
+        with open_text(path) as file:
+            password = file.read().strip()
+        password.encode()  # Bytes that were not decoded raise here.
     except OSError as error:
-        raise ConfigError(f"kafka.sasl_password_file {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
+        raise ConfigError(f"kafka.sasl_password_file {path}: {error.strerror or error}") from None
+    except (ConfigError, UnicodeError, EOFError):
         raise ConfigError(f"kafka.sasl_password_file {path} is not text; save it as UTF-8") from None
     if not password:
         raise ConfigError(f"kafka.sasl_password_file {path} is empty")

@@ -1,7 +1,6 @@
 """Read the user's reference labels, from JSON Lines or CSV. One wrong row stops the reading: it would skew a score."""
 
 import ast
-import csv
 import difflib
 import io
 import re
@@ -16,11 +15,11 @@ from clipmill.manifests.cells import fields_of, trimmed
 from clipmill.manifests.columns import ColumnMapping
 from clipmill.manifests.json_rows import json_lines, json_values
 from clipmill.manifests.row import Note, RawRow, invalid_row
-from clipmill.manifests.table_rows import Header, table_rows
-from clipmill.manifests.text import open_text
+from clipmill.manifests.table_rows import possible_headers, table_rows
 from clipmill.messages import job_from_fields
 from clipmill.quality.evaluation.answers import wordings, words_of
 from clipmill.redact import redact_url
+from clipmill.text import open_text
 
 _CLIP = ("url", "start_frame", "end_frame", "start_seconds", "end_seconds", "tasks")
 _LABELS = ("category", "must_mention", "must_not_mention")
@@ -101,10 +100,8 @@ def _rows(text: str, note: Note) -> Iterator[RawRow]:
     if re.match(r'\{|\[\s*([{"\]]|$)', first):
         return json_values(io.StringIO(text))
     for number, line in enumerate(lines[:50], 1):
-        for delimiter in ",\t;|，":
-            cells = next(csv.reader([line[:65536]], delimiter=delimiter, skipinitialspace=True), [])
-            header = Header(number, delimiter, [trimmed(cell) for cell in cells])
-            if len(cells) > 1 and {"job_id", "url"} & {_FIELDS.get(_plain(name)) for name in header.names}:
+        for header in possible_headers(number, line):
+            if len(header.names) > 1 and {"job_id", "url"} & {_FIELDS.get(_plain(name)) for name in header.names}:
                 if twice := [name for name in header.columns if header.names.count(name) > 1]:
                     raise ConfigError(f"line {number}: the column {twice[0]!r} appears twice")
                 return table_rows(io.StringIO(text), header, note)
