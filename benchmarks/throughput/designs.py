@@ -12,10 +12,10 @@ from PIL import Image
 
 from benchmarks.throughput.meter import Meter
 from benchmarks.throughput.rig import Rig
+from clipmill.campaign.label import label_stream
 from clipmill.clip import Clip, Span
 from clipmill.messages import Failure, Job
 from clipmill.pipeline import Pipeline, planner_for
-from clipmill.pipeline.stream import label_stream
 from clipmill.recipes import Recipe, load_recipe
 from clipmill.settings import Settings
 from clipmill.video import DecoderPool

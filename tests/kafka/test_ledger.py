@@ -48,7 +48,7 @@ class Partition(RuleBasedStateMachine):
 
     @rule(room=st.integers(0, 20))
     def admit(self, room):
-        Scheduler().admit([self.state], room, held_up=False, now=0)
+        Scheduler(len(self.state.claims) + room).schedule([self.state], now=0)
 
     def recorded(self):
         return [claim for claim in self.state.claims.values() if claim.recorded]

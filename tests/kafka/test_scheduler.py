@@ -5,7 +5,8 @@ import pytest
 from clipmill.kafka.client.records import Record
 from clipmill.kafka.consumer.ledger import Ledger
 from clipmill.kafka.consumer.partition import PartitionState
-from clipmill.kafka.consumer.scheduler import POISON, Scheduler
+from clipmill.kafka.consumer.quarantine import POISON
+from clipmill.kafka.consumer.scheduler import Scheduler
 
 
 def state_of(partition, commit, count):
@@ -19,69 +20,74 @@ def running(states):
 
 
 def survive(kills, partitions=3, count=100, most_deaths=10**6):
-    """Restart a worker until all is done. Returns what was running at each death, and the convicts."""
-    commits, convicts, scenes = dict.fromkeys(range(partitions)), set(), []
+    """Restart a worker until all is done. Returns what was running at each death, and the jobs called poison."""
+    commits, blamed, scenes = dict.fromkeys(range(partitions)), set(), []
     while len(scenes) < most_deaths:
-        states, scheduler = [state_of(p, commit, count) for p, commit in commits.items()], Scheduler()
+        states, scheduler = [state_of(p, commit, count) for p, commit in commits.items()], Scheduler(64)
         while True:
-            scheduler.admit(states, 64, held_up=False, now=0)
+            scheduler.schedule(states, now=0)
             commits = {state.partition: state.ledger.commit() for state in states}
             claims = [(state, claim) for state in states for claim in state.claims.values()]
             if not claims:
-                return scenes, convicts
-            convicts |= {(h.partition, claim.record.offset) for h, claim in claims if claim.strikes >= POISON}
-            if any(kills(place) for place in running(states) - convicts):
-                scenes.append(running(states) - convicts)
+                return scenes, blamed
+            blamed |= {(h.partition, claim.record.offset) for h, claim in claims if claim.strikes >= POISON}
+            if any(kills(place) for place in running(states) - blamed):
+                scenes.append(running(states) - blamed)
                 break
             for state, claim in claims:
                 state.finish(claim, "outcome")
-    return scenes, convicts
+    return scenes, blamed
 
 
 @pytest.mark.parametrize("poison", [(0, 0), (1, 17), (2, 99)])
-def test_one_deadly_job_is_convicted_after_six_deaths_the_last_three_alone(poison):
-    scenes, convicts = survive(lambda place: place == poison)
-    assert convicts == {poison}
+def test_one_deadly_job_is_poison_after_six_deaths_the_last_three_alone(poison):
+    scenes, blamed = survive(lambda place: place == poison)
+    assert blamed == {poison}
     assert len(scenes) == 6
     assert scenes[-3:] == [{poison}] * 3
 
 
-def test_several_deadly_jobs_convict_no_neighbour():
+def test_several_deadly_jobs_blame_no_neighbour():
     poison = {(0, 3), (0, 4), (2, 3), (1, 80)}
-    scenes, convicts = survive(poison.__contains__)
-    assert convicts == poison
+    scenes, blamed = survive(poison.__contains__)
+    assert blamed == poison
     assert len(scenes) <= 6 * len(poison)
 
 
-def test_an_engine_that_dies_on_every_job_convicts_none_in_seventy_restarts():
+def test_an_engine_that_dies_on_every_job_blames_none_in_seventy_restarts():
     assert survive(lambda _: True, most_deaths=70)[1] == set()
 
 
 def test_partitions_take_turns_even_at_one_job_a_time():
-    states, scheduler = [state_of(partition, None, 50) for partition in range(5)], Scheduler()
-    for _ in range(20):
-        scheduler.admit(states, 1, held_up=False, now=0)
+    states, scheduler = [state_of(partition, None, 50) for partition in range(5)], Scheduler(3)
+    for waiting in range(18):
+        scheduler.schedule(states, waiting=waiting, now=0)
     assert Counter(partition for partition, _ in running(states)) == dict.fromkeys(range(5), 4)
 
 
 def test_a_partition_with_a_full_ledger_pauses_and_the_others_go_on():
-    full, other, scheduler = state_of(0, None, 3000), state_of(1, None, 10), Scheduler()
+    full, other, scheduler = state_of(0, None, 3000), state_of(1, None, 10), Scheduler(3000)
     for _ in range(100):
-        scheduler.admit([full], 3000, held_up=False, now=0)
-    scheduler.admit([full, other], 10, held_up=False, now=0)
+        scheduler.schedule([full], now=0)
+    scheduler.schedule([full, other], now=0)
     assert full.unstarted
     assert len(other.claims) == 10
 
 
 def test_a_suspect_that_waits_for_its_store_gives_way_and_gathers_no_strike():
-    healthy, scheduler = state_of(1, None, 5), Scheduler()
-    scheduler.admit([healthy], 10, held_up=False, now=0)
+    healthy, scheduler = state_of(1, None, 5), Scheduler(10)
+    scheduler.schedule([healthy], now=0)
     states = [state_of(0, Ledger(1, {0: 3}).commit(), 1), healthy]
 
-    scheduler.admit(states, 10, held_up=False, now=0)
+    scheduler.schedule(states, now=0)
     assert running(states) == {(0, 0)}
-    scheduler.admit(states, 10, held_up=True, now=1)
+    scheduler.schedule(states, blocked=True, now=1)
     assert running(states) == {(1, offset) for offset in range(5)}
     assert Ledger.inherit(states[0].ledger.commit()).pending == {0: 3}
-    scheduler.admit(states, 10, held_up=False, now=60)
+    scheduler.schedule(states, now=60)
     assert running(states) == {(0, 0)}
+
+
+@pytest.mark.parametrize(("in_flight", "waiting", "free"), [(0, 0, 4), (4, 0, 0), (4, 3, 3), (30, 30, 2), (9, 0, 0)])
+def test_a_job_that_waits_for_a_retry_frees_its_slot_up_to_a_bound(in_flight, waiting, free):
+    assert Scheduler(4).free_slots(in_flight, waiting) == free

@@ -122,10 +122,9 @@ async def test_frames_are_bounded_and_cancelling_frees_them(root, video):
         tasks = [asyncio.create_task(pipeline.label(Job(url=video, tasks=["tag"], start_frame=n))) for n in range(3)]
         await until(lambda: engine.requests and pipeline.load().jobs["waiting_for_memory"] == 2)
         assert pipeline.load().frame_bytes == engine.requests[0].clip.pixels.nbytes
-        assert not pipeline.has_room
         tasks[0].cancel()
         await until(lambda: len(engine.requests) == 2)
-        assert pipeline.has_room
+        assert sum(pipeline.load().jobs.values()) == 2
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
@@ -170,6 +169,23 @@ async def test_a_task_reads_earlier_answers_as_text_and_sees_no_video(root, vide
         (None, f"caption: {json.dumps(caption)}\n\nTranslate."),
         (None, 'zh: "一块牌子"\n\nShorten.'),
     ]
+
+
+async def test_a_task_that_reads_waits_only_for_what_it_reads_and_counts_as_engine_time(root, video, tmp_path):
+    read = asyncio.Event()
+
+    async def script(request):
+        if request.json_schema:
+            await read.wait()
+        elif request.clip is None:
+            read.set()
+            await asyncio.sleep(0.3)
+
+    recipe = write_recipe(tmp_path, extends="economy", tasks={"zh": {"reads": ["caption"], "prompt": "Translate."}})
+    async with pipeline_for(root, ScriptedEngine(script), recipe) as pipeline:
+        result = await pipeline.label(Job(url=video))
+    assert list(result.answers) == ["caption", "tag", "zh"]
+    assert result.details.timings["engine"] >= 0.3
 
 
 async def test_an_hour_is_seen_in_windows_within_bounded_memory_and_then_summarised(root):

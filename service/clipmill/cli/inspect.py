@@ -4,8 +4,7 @@ import asyncio
 import json
 import re
 import sys
-from collections.abc import AsyncIterator
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,11 +12,12 @@ import typer
 from PIL import Image
 
 from clipmill.cli import new_app, options
-from clipmill.clip import Clip, Flag, Span, Split, Window
+from clipmill.clip import Clip, Span, Split
 from clipmill.engines import describe_model, render_prompts
 from clipmill.errors import ConfigError, JobError
 from clipmill.messages import Failure, Job, job_from_fields
 from clipmill.pipeline import planner_for
+from clipmill.pipeline.state import JobState
 from clipmill.pipeline.tasks import request_for
 from clipmill.recipes import Recipe, load_recipe
 from clipmill.redact import redact_url
@@ -25,7 +25,6 @@ from clipmill.settings import Settings
 from clipmill.storage.atomic import whole_file
 from clipmill.video import DecoderPool
 from clipmill.video.image.contact_sheet import ContactSheet
-from clipmill.video.planner import FramePlanner
 
 app = new_app()
 
@@ -61,52 +60,43 @@ def inspect(
     print(json.dumps(report, ensure_ascii=False) if as_json else _in_words(report))
 
 
-async def _clips(
-    settings: Settings, job: Job, budget: FramePlanner
-) -> AsyncIterator[tuple[Clip | Split, Window | None, Clip]]:
-    """The whole span, with each of its windows and that window's frames; or with no window and its own."""
-    decode = settings.decode.model_copy(update={"processes": 1, "nvdec_processes": 0})
-    async with DecoderPool(settings.sources, decode, read_anything=True) as pool:
-        whole = await pool.decode(job.url, Span.of(job), budget, batch=0)
-        if isinstance(whole, Clip):
-            yield whole, None, whole
-            return
-        for window in whole.windows:
-            span = Span(window.start_frame, window.end_frame)
-            clip = await pool.decode(job.url, span, replace(budget, may_split=False), batch=0)
-            assert isinstance(clip, Clip)
-            yield whole, window, clip
-
-
 async def _look(settings: Settings, job: Job, folder: Path | None, sheet_path: Path | None) -> dict[str, Any]:
     recipe, model = load_recipe(settings.recipe), describe_model(settings.engine)
-    sheet, first = ContactSheet(), None
-    numbers, times, windows, flags = [], [], [], set[str]()
-    async for whole, window, clip in _clips(settings, job, planner_for(recipe, model)):
-        first = first or clip
-        flags.update(whole.flags, clip.flags, [Flag.WINDOWED] if window else [])
-        windows += [{name: round(value, 3) for name, value in asdict(window).items()}] if window else []
-        for number, seconds, rgb in zip(clip.indices, clip.frames.seconds, clip.pixels, strict=True):
-            numbers.append(number)
-            times.append(round(seconds + (window.start_seconds if window else 0), 3))
+    whole = JobState(job, recipe, recipe.tasks, planner_for(recipe, model), Span.of(job), batch=0)
+    sheet, first = ContactSheet(), list[Clip]()
+
+    async def look(state: JobState) -> None:
+        decoded = await pool.decode(job.url, state.span, state.planner, state.batch)
+        state.add_decoded(decoded)
+        if isinstance(decoded, Split):
+            for part in map(state.for_window, decoded.windows):
+                await look(part)
+                state.add_window(part)
+            return
+        first[:] = first or [decoded]
+        for number, seconds, rgb in zip(decoded.indices, decoded.seconds, decoded.pixels, strict=True):
             if sheet_path:
-                sheet.add(rgb, number, times[-1])
+                sheet.add(rgb, number, seconds + (state.window.start_seconds if state.window else 0))
             if folder:
                 _save(Image.fromarray(rgb), folder / f"{number}.png")
-    assert first is not None
+
+    decode = settings.decode.model_copy(update={"processes": 1, "nvdec_processes": 0})
+    async with DecoderPool(settings.sources, decode, read_anything=True) as pool:
+        await look(whole)
+    assert whole.frames is not None
     if sheet_path:
         _save(sheet.image(), sheet_path)
         if sheet.step > 1:
-            print(f"The sheet shows one in {sheet.step} of the {len(numbers)} frames.", file=sys.stderr)
+            print(f"The sheet shows one in {sheet.step} of the {len(whole.frames.indices)} frames.", file=sys.stderr)
     return {
         "start_frame": whole.start_frame,
         "end_frame": whole.end_frame,
-        "frames": first.frames.model_dump() | {"indices": numbers, "seconds": times},
-        "flags": sorted(flags),
-        "windows": windows,
+        "frames": whole.frames.model_dump(),
+        "flags": sorted(whole.flags),
+        "windows": [window.model_dump(exclude={"answers"}) for window in whole.windows],
         "model": {"name": model.name, "family": model.family.name},
         "recipe": {"name": recipe.name, "hash": recipe.hash},
-        "prompts": _prompts(settings, recipe, first),
+        "prompts": _prompts(settings, recipe, first[0]),
     }
 
 

@@ -9,12 +9,12 @@ from typing import Annotated
 
 import typer
 
+from clipmill.campaign.label import label_stream
 from clipmill.cli import manifest_options, new_app, options
 from clipmill.errors import ConfigError, JobError
 from clipmill.manifests import Manifest, ReadingOptions, open_manifest
 from clipmill.messages import Failure, Job, Outcome, job_from_fields
 from clipmill.pipeline import Pipeline
-from clipmill.pipeline.stream import label_stream
 from clipmill.progress import warn
 from clipmill.recipes import Recipe, load_recipe
 from clipmill.redact import redact_url

@@ -1,4 +1,4 @@
-"""A job goes in and an outcome comes out: micro-batches, admission, decoding, asking, checking and retries."""
+"""A job goes in and an outcome comes out: fetching, decoding, tasks, checks and retries. No Kafka."""
 
 from clipmill.pipeline.budget import planner_for
 from clipmill.pipeline.pipeline import Pipeline

@@ -1,22 +1,19 @@
-"""One job from start to end: decode its clip, ask its tasks, write its outcome."""
+"""One job from start to end: fetch and decode its clip, run its tasks, write its outcome."""
 
 import asyncio
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from clipmill.clip import Clip, Span, Split, Window
+from clipmill.clip import Clip, Split, Window
 from clipmill.concurrency import gather
 from clipmill.errors import JobError
-from clipmill.messages import Details, Failure, Job, ModelName, Outcome, RecipeName, Result
+from clipmill.messages import Details, Failure, ModelName, Outcome, RecipeName, Result
 from clipmill.pipeline.loader import DecodeRequest, FrameLoader
 from clipmill.pipeline.progress import Progress, Step
 from clipmill.pipeline.state import JobState
 from clipmill.pipeline.tasks import TaskRunner
 from clipmill.pipeline.windows import join_windows
-from clipmill.recipes import Recipe, Task
 from clipmill.redact import redact_url
-from clipmill.video.planner import FramePlanner
 
 # One long clip must not crowd out the other jobs.
 _WINDOWS_AT_ONCE = 4
@@ -24,79 +21,62 @@ _WINDOWS_AT_ONCE = 4
 
 @dataclass(frozen=True)
 class Labeller:
-    recipe: Recipe
-    budget: FramePlanner
     loader: FrameLoader
     runner: TaskRunner
 
-    async def label(self, job: Job, batch: int, progress: Progress) -> Outcome:
-        began = time.monotonic()
+    async def label(self, state: JobState, progress: Progress) -> None:
+        """Fill in the state of a job, or of one window of it. What fails is noted there too."""
+        request = DecodeRequest(state.job.url, state.span, state.planner, state.batch)
         try:
-            tasks = self.recipe.tasks_for(job.tasks)
-            watching = {name: task for name, task in tasks.items() if not task.reads}
-            state = await self._watch(DecodeRequest(job.url, Span.of(job), self.budget, batch), watching, progress)
+            async with self.loader.frames(request, progress) as decoded:
+                state.add_decoded(decoded)
+                if isinstance(decoded, Clip):
+                    progress.move(Step.ENGINE)
+                    await self.runner.run(state, decoded)
         except JobError as error:
-            return Failure.of(job, error)
-        await self.runner.about_answers(state, {name: task for name, task in tasks.items() if task.reads})
-        answers = {name: state.answers[name] for name in tasks if name in state.answers}
+            state.add_error(None, error)
+            return
+        if isinstance(decoded, Split):
+            await join_windows(self.runner, state, await self._label_windows(state, decoded, progress))
+            await self.runner.run(state, None)
+
+    async def _label_windows(self, whole: JobState, split: Split, progress: Progress) -> list[JobState]:
+        """Once a window cannot be decoded the job is lost, so those that have not begun stay empty."""
+        turns, lost = asyncio.Semaphore(_WINDOWS_AT_ONCE), asyncio.Event()
+
+        async def label(window: Window) -> JobState:
+            async with turns:
+                part = whole.for_window(window)
+                if not lost.is_set():
+                    await self.label(part, progress)
+                if part.frames is None:
+                    lost.set()
+                return part
+
+        return await gather(map(label, split.windows))
+
+    def outcome(self, state: JobState) -> Outcome:
+        job, model = state.job, self.runner.model
+        answers = {name: state.answers[name] for name in state.tasks if name in state.answers}
         if state.errors:
             return Failure.of(job, state.errors[0], answers)
-        state.timings["total"] = time.monotonic() - began
+        assert state.frames is not None
+        timings = state.timings | {"total": time.monotonic() - state.began}
         return Result(
             job_id=job.id,
             url=redact_url(job.url),
             start_frame=state.start_frame,
             end_frame=state.end_frame,
             metadata=job.metadata,
-            details=self._details(state),
+            details=Details(
+                frames=state.frames,
+                flags=sorted(state.flags),
+                confidence={name: float(f"{value:.4g}") for name, value in state.confidence.items()},
+                usage=dict(state.usage),
+                timings={stage: round(seconds, 3) for stage, seconds in timings.items()},
+                model=ModelName(name=model.name, revision=model.revision),
+                recipe=RecipeName(name=state.recipe.name, hash=state.recipe.hash),
+                windows=state.windows,
+            ),
             **{name: answer for name, answer in answers.items() if job.tasks is None or name in job.tasks},
-        )
-
-    async def _watch(self, request: DecodeRequest, tasks: Mapping[str, Task], progress: Progress) -> JobState:
-        requested = time.monotonic()
-        async with self.loader.frames(request, progress) as decoded:
-            arrived = time.monotonic()
-            state = JobState(decoded.start_frame, decoded.end_frame, flags=set(decoded.flags))
-            state.timings.update(decoded.timings)
-            state.timings["queue"] = max(0, arrived - requested - state.timings["fetch"] - state.timings["decode"])
-            if isinstance(decoded, Clip):
-                progress.move(Step.ENGINE)
-                state.frames = decoded.frames
-                await self.runner.about_clip(state, tasks, decoded)
-                state.timings["engine"] = time.monotonic() - arrived
-                return state
-        await join_windows(self.runner, state, tasks, await self._watch_windows(request, decoded, tasks, progress))
-        return state
-
-    async def _watch_windows(
-        self, request: DecodeRequest, split: Split, tasks: Mapping[str, Task], progress: Progress
-    ) -> list[tuple[Window, JobState]]:
-        """Once a window cannot be decoded the job is lost, so those that have not begun get an empty state."""
-        turns, lost = asyncio.Semaphore(_WINDOWS_AT_ONCE), asyncio.Event()
-        budget = replace(request.budget, may_split=False)
-
-        async def watch(window: Window) -> tuple[Window, JobState]:
-            span, state = Span(window.start_frame, window.end_frame), JobState()
-            async with turns:
-                try:
-                    if not lost.is_set():
-                        state = await self._watch(replace(request, span=span, budget=budget), tasks, progress)
-                except JobError as error:
-                    state.refuse(None, error)
-                    lost.set()
-            return window, state
-
-        return await gather(map(watch, split.windows))
-
-    def _details(self, state: JobState) -> Details:
-        assert state.frames is not None
-        return Details(
-            frames=state.frames,
-            flags=sorted(state.flags),
-            confidence={name: float(f"{value:.4g}") for name, value in state.confidence.items()},
-            usage=dict(state.usage),
-            timings={stage: round(seconds, 3) for stage, seconds in state.timings.items()},
-            model=ModelName(name=self.runner.model.name, revision=self.runner.model.revision),
-            recipe=RecipeName(name=self.recipe.name, hash=self.recipe.hash),
-            windows=state.windows,
         )

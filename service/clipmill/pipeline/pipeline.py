@@ -1,4 +1,4 @@
-"""The pipeline's face: start it, give it jobs, watch it."""
+"""Start the decoders and the engine, and give each job exactly one outcome, whatever goes wrong."""
 
 import asyncio
 import traceback
@@ -7,6 +7,7 @@ from typing import NoReturn, Self
 
 import structlog
 
+from clipmill.clip import Span
 from clipmill.concurrency import Backoff, first_of
 from clipmill.engines import Engine, create_engine
 from clipmill.errors import ClipmillError, Code, EngineDead, JobError, Stage
@@ -18,6 +19,7 @@ from clipmill.pipeline.gpus import share_gpus
 from clipmill.pipeline.labeller import Labeller
 from clipmill.pipeline.loader import FrameLoader
 from clipmill.pipeline.progress import Load, Step, tracked
+from clipmill.pipeline.state import JobState
 from clipmill.pipeline.supervisor import EngineSupervisor
 from clipmill.pipeline.tasks import TaskRunner
 from clipmill.recipes import load_recipe
@@ -25,9 +27,6 @@ from clipmill.settings import Settings
 from clipmill.video import DecoderPool
 
 log = structlog.get_logger()
-
-# Jobs that only wait for a host hold next to nothing, so many more of them may be in flight.
-_WAITING_ALLOWANCE = 8
 
 
 class Pipeline:
@@ -37,6 +36,7 @@ class Pipeline:
     """
 
     max_jobs: int
+    """How many jobs in flight keep the decoders and the engine busy. The caller's scheduler holds to it."""
     _labeller: Labeller
 
     def __init__(self, settings: Settings, *, engine: Engine | None = None, read_anything: bool = False) -> None:
@@ -62,8 +62,8 @@ class Pipeline:
             stack.push_async_callback(self._bare_engine.close)
             stack.push_async_callback(self._canary.close)
             model = await self._engine.start()
-            budget = planner_for(self._recipe, model)
-            self._labeller = Labeller(self._recipe, budget, self._loader, TaskRunner(self._engine, model))
+            self._planner = planner_for(self._recipe, model)
+            self._labeller = Labeller(self._loader, TaskRunner(self._engine, model))
             self.max_jobs = self._settings.max_jobs or self._bare_engine.capacity + 2 * self._pool.processes
             await first_of(self._canary.check(), self.watch())
             log.info("the pipeline is ready", model=model.name, recipe=self._recipe.name, max_jobs=self.max_jobs)
@@ -89,12 +89,6 @@ class Pipeline:
         """Raises EngineDead when the engine dies or stalls, whether or not jobs are in flight."""
         await self._engine.watch()
 
-    @property
-    def has_room(self) -> bool:
-        """False while intake should pause."""
-        total = sum(self._jobs.values())
-        return total - self._jobs[Step.BACKING_OFF] < self.max_jobs and total < _WAITING_ALLOWANCE * self.max_jobs
-
     def load(self) -> Load:
         """Safe to call from any thread."""
         return Load(
@@ -102,18 +96,25 @@ class Pipeline:
         )
 
     async def _outcome(self, job: Job) -> Outcome:
+        async def attempt() -> Outcome:
+            tasks = self._recipe.tasks_for(job.tasks)
+            state = JobState(job, self._recipe, tasks, self._planner, Span.of(job), await self._batcher.join(job))
+            await self._labeller.label(state, progress)
+            return self._labeller.outcome(state)
+
+        def again(error: Exception, failures: int) -> bool:
+            if isinstance(error, JobError | ClipmillError):
+                return False
+            log.exception("internal error", attempt=failures)
+            progress.move(Step.BACKING_OFF)
+            return failures < self._settings.attempts
+
         with tracked(self._jobs) as progress:
-            for failures in range(self._settings.attempts):
-                if failures:
-                    progress.move(Step.BACKING_OFF)
-                    await Backoff(self._settings.backoff_seconds).sleep(failures)
-                try:
-                    return await self._labeller.label(job, await self._batcher.join(job), progress)
-                except EngineDead:
-                    raise
-                except ClipmillError as error:
-                    raise EngineDead(str(error)) from error
-                except Exception as error:
-                    log.exception("internal error", attempt=failures + 1)
-                    reason = f"{type(error).__name__}: {error}"
-            return Failure.of(job, JobError(Code.INTERNAL_ERROR, Stage.WORKER, reason))
+            try:
+                return await Backoff(self._settings.backoff_seconds).retry(attempt, again)
+            except JobError as error:
+                return Failure.of(job, error)
+            except ClipmillError as error:
+                raise EngineDead(str(error)) from error
+            except Exception as error:
+                return Failure.of(job, JobError(Code.INTERNAL_ERROR, Stage.WORKER, f"{type(error).__name__}: {error}"))

@@ -1,33 +1,96 @@
-"""What has been learnt about one clip or window so far."""
+"""One job on its way through the pipeline: what it asks for, and what has been learnt so far."""
 
+import time
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from clipmill.clip import Clip, Flag, Span, Split, Window
 from clipmill.errors import JobError
-from clipmill.messages import Frames, WindowResult
+from clipmill.messages import Frames, Job, WindowResult
+from clipmill.recipes import Recipe, Task
 from clipmill.recipes.checks import Accepted
+from clipmill.video.planner import FramePlanner
 
 
 @dataclass
 class JobState:
+    """Each window of a long clip has a state of its own, which is added to the job's when the window is done."""
+
+    job: Job
+    recipe: Recipe
+    tasks: Mapping[str, Task]  # those that this job needs, in the recipe's order
+    planner: FramePlanner
+    span: Span
+    batch: int
+    window: Window | None = None
+    began: float = field(default_factory=time.monotonic)
+
     start_frame: int = 0
     end_frame: int = 0
     frames: Frames | None = None
     answers: dict[str, Any] = field(default_factory=dict)
     confidence: dict[str, float] = field(default_factory=dict)
-    errors: list[JobError] = field(default_factory=list)  # of the tasks that have no answer
+    errors: list[JobError] = field(default_factory=list)
     flags: set[str] = field(default_factory=set)
     usage: Counter[str] = field(default_factory=Counter)
     timings: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
     windows: list[WindowResult] = field(default_factory=list)
 
-    def accept(self, task: str, accepted: Accepted) -> None:
+    @contextmanager
+    def timed(self, stage: str) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        self.timings[stage] += time.monotonic() - began
+
+    def add_decoded(self, decoded: Clip | Split) -> None:
+        self.start_frame, self.end_frame = decoded.start_frame, decoded.end_frame
+        self.flags.update(decoded.flags)
+        self.timings.update(decoded.timings)
+        self.timings["queue"] = max(0, time.monotonic() - self.began - self.timings["fetch"] - self.timings["decode"])
+        if isinstance(decoded, Clip):
+            self.frames = decoded.frames
+        else:
+            self.flags.add(Flag.WINDOWED)
+
+    def add_answer(self, task: str, accepted: Accepted) -> None:
         self.answers[task] = accepted.value
         self.flags.update(accepted.flags)
         if accepted.confidence is not None:
             self.confidence[task] = accepted.confidence
 
-    def refuse(self, task: str | None, error: JobError) -> None:
+    def add_error(self, task: str | None, error: JobError) -> None:
+        where = f"from {self.window.start_seconds:.1f} to {self.window.end_seconds:.1f} s: " if self.window else ""
         # A fresh error has no traceback, which would keep the clip's frames alive.
-        self.errors.append(JobError(error.code, error.stage, error.message, task, error.answer))
+        self.errors.append(JobError(error.code, error.stage, where + error.message, task, error.answer))
+
+    def for_window(self, window: Window) -> "JobState":
+        """Tasks that do not see the video are left for the whole clip."""
+        tasks = {name: task for name, task in self.tasks.items() if not task.reads}
+        span = Span(window.start_frame, window.end_frame)
+        return JobState(self.job, self.recipe, tasks, replace(self.planner, may_split=False), span, self.batch, window)
+
+    def add_window(self, part: "JobState") -> None:
+        """Call this in time order. It adds all but the window's answers, which `join_windows` merges."""
+        self.errors += part.errors
+        if part.frames is None or part.window is None:
+            return
+        start, end = part.window.start_seconds, part.window.end_seconds
+        self.frames = self.frames or Frames(indices=[], seconds=[], width=part.frames.width, height=part.frames.height)
+        self.frames.indices += part.frames.indices
+        self.frames.seconds += [round(start + seconds, 3) for seconds in part.frames.seconds]
+        self.flags |= part.flags
+        self.usage += part.usage
+        for stage, seconds in part.timings.items():
+            self.timings[stage] += seconds
+        self.windows.append(
+            WindowResult(
+                start_frame=part.window.start_frame,
+                end_frame=part.window.end_frame,
+                start_seconds=round(start, 3),
+                end_seconds=round(end, 3),
+                answers=part.answers,
+            )
+        )

@@ -27,43 +27,37 @@ class EngineSupervisor:
         self._last_sign_of_life = 0.0
 
     async def start(self) -> Model:
-        failures = itertools.count(1)
-        while True:
-            try:
-                model = await self._engine.start()
-            except EngineUnavailable as error:
+        def again(error: Exception, _: int) -> bool:
+            if away := isinstance(error, EngineUnavailable):
                 log.warning("waiting for the engine", reason=str(error))
-                await self._backoff.sleep(next(failures))
-            else:
-                self.available = True
-                return model
+            return away
+
+        model = await self._backoff.retry(self._engine.start, again)
+        self.available = True
+        return model
 
     async def generate(self, request: Request) -> Answer:
         """Raises JobError or EngineDead. An engine's own passing error is retried with the request unchanged."""
-        if not self._waiting:
-            self._last_sign_of_life = time.monotonic()
-        self._waiting += 1
-        try:
-            for failures in range(1, self._settings.attempts):
-                answer = await self._generate_once_available(request)
-                if answer.finish_reason != "error":
-                    return answer
-                await self._backoff.sleep(failures)
-            return await self._generate_once_available(request)
-        finally:
-            self._waiting -= 1
+        errors = itertools.count(1)
 
-    async def _generate_once_available(self, request: Request) -> Answer:
-        failures = itertools.count(1)
-        while True:
+        async def attempt() -> Answer:
             try:
                 answer = await self._engine.generate(request)
             except EngineUnavailable as error:
                 self._went_away(error)
-                await self._backoff.sleep(next(failures))
-            else:
-                self._came_back()
-                return answer
+                raise
+            self._came_back()
+            if answer.finish_reason == "error" and next(errors) < self._settings.attempts:
+                raise EngineUnavailable("the engine ended the answer with an error")
+            return answer
+
+        if not self._waiting:
+            self._last_sign_of_life = time.monotonic()
+        self._waiting += 1
+        try:
+            return await self._backoff.retry(attempt, lambda error, _: isinstance(error, EngineUnavailable))
+        finally:
+            self._waiting -= 1
 
     async def watch(self) -> NoReturn:
         """Raises EngineDead when the engine dies or stalls."""

@@ -1,6 +1,6 @@
-"""Put one task to the model until its answer passes the checks."""
+"""Run a job's tasks as one graph, and ask each until its answer passes the checks."""
 
-from collections.abc import Mapping
+import asyncio
 from dataclasses import dataclass
 
 import structlog
@@ -29,22 +29,24 @@ class TaskRunner:
     engine: EngineSupervisor
     model: Model
 
-    async def about_clip(self, state: JobState, tasks: Mapping[str, Task], clip: Clip) -> None:
-        """All tasks go at once, and share the clip's encoding in the engine."""
-        await gather(self._answer(state, name, task, task.text, clip) for name, task in tasks.items())
+    async def run(self, state: JobState, clip: Clip | None) -> None:
+        """Start each task as soon as the answers that it reads are there. Without a clip, run only those that read."""
+        ended = {name: asyncio.Event() for name, task in state.tasks.items() if clip is not None or task.reads}
 
-    async def about_answers(self, state: JobState, tasks: Mapping[str, Task]) -> None:
-        """Each task goes in the first round in which the answers that it reads are there."""
-        left = dict(tasks)
-        while ready := [name for name, task in left.items() if set(task.reads) <= state.answers.keys()]:
-            due = [(name, left.pop(name)) for name in ready]
-            await gather(self._answer(state, name, task, task.reading_text(state.answers)) for name, task in due)
+        async def run(name: str, task: Task) -> None:
+            for earlier in ended.keys() & task.reads:
+                await ended[earlier].wait()
+            try:
+                if not task.reads:
+                    state.add_answer(name, await self.ask(state, name, task, task.text, clip))
+                elif state.answers.keys() >= set(task.reads):
+                    state.add_answer(name, await self.ask(state, name, task, task.reading_text(state.answers)))
+            except JobError as error:
+                state.add_error(name, error)
+            ended[name].set()
 
-    async def _answer(self, state: JobState, name: str, task: Task, text: str, clip: Clip | None = None) -> None:
-        try:
-            state.accept(name, await self.ask(state, name, task, text, clip))
-        except JobError as error:
-            state.refuse(name, error)
+        with state.timed("engine"):
+            await gather(run(name, state.tasks[name]) for name in ended)
 
     async def ask(self, state: JobState, name: str, task: Task, text: str, clip: Clip | None = None) -> Accepted:
         """Raises JobError. Only the cost is noted on the state."""

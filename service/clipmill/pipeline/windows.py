@@ -1,13 +1,11 @@
 """Join the answers for a long clip's windows into answers for the whole."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from clipmill.clip import Flag, Window
 from clipmill.concurrency import gather
 from clipmill.errors import JobError
-from clipmill.messages import Frames, WindowResult
 from clipmill.pipeline.budget import spare_tokens
 from clipmill.pipeline.state import JobState
 from clipmill.pipeline.tasks import TaskRunner
@@ -18,7 +16,7 @@ from clipmill.recipes.task import quote_answer
 
 @dataclass(frozen=True)
 class _Part:
-    """One task's answer for a stretch of the clip."""
+    """One task's answer for a part of the clip."""
 
     start: float
     end: float
@@ -29,61 +27,29 @@ class _Part:
         return quote_answer(f"From {self.start:.1f} to {self.end:.1f} seconds", self.answer.value)
 
 
-async def join_windows(
-    runner: TaskRunner, whole: JobState, tasks: Mapping[str, Task], seen: Sequence[tuple[Window, JobState]]
-) -> None:
-    _gather(whole, seen)
-
+async def join_windows(runner: TaskRunner, whole: JobState, windows: Sequence[JobState]) -> None:
     async def join(name: str, task: Task) -> None:
         parts = [
-            _Part(
-                window.start_seconds, window.end_seconds, Accepted(state.answers[name], (), state.confidence.get(name))
-            )
-            for window, state in seen
-            if name in state.answers
+            _Part(seen.start_seconds, seen.end_seconds, Accepted(state.answers[name], (), state.confidence.get(name)))
+            for state in windows
+            if (seen := state.window) and name in state.answers
         ]
-        complete = len(parts) == len(seen)
+        complete = len(parts) == len(windows)
         if task.categories and parts:
             vote = _vote(task, parts)
             # The dead letter of a clip with one unsafe window must say so, whatever became of the others.
             if complete or task.categories[vote.value["primary_category"]].overrides:
-                whole.accept(name, vote)
+                whole.add_answer(name, vote)
         elif complete:
             try:
-                whole.accept(name, await _summary(runner, whole, name, task, parts))
+                whole.add_answer(name, await _summary(runner, whole, name, task, parts))
             except JobError as error:
-                whole.refuse(name, error)
+                whole.add_error(name, error)
 
-    await gather(join(name, task) for name, task in tasks.items())
-
-
-def _gather(whole: JobState, seen: Sequence[tuple[Window, JobState]]) -> None:
-    whole.flags.add(Flag.WINDOWED)
-    for window, state in seen:
-        where = f"from {window.start_seconds:.1f} to {window.end_seconds:.1f} s"
-        whole.errors += [
-            JobError(error.code, error.stage, f"{where}: {error}", error.task, error.answer) for error in state.errors
-        ]
-        if state.frames is None:
-            continue
-        whole.frames = whole.frames or Frames(
-            indices=[], seconds=[], width=state.frames.width, height=state.frames.height
-        )
-        whole.frames.indices += state.frames.indices
-        whole.frames.seconds += [round(window.start_seconds + time, 3) for time in state.frames.seconds]
-        whole.flags |= state.flags
-        whole.usage += state.usage
-        for stage, seconds in state.timings.items():
-            whole.timings[stage] += seconds
-        whole.windows.append(
-            WindowResult(
-                start_frame=window.start_frame,
-                end_frame=window.end_frame,
-                start_seconds=round(window.start_seconds, 3),
-                end_seconds=round(window.end_seconds, 3),
-                answers=state.answers,
-            )
-        )
+    for window in windows:
+        whole.add_window(window)
+    with whole.timed("engine"):
+        await gather(join(name, task) for name, task in windows[0].tasks.items())
 
 
 def _vote(task: Task, parts: Sequence[_Part]) -> Accepted:

@@ -9,11 +9,10 @@ import structlog
 from clipmill.errors import Code, JobError, Stage
 from clipmill.kafka.client.records import Record
 from clipmill.kafka.consumer.partition import Claim
-from clipmill.kafka.consumer.scheduler import POISON
+from clipmill.kafka.consumer.quarantine import POISON
 from clipmill.kafka.dlq.letters import json_object
 from clipmill.messages import Failure, Job, Outcome, parse_job
 from clipmill.pipeline import Pipeline
-from clipmill.pipeline.progress import Step
 
 log = structlog.get_logger()
 
@@ -24,18 +23,6 @@ class JobRunner:
         self._finish = finish
         self._tasks: dict[Claim, asyncio.Task[None]] = {}
         self._watch = asyncio.create_task(pipeline.watch())
-
-    @property
-    def capacity(self) -> int:
-        """How many jobs should be running."""
-        return self._pipeline.max_jobs + self._pipeline.load().jobs[Step.BACKING_OFF] if self._pipeline.has_room else 0
-
-    @property
-    def held_up(self) -> bool:
-        """Whether all that runs is waiting for an engine or a store to come back."""
-        load = self._pipeline.load()
-        all_waiting = 0 < load.jobs[Step.BACKING_OFF] == sum(load.jobs.values())
-        return not load.engine_available or (load.stores_down > 0 and all_waiting)
 
     def check(self) -> None:
         """Raises EngineDead, or whatever else has broken the pipeline."""

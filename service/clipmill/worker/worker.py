@@ -10,12 +10,13 @@ from typing import TypeVar
 
 import structlog
 
-from clipmill.concurrency import in_background
+from clipmill.concurrency import Backoff, in_background
 from clipmill.doctor import check_before_loading
 from clipmill.engines import Engine
 from clipmill.errors import ClipmillError, ConfigError
 from clipmill.kafka import BrokerError
 from clipmill.kafka.consumer.consumer import Backlog, JobConsumer
+from clipmill.kafka.consumer.scheduler import Scheduler
 from clipmill.messages import Failure, Outcome
 from clipmill.pipeline import Pipeline
 from clipmill.settings import Settings
@@ -23,6 +24,7 @@ from clipmill.worker.runner import JobRunner
 from clipmill.worker.status import Phase, WorkerStatus
 
 _LAST_COMMIT_SECONDS = 10
+_JOIN_BACKOFF_SECONDS = 0.2
 
 _T = TypeVar("_T")
 
@@ -84,13 +86,8 @@ class Worker:
         self._phase = Phase.LOADING
         await stack.enter_async_context(self._pipeline)
         # Only now, or partitions would sit with a worker that is still loading.
-        while True:
-            try:
-                self._consumer = await self._kafka(JobConsumer, self._settings.kafka)
-                return
-            except BrokerError as error:
-                log.warning("waiting for the broker", error=str(error))
-                await asyncio.sleep(1)
+        join = partial(self._kafka, JobConsumer, self._settings.kafka, Scheduler(self._pipeline.max_jobs))
+        self._consumer = await Backoff(_JOIN_BACKOFF_SECONDS).retry(join, _broker_may_return)
 
     async def _serve(self) -> None:
         self._runner = JobRunner(self._pipeline, self._consumer.finish)
@@ -110,8 +107,10 @@ class Worker:
     async def _turn(self) -> None:
         await self._kafka(self._consumer.poll)
         self._runner.check()
-        capacity = self._runner.capacity if self._drain_until is None else None
-        await self._kafka(partial(self._consumer.commit, capacity, held_up=self._runner.held_up))
+        if self._drain_until is None:
+            load = self._pipeline.load()
+            self._consumer.schedule(waiting=load.waiting, blocked=load.blocked)
+        await self._kafka(self._consumer.commit)
         await self._runner.run_only(self._consumer.claims())
         self._report()
 
@@ -148,3 +147,9 @@ class Worker:
 
     async def _kafka(self, call: Callable[..., _T], *arguments: object) -> _T:
         return await asyncio.get_running_loop().run_in_executor(self._kafka_thread, call, *arguments)
+
+
+def _broker_may_return(error: Exception, _failures: int) -> bool:
+    if away := isinstance(error, BrokerError):
+        log.warning("waiting for the broker", error=str(error))
+    return away

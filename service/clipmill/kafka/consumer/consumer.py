@@ -45,11 +45,11 @@ class JobConsumer:
     Making one raises BrokerError if no broker answers. From then on, an outage only delays it.
     """
 
-    def __init__(self, settings: KafkaSettings) -> None:
+    def __init__(self, settings: KafkaSettings, scheduler: Scheduler) -> None:
         self._settings = settings
         self._partitions: dict[int, PartitionState] = {}
         self._finished: deque[tuple[Claim, Outcome]] = deque()
-        self._scheduler = Scheduler()
+        self._scheduler = scheduler
         self._member = Member(settings, on_lost=self._lose, on_revoked=self._hand_over)
         self._committer = Committer(settings, self._member)
         self._log_ends: dict[int, int] = {}
@@ -81,12 +81,15 @@ class JobConsumer:
     def finish(self, claim: Claim, outcome: Outcome) -> None:
         self._finished.append((claim, outcome))
 
-    def commit(self, capacity: int | None = None, *, held_up: bool = False) -> None:
-        """Publish what has finished, and in the same commit claim records until `capacity` are running."""
+    def schedule(self, *, waiting: int, blocked: bool) -> None:
+        """Let the scheduler claim records. They run once the next commit has recorded them."""
         self._collect()
-        if capacity is not None and self._committer.ready and self._member.membership() is not None:
-            room = max(0, capacity - sum(len(state.claims) for state in self._partitions.values()))
-            self._scheduler.admit(self._partitions.values(), room, held_up=held_up, now=time.monotonic())
+        if self._committer.ready and self._member.membership() is not None:
+            self._scheduler.schedule(self._partitions.values(), waiting=waiting, blocked=blocked, now=time.monotonic())
+
+    def commit(self) -> None:
+        """Publish what has finished, and record what has been claimed, in one transaction."""
+        self._collect()
         self._committer.commit(self._partitions.values())
 
     def claims(self) -> set[Claim]:

@@ -88,3 +88,9 @@ class PartitionState:
         self.unsent.clear()
         for claim in self.claims.values():
             claim.recorded = True
+
+
+def waiting_records(partitions: Iterable[PartitionState], strikes: range) -> list[tuple[int, int, PartitionState]]:
+    """Strikes, offset and partition. Fewest strikes first, so an engine that always dies spreads its strikes thinly."""
+    waiting = [(each.ledger.pending[offset], offset, each) for each in partitions for offset in each.waiting]
+    return sorted((entry for entry in waiting if entry[0] in strikes), key=lambda entry: entry[:2])

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 
 from clipmill.concurrency import first_of
+from clipmill.kafka.consumer.scheduler import Scheduler
 from clipmill.messages import Failure, Job, Outcome
 from clipmill.pipeline.pipeline import Pipeline
 
@@ -12,6 +13,7 @@ _ROOM_CHECK_SECONDS = 0.01
 
 async def label_stream(pipeline: Pipeline, jobs: AsyncIterator[Job | Failure], emit: Callable[[Outcome], None]) -> None:
     """Emit each outcome as it finishes. A Failure, which stands for an unreadable job, passes straight through."""
+    scheduler = Scheduler(pipeline.max_jobs)
 
     async def label(job: Job) -> None:
         emit(await pipeline.label(job))
@@ -22,10 +24,10 @@ async def label_stream(pipeline: Pipeline, jobs: AsyncIterator[Job | Failure], e
                 if isinstance(job, Failure):
                     emit(job)
                     continue
-                while not pipeline.has_room:
+                while not scheduler.free_slots(sum((load := pipeline.load()).jobs.values()), load.waiting):
                     await asyncio.sleep(_ROOM_CHECK_SECONDS)
                 running.create_task(label(job))
-                await asyncio.sleep(0)  # lets the job start, so that has_room counts it
+                await asyncio.sleep(0)  # lets the job start, so that the load counts it
 
     try:
         await first_of(feed(), pipeline.watch())
