@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from clipmill.campaign.scratch import Mask, Scratch, scratch_space
-from clipmill.campaign.validation import Intake, validate
+from clipmill.campaign.validation import ValidatedManifest, validate
 from clipmill.errors import ConfigError, JobError
 from clipmill.kafka import (
     BrokerError,
@@ -52,16 +52,16 @@ class Choices:
 
 
 @dataclass(frozen=True)
-class Receipt:
-    intake: Intake
+class SubmitResult:
+    intake: ValidatedManifest
     sent: int
 
 
-def submit(manifest: Manifest, settings: KafkaSettings, choices: Choices) -> Receipt:
+def submit(manifest: Manifest, settings: KafkaSettings, choices: Choices) -> SubmitResult:
     """A dry run needs no broker."""
     max_bytes = _USUAL_MAX_BYTES if choices.dry_run else _prepare_topics(settings, choices.partitions)
     with scratch_space() as scratch:
-        intake = validate(manifest, scratch, max_bytes=max_bytes, tell_all=choices.dry_run or choices.skip_invalid)
+        intake = validate(manifest, scratch, max_bytes=max_bytes, warn_all=choices.dry_run or choices.skip_invalid)
         if intake.wrong and not (choices.skip_invalid and intake.jobs.any()):
             raise ConfigError(
                 f"{intake.wrong:,} of {intake.rows:,} rows are wrong, so nothing was sent. "
@@ -71,8 +71,8 @@ def submit(manifest: Manifest, settings: KafkaSettings, choices: Choices) -> Rec
             for url, value in itertools.islice(scratch.rows("manifest", intake.jobs, "url", "value"), _EXAMPLES):
                 shown = parse_job(value).model_copy(update={"url": redact_url(url)})
                 warn(f"for example: {shown.to_json().decode()[:1000]}")
-            return Receipt(intake, 0)
-        return Receipt(intake, _send(manifest, scratch, intake.jobs, settings, choices))
+            return SubmitResult(intake, 0)
+        return SubmitResult(intake, _send(manifest, scratch, intake.jobs, settings, choices))
 
 
 def _prepare_topics(settings: KafkaSettings, partitions: int | None) -> int:

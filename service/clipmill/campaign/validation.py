@@ -27,7 +27,7 @@ _REPEATS = """
 
 
 @dataclass
-class Intake:
+class ValidatedManifest:
     rows: int
     wrong: int
     """Rows that are no job, or that give another job's id."""
@@ -44,13 +44,15 @@ def identity(row: Row) -> str | None:
     return row.text and "text:" + hashlib.sha256(row.text.encode(errors="replace")).hexdigest()
 
 
-def validate(manifest: Manifest, scratch: Scratch, *, max_bytes: int | None = None, tell_all: bool = False) -> Intake:
-    """Tells of the first few rows of each kind that give no job, or of all."""
+def validate(
+    manifest: Manifest, scratch: Scratch, *, max_bytes: int | None = None, warn_all: bool = False
+) -> ValidatedManifest:
+    """Warns of the first few rows of each kind that give no job, or of all."""
     counts = {"wrong": 0, "repeated": 0}
 
     def report(kind: str, number: int, text: str) -> None:
         counts[kind] += 1
-        if tell_all or counts[kind] <= _SHOWN:
+        if warn_all or counts[kind] <= _SHOWN:
             warn(f"{manifest.name}, {manifest.unit} {number}: {text}")
 
     def stored() -> Iterator[tuple[Any, ...]]:
@@ -76,6 +78,6 @@ def validate(manifest: Manifest, scratch: Scratch, *, max_bytes: int | None = No
             text = f"shares the job id {job_id} with {manifest.unit} {first} but differs; give each its own job_id"
             report("wrong", number, text)
     for kind, count in counts.items():
-        if count > _SHOWN and not tell_all:
+        if count > _SHOWN and not warn_all:
             warn(f"{manifest.name}: {count - _SHOWN:,} more rows are {kind}; `clipmill submit --dry-run` lists all")
-    return Intake(rows, counts["wrong"], counts["repeated"], jobs)
+    return ValidatedManifest(rows, counts["wrong"], counts["repeated"], jobs)

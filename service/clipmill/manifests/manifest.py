@@ -51,7 +51,7 @@ class Manifest:
         self.name = "standard input" if source == STDIN else redact_url(source)
         self.unit = "row" if path is None or path.is_dir() or _is_parquet(path) else "line"
         self._source, self._path, self._options = source, path, options
-        self._tell, self._told = note, set[str]()
+        self._warn, self._noted = note, set[str]()
         self._columns = ManifestColumns(options.columns)
         self._layout = functools.lru_cache(maxsize=256)(self._lay_out)
         self._decimal_mark: str | None = "."
@@ -100,9 +100,9 @@ class Manifest:
         return layout
 
     def _note(self, text: str) -> None:
-        if text not in self._told and len(self._told) < _MAX_NOTES:
-            self._told.add(text)
-            self._tell(f"{self.name}: {text}")
+        if text not in self._noted and len(self._noted) < _MAX_NOTES:
+            self._noted.add(text)
+            self._warn(f"{self.name}: {text}")
 
     def _raw_rows(self) -> Iterator[RawRow]:
         # The store client and pyarrow are slow to import, and most manifests need neither.

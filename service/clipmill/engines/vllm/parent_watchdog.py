@@ -31,7 +31,7 @@ class ParentWatchdog(str):
         if get_spawning_popen() is None:
             return str, (str(self),)
         # vLLM uses cloudpickle, which would copy the descriptor's number and not pass the descriptor on.
-        return _arrive, (DupFd(self._end.fileno()),)
+        return _start_in_child, (DupFd(self._end.fileno()),)
 
 
 def parent_watchdog() -> tuple[ParentWatchdog, Connection]:
@@ -40,16 +40,16 @@ def parent_watchdog() -> tuple[ParentWatchdog, Connection]:
     return ParentWatchdog(theirs), ours
 
 
-def _arrive(descriptor: Any) -> ParentWatchdog:
+def _start_in_child(descriptor: Any) -> ParentWatchdog:
     end = Connection(descriptor.detach(), writable=False)
     os.dup2(2, 1)  # NCCL and Gloo print to stdout, where our results go
     # Ctrl-C must reach only the worker, which needs the engine in order to drain. A new session would do that too,
     # but `nice` may rank processes only within their session, and the decoders must rank below the engine.
     os.setpgid(0, 0)
-    threading.Thread(target=_exit_when_cut, args=(end,), name="tether", daemon=True).start()
+    threading.Thread(target=_exit_with_parent, args=(end,), name="parent-watchdog", daemon=True).start()
     return ParentWatchdog(end)
 
 
-def _exit_when_cut(end: Connection) -> None:
+def _exit_with_parent(end: Connection) -> None:
     end.poll(None)
     os._exit(1)
