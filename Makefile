@@ -30,7 +30,7 @@ test: .venv/.dev $(SAMPLES)/skvideo ## Run the tests that need no other environm
 	$(PYTEST) $(TESTS)
 
 test-fast: .venv/.dev ## Run the tests that need no broker, browser, model or server, in under a minute
-	$(PYTEST) -m 'not slow' $(TESTS)
+	$(PYTEST) -m 'not slow' --numprocesses auto --maxprocesses 8 --dist worksteal $(TESTS)
 
 # This environment serves every checkout, so it holds the dependencies and not the package.
 test-vllm: | $(UV) ## Run the tests on real vLLM, built for the CPU (9 GB and 5 minutes, once)

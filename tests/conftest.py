@@ -21,11 +21,21 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("clipmill")
 
 
-SLOW_FIXTURES = {"broker", "browser", "cluster", "s3", "smolvlm", "tiny_qwen"}
+SLOW_FIXTURES = {"broker", "browser", "cluster", "prompter", "remote_engine", "s3", "smolvlm", "tiny_qwen"}
+# These import torch, run whole commands, or sit through timeouts.
+SLOW_PATHS = (
+    "tests/cli/",
+    "tests/engines/test_transformers.py",
+    "tests/helm/",
+    "tests/pipeline/test_faults.py",
+    "tests/quality/evaluation/test_probes.py",
+    "tests/video/test_planner.py::test_sizes_are_within_a_patch_of_qwens_own",
+    "tests/video/test_pool.py",
+)
 
 
 def pytest_itemcollected(item):
-    if SLOW_FIXTURES.intersection(item.fixturenames):
+    if SLOW_FIXTURES.intersection(item.fixturenames) or item.nodeid.startswith(SLOW_PATHS):
         item.add_marker(pytest.mark.slow)
 
 
