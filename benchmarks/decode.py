@@ -6,7 +6,6 @@ The other loaders need the `bench` dependency group. `--nvdec` holds the GPU aga
 """
 
 import argparse
-import io
 import multiprocessing
 import re
 import resource
@@ -38,12 +37,12 @@ def _numbers(start):
 
 
 def clipmill(path, start, nvdec=None):
-    video, pixels = Video(LocalFile(path), _MAX_PIXELS, nvdec), io.BytesIO()
-    clip = video.sample(Span(start, start + CLIP_FRAMES - 1), lambda _: FramePlan(COUNT, WIDTH, HEIGHT), pixels)
+    video = Video(LocalFile(path), _MAX_PIXELS, nvdec)
+    clip = video.sample(Span(start, start + CLIP_FRAMES - 1), lambda _: FramePlan(COUNT, WIDTH, HEIGHT))
     video.close()
     assert clip.indices == tuple(_numbers(start))
     assert nvdec is None or "nvdec" in clip.timings, "it fell back to the CPU"
-    return np.frombuffer(pixels.getbuffer(), np.uint8).reshape(COUNT, HEIGHT, WIDTH, 3)
+    return clip.pixels
 
 
 def batch_script(path, start):

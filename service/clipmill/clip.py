@@ -12,7 +12,7 @@ from clipmill.messages import Frames, Job
 
 
 class Flag(StrEnum):
-    """A doubt about a result. Readers must accept flags that they do not know."""
+    """A warning about a result. Readers must accept flags that they do not know."""
 
     RANGE_CLAMPED = "range_clamped"
     DAMAGED_FRAMES = "damaged_frames"

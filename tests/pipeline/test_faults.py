@@ -99,7 +99,7 @@ async def test_jobs_wait_for_a_missing_root_while_others_run(root, video, tmp_pa
     volume = tmp_path / "volume"
     async with pipeline_for([root, volume], ScriptedEngine(), max_jobs=2) as pipeline:
         waiting = [asyncio.create_task(pipeline.label(Job(url=str(volume / "a.mp4")))) for _ in range(4)]
-        await until(lambda: pipeline.load().stores_down == 1 and pipeline.has_room)
+        await until(lambda: pipeline.load().stores_down == 1 and pipeline.load().waiting == 4)
         assert isinstance(await pipeline.label(Job(url=video)), Result)
         assert not any(job.done() for job in waiting)
         (tmp_path / "mounting").mkdir()
@@ -125,7 +125,10 @@ def host(video):
         def log_message(self, *_):
             pass
 
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    class Server(http.server.ThreadingHTTPServer):
+        request_queue_size = 256
+
+    with Server(("127.0.0.1", 0), Handler) as server:
         server.paths, server.url = [], f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server

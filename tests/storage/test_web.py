@@ -29,7 +29,7 @@ def data(tmp_path_factory):
 
 
 def worker(**more):
-    return InProcess(allowed_networks=["127.0.0.1/32"], **more)
+    return InProcess(allowed_networks=["127.0.0.1/32"], **{"short_file_bytes": 0} | more)
 
 
 def redirect(to):

@@ -1,17 +1,19 @@
 """Decode in the test's own process, and make or read videos with the ffmpeg program."""
 
-import io
+import asyncio
 import subprocess
-from dataclasses import replace
+from contextlib import AsyncExitStack
+from operator import methodcaller
 
 import av
 import numpy as np
 import pytest
 
-from clipmill.clip import Clip, Span
+from clipmill.clip import Span
 from clipmill.errors import JobError
 from clipmill.settings.sources import DecodeSettings, SourceSettings
-from clipmill.storage.source import Meter
+from clipmill.storage.fetcher import Fetcher
+from clipmill.storage.source import origin
 from clipmill.video.decode.nvdec import Nvdec
 from clipmill.video.pool.decoder import Decoder
 from clipmill.video.pool.ipc import Call, Setup
@@ -19,22 +21,33 @@ from tests.support.programs import need
 from tests.support.videos import Take, number_of
 
 ALL = Take(100_000)
+_run = asyncio.new_event_loop().run_until_complete
 
 
 class InProcess:
-    """What a decoder process does, less the process. With no source settings it may read anything."""
+    """What the pool and a decoder do, less the process. With no source settings it may read anything."""
 
     def __init__(self, decode=None, gpu=None, **sources):
         settings = SourceSettings(**sources)
-        self.meter = Meter(settings.max_read_bytes)
-        self._decoder = Decoder(Setup(settings, DecodeSettings(**decode or {}), not sources, gpu), self.meter)
+        self._fetcher = Fetcher(settings, read_anything=not sources)
+        setup = Setup(settings.local_roots if sources else None, DecodeSettings(**decode or {}), gpu)
+        self._decoder = Decoder(setup, lambda start, stop: _run(self._file.read(start, stop, self.meter)))
 
     def sample(self, url, span=None, planner=None, batch=None):
-        pixels = io.BytesIO()
-        clip = self._decoder.decode(Call(str(url), span or Span(), planner or Take(), batch), pixels)
-        if not isinstance(clip, Clip):
-            return clip
-        return replace(clip, pixels=np.frombuffer(pixels.getvalue(), np.uint8).reshape(-1, *clip.pixels.shape[1:]))
+        url, stack, remote = str(url), AsyncExitStack(), None
+        if origin(url):
+            fetched = _run(stack.enter_async_context(self._fetcher.open(url, batch, whole=span is None)))
+            self._file, self.meter = fetched.file, fetched.meter
+            remote = (self._file.fingerprint, self._file.size)
+        work = methodcaller("sample", span or Span(), planner or Take())
+        reply = self._decoder.reply(Call(url, work, batch, remote=remote))
+        if remote:
+            _run(stack.aclose())
+        self.fallbacks = reply.fallbacks
+        assert not reply.traceback, reply.traceback
+        if reply.error:
+            raise reply.error
+        return reply.value
 
     def refusal(self, url, span=None):
         with pytest.raises(JobError) as caught:

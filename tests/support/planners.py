@@ -1,7 +1,8 @@
-"""Planners that misbehave inside a decoder process."""
+"""Planners that misbehave, and other work to do inside a decoder process."""
 
 import os
 import signal
+import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,14 @@ from clipmill.clip import FramePlan
 
 def crash(shape):
     os.kill(os.getpid(), signal.SIGSEGV)
+
+
+def fail(text, shape):
+    raise ValueError(text)
+
+
+def imported_modules(video):
+    return set(sys.modules)
 
 
 def devour(shape):

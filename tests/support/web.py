@@ -42,6 +42,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class WebServer(ThreadingHTTPServer):
+    request_queue_size = 256
+
     def __init__(self, host="127.0.0.1", tls=None):
         super().__init__((host, 0), _Handler)
         if tls is not None:

@@ -1,6 +1,5 @@
 """A kept decoder gives each video its own frames. FFmpeg's software decoders stand in for the GPU's."""
 
-import io
 from contextlib import closing
 
 import av
@@ -23,9 +22,9 @@ KINDS = {
 
 
 def decoded(path, span, nvdec, count=4):
-    pixels = io.BytesIO()
     with closing(Video(LocalFile(path), 1 << 24, nvdec)) as video:
-        return video.sample(span, Take(count, 64, 64), pixels), pixels.getvalue()
+        clip = video.sample(span, Take(count, 64, 64))
+    return clip, clip.pixels.tobytes()
 
 
 def joined(path, *hows):
@@ -55,7 +54,7 @@ def test_only_keyframes_and_wanted_frames_come_out(tmp_path, monkeypatch, name):
     path, decode, came_out = write_video(tmp_path / name, 60, **KINDS[name]), Codec.decode, []
     with closing(Video(LocalFile(path), 1 << 24, AsOnGpu())) as video:
         monkeypatch.setattr(Codec, "decode", lambda *given: came_out.extend(frames := decode(*given)) or frames)
-        assert video.sample(Span(), Take(3), io.BytesIO()).indices == (10, 30, 50)
+        assert video.sample(Span(), Take(3)).indices == (10, 30, 50)
     assert [number_of(frame.to_ndarray(format="rgb24")) for frame in came_out] == [0, 10, 24, 30, 48, 50]
 
 

@@ -1,29 +1,48 @@
 """A hung or crashed decoder costs its own job only, and no decoder outlives its parent."""
 
 import asyncio
-import gc
+import json
+import logging
 import os
 import signal
 import subprocess
 import sys
+import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import psutil
 import pytest
+import structlog
 
 from clipmill.clip import Span
-from clipmill.errors import Code, JobError, StoreDown
+from clipmill.errors import Code, JobError, Stage, StoreDown
+from clipmill.families import FAMILIES
+from clipmill.logs import configure_logs
+from clipmill.messages import Failure, Job
+from clipmill.recipes import Sampling
 from clipmill.settings.sources import DecodeSettings, SourceSettings
-from clipmill.video import DecoderPool
+from clipmill.video import DecoderPool, fallback
+from clipmill.video.planner import FramePlanner
+from clipmill.worker.metrics import Metrics
 from tests.support.decoding import numbers
-from tests.support.planners import Hold, crash, devour
+from tests.support.planners import Hold, crash, devour, fail, imported_modules
 from tests.support.videos import Take, write_video
 
 
 @pytest.fixture(scope="module")
 def video(tmp_path_factory):
     return str(write_video(tmp_path_factory.mktemp("pool") / "a.mp4", 100, options={"g": "10"}))
+
+
+@pytest.fixture
+def json_logs(monkeypatch):
+    monkeypatch.setattr(logging.root, "handlers", [])
+    monkeypatch.setattr(logging.root, "level", logging.root.level)
+    before = structlog.get_config()
+    yield partial(configure_logs, style="json")
+    structlog.configure(**before)
 
 
 def pool_of(processes=1, sources=None, **decode):
@@ -52,21 +71,64 @@ def is_gone(pid):
         return True
 
 
-async def test_hundreds_of_calls_each_get_their_own_frames_which_hold_no_descriptor_and_are_freed(video):
-    def mappings():
-        return Path("/proc/self/maps").read_text().count("clipmill-frames")
-
+async def test_hundreds_of_calls_each_get_their_own_frames_which_hold_no_descriptor(video):
     async with pool_of(2) as pool:
-        gc.collect()
-        descriptors, mapped = psutil.Process().num_fds(), mappings()
+        descriptors = psutil.Process().num_fds()
         clips = await asyncio.gather(*(pool.decode(video, Span(n % 90, n % 90 + 9), Take(), 1) for n in range(200)))
         assert [numbers(clip) for clip in clips] == [tuple(n % 90 + at for at in (1, 3, 6, 8)) for n in range(200)]
         assert psutil.Process().num_fds() <= descriptors
-    view = clips[0].pixels[1:]
-    del clips
-    await asyncio.sleep(0)
-    assert mappings() == mapped + 1
-    assert view.any()
+        large = await pool.decode(video, Span(), Take(4, 640, 640))
+    assert (large.pixels.shape, numbers(large)) == ((4, 640, 640, 3), (12, 37, 62, 87))
+
+
+async def test_a_decoder_imports_no_engine_tokenizer_or_network_library(video, web):
+    planner = FramePlanner(Sampling(), FAMILIES["qwen3-vl"], room=8000)
+    async with pool_of() as pool:
+        assert (await pool.decode(web.file("/a.mp4", Path(video).read_bytes()), Span(), planner)).end_frame == 99
+        modules, _ = await pool.run(video, imported_modules)
+    assert "clipmill.video.planner" in modules
+    assert not modules & {
+        "clipmill.engines",
+        "tokenizers",
+        "transformers",
+        "torch",
+        "vllm",
+        "httpx",
+        "obstore",
+        "kafka",
+    }
+
+
+async def test_an_internal_error_logs_its_traceback_without_credentials(video, capsys, json_logs):
+    json_logs()
+    async with pool_of() as pool:
+        with pytest.raises(JobError, match="ValueError in fail") as caught:
+            await pool.decode(video, Span(), partial(fail, "https://me:secret@videos.test/a.mp4"))
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "in sample_frames" in json.loads(line)["exception"]
+    assert "videos.test" in line and "secret" not in line + caught.value.message
+
+
+async def test_a_fall_back_is_counted_by_its_reason(video, tmp_path):
+    fallback.unreported.clear()
+    async with pool_of() as pool:
+        for url in (video, *[str(write_video(tmp_path / "a.avi"))] * 2):
+            await pool.decode(url, Span(), Take())
+    (metrics := Metrics()).count(Failure.of(Job(url=video), JobError(Code.INVALID_JOB, Stage.PARSE, "")))
+    read = partial(metrics.registry.get_sample_value, "clipmill_seek_fallbacks_total")
+    assert {reason: count for reason in fallback.Reason if (count := read({"reason": reason}))} == {"format": 2}
+
+
+async def test_a_call_that_is_cancelled_while_it_waits_for_a_range_frees_its_decoder(video, web):
+    release = threading.Event()
+    url = web.route("/a.mp4", lambda request: release.wait() if web.requests[1:] else request.send_file(data))
+    data = write_video(Path(video).with_suffix(".ts")).read_bytes() * 1000
+    async with pool_of(sources={"short_file_bytes": 0}) as pool:
+        call = asyncio.create_task(pool.decode(url, Span(), Take()))
+        await until(lambda: web.requests[1:])
+        call.cancel()
+        assert numbers(await pool.decode(video, Span(5, 5), Take())) == (5,)
+    release.set()
 
 
 async def test_a_crash_or_too_much_memory_fails_only_that_call(video):

@@ -1,6 +1,5 @@
 """Any ordinary video gives the frames that a plain decode numbers so."""
 
-import io
 import os
 import random
 import struct
@@ -234,9 +233,8 @@ def test_times_that_go_wrong_half_way_give_no_wrong_frame(tmp_path, start, nvdec
     path = then_in_stored_order(tmp_path / "a.mp4", **x264(start))
     with closing(Video(LocalFile(path), 1 << 20, nvdec)) as video:
         for span, count in product([Span(), Span(30, 90), Span(55, 99)], [1, 2, 3, 4, 8]):
-            clip = video.sample(span, Take(count), pixels := io.BytesIO())
-            frames = np.frombuffer(pixels.getvalue(), np.uint8).reshape(count, 64, 64, 3)
-            assert tuple(map(number_of, frames)) == clip.indices
+            clip = video.sample(span, Take(count))
+            assert tuple(map(number_of, clip.pixels)) == clip.indices
 
 
 def test_a_second_sample_description_counts_for_every_clip_of_an_open_video(tmp_path):

@@ -1,7 +1,5 @@
-"""Get a span's frames from the decoders: within the memory bound, and with the retries that each fault deserves."""
+"""Get a span's frames: fetched ahead, decoded within the memory bound, and retried as each fault deserves."""
 
-import asyncio
-import time
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -14,9 +12,11 @@ from clipmill.concurrency import Backoff
 from clipmill.errors import Code, JobError, StoreDown
 from clipmill.pipeline.batching import Batcher
 from clipmill.pipeline.circuit_breaker import CircuitBreaker, HostDown
-from clipmill.pipeline.memory import FrameMemory
 from clipmill.pipeline.progress import Progress, Step
 from clipmill.settings.pipeline import PipelineSettings
+from clipmill.storage.capacity import Capacity
+from clipmill.storage.fetcher import Fetched
+from clipmill.storage.source import origin
 from clipmill.video import DecoderPool
 from clipmill.video.planner import FramePlanner
 
@@ -29,9 +29,8 @@ class DecodeRequest:
 
     url: str
     span: Span
-    budget: FramePlanner
+    planner: FramePlanner
     batch: int
-    first_try: bool = True
 
 
 def _size(decoded: Clip | Split) -> int:
@@ -49,10 +48,8 @@ class FrameLoader:
             Code.DECODER_CRASHED: settings.attempts,
             Code.INTERNAL_ERROR: settings.attempts,
         }
-        # Enough orders that no decoder idles, and few enough that a failing host is noticed before the rest go.
-        self._slots = asyncio.Semaphore(2 * pool.processes + 2)
-        self.memory = FrameMemory(settings.max_frame_bytes)
-        self.breaker = CircuitBreaker(self._backoff, settings.source_attempts)
+        self.memory = Capacity(settings.max_frame_bytes)
+        self.breaker = CircuitBreaker(self._backoff, settings.source_attempts, at_once=max(16, 2 * pool.processes))
 
     @asynccontextmanager
     async def frames(self, request: DecodeRequest, progress: Progress) -> AsyncIterator[Clip | Split]:
@@ -65,55 +62,45 @@ class FrameLoader:
 
     async def _with_retries(self, request: DecodeRequest, progress: Progress) -> Clip | Split:
         failures: Counter[str] = Counter()
-        while True:
-            try:
-                return await self._try(request, progress)
-            except StoreDown:
+
+        def again(error: Exception, _: int) -> bool:
+            nonlocal request
+            if isinstance(error, StoreDown):
                 failures["store"] += 1
-            except JobError as error:
+                log.error("a store is down, and its jobs wait", reason=str(error))
+            elif isinstance(error, JobError) and not isinstance(error, HostDown):
                 failures[error.code] += 1
-                if isinstance(error, HostDown) or failures[error.code] >= self._attempts.get(error.code, 1):
-                    raise
+                if failures[error.code] >= self._attempts.get(error.code, 1):
+                    return False
                 log.info("decode will be retried", code=error.code, reason=error.message)
+            else:
+                return False
             progress.move(Step.BACKING_OFF)
-            await self._backoff.sleep(failures.total())
-            request = replace(request, batch=self._batcher.new_number(), first_try=False)
+            request = replace(request, batch=self._batcher.new_number())
+            return True
 
-    async def _try(self, request: DecodeRequest, progress: Progress) -> Clip | Split:
-        while True:
+        return await self._backoff.retry(lambda: self._try(request, progress, first_try=not failures), again)
+
+    async def _try(self, request: DecodeRequest, progress: Progress, *, first_try: bool) -> Clip | Split:
+        url = request.url
+        if self.breaker.suspect(url):
             progress.move(Step.BACKING_OFF)
-            async with self.breaker.visit(request.url) as probing:
-                progress.move(Step.DECODING)
-                async with self._slots:
-                    # The host may have become suspect during the wait for a slot.
-                    if probing or not self.breaker.suspect(request.url):
-                        return await self._decode_within_memory(request, progress)
+        elif origin(url):
+            progress.move(Step.FETCHING)
+        async with (
+            self.breaker.attempt(url, first_try=first_try),
+            self._pool.fetch(url, request.batch, whole=request.span == Span()) as fetched,
+        ):
+            return await self._decode(request, fetched, progress)
 
-    async def _decode_within_memory(self, request: DecodeRequest, progress: Progress) -> Clip | Split:
-        reserved = request.budget.max_frame_bytes
+    async def _decode(self, request: DecodeRequest, fetched: Fetched | None, progress: Progress) -> Clip | Split:
+        reserved = request.planner.max_frame_bytes
         progress.move(Step.WAITING_FOR_MEMORY)
         await self.memory.take(reserved)
         try:
             progress.move(Step.DECODING)
-            decoded = await self._decode(request)
+            decoded = await self._pool.decode(request.url, request.span, request.planner, request.batch, fetched)
             reserved -= _size(decoded)
             return decoded
         finally:
             self.memory.give_back(reserved)
-
-    async def _decode(self, request: DecodeRequest) -> Clip | Split:
-        began = time.monotonic()
-        try:
-            decoded = await self._pool.decode(request.url, request.span, request.budget, batch=request.batch)
-        except StoreDown as error:
-            log.error("a store is down, and its jobs wait", reason=str(error))
-            self.breaker.failed(request.url, error, time.monotonic() - began, first_try=request.first_try)
-            raise
-        except JobError as error:
-            if error.code == Code.SOURCE_UNAVAILABLE:
-                self.breaker.failed(request.url, error, time.monotonic() - began, first_try=request.first_try)
-            else:
-                self.breaker.answered(request.url)
-            raise
-        self.breaker.answered(request.url)
-        return decoded

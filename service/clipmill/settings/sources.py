@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
+    ByteSize,
     Field,
     IPvAnyNetwork,
     NonNegativeInt,
@@ -75,6 +76,10 @@ class SourceSettings(Section):
     """The most that is fetched from a server or a store for one clip."""
     timeout_seconds: PositiveFloat = 600
     """The longest that one clip may spend fetching, in all."""
+    max_prefetch_bytes: ByteSize = Field(default=ByteSize(1 << 30), gt=0)
+    """The most memory that remote files may hold while they wait for a decoder, such as `1GiB`."""
+    short_file_bytes: ByteSize = Field(default=ByteSize(16 << 20), ge=0)
+    """A remote file up to this size is fetched whole, ahead of its decoder. For a job with no range, four times it."""
 
     @model_validator(mode="after")
     def _one_store_for_a_bucket(self) -> Self:

@@ -31,7 +31,7 @@ def make_client(store: StoreSettings, bucket: str) -> Client:
             "allow_http": (store.endpoint or "").startswith("http:"),
             "connect_timeout": timedelta(seconds=CONNECT_SECONDS),
             "read_timeout": timedelta(seconds=STALL_SECONDS),
-            "timeout": timedelta(hours=1),  # the pool has a limit of its own
+            "timeout": timedelta(hours=1),  # a clip has a limit of its own
         },
         # One quick retry covers a kept connection that has gone stale. The pipeline does the waiting.
         "retry_config": {"max_retries": 1, "retry_timeout": timedelta(seconds=2)},

@@ -6,9 +6,10 @@ import stat
 import time
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from urllib.parse import unquote
 
 from clipmill.errors import Code, JobError, StoreDown
-from clipmill.storage.source import fetch_error, random_fingerprint
+from clipmill.storage.source import FILE_URL, fetch_error, random_fingerprint
 
 # File times move in ticks, so a file this fresh could be written again and keep its times.
 _SETTLE_SECONDS = 2
@@ -58,10 +59,26 @@ class LocalFile:
         os.close(self._descriptor)
 
 
-def open_inside(path: Path, roots: Sequence[Path], allowed_files: Collection[Path]) -> LocalFile:
+def open_local(url: str, roots: Sequence[Path] | None, allowed_files: Collection[Path]) -> LocalFile:
+    """Open a path or a file URL: any, if `roots` is None. Raises JobError or StoreDown."""
+    if not (file_url := FILE_URL.fullmatch(url)):
+        return _open_inside(Path(url), roots, allowed_files)
+    if (file_url[1] or "localhost").lower() != "localhost":
+        raise fetch_error(Code.SOURCE_FORBIDDEN, "a file URL names no other host; write file:///absolute/path")
+    path, decoded = file_url[2], unquote(file_url[2], errors="surrogateescape")
+    try:
+        return _open_inside(Path(path if "\0" in decoded else decoded), roots, allowed_files)
+    except JobError as error:
+        if error.code is not Code.SOURCE_NOT_FOUND or decoded == path:
+            raise
+    # Many programs put `file://` before a path and escape nothing.
+    return _open_inside(Path(path), roots, allowed_files)
+
+
+def _open_inside(path: Path, roots: Sequence[Path] | None, allowed_files: Collection[Path]) -> LocalFile:
     """Open a file that lies under a root once links and `..` are followed. A refusal never tells what exists."""
     real = real_path(path)
-    if real in allowed_files:
+    if roots is None or real in allowed_files:
         return LocalFile(real)
     real_roots = [real_path(root) for root in roots]
     for root, real_root in zip(roots, real_roots, strict=True):

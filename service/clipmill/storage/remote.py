@@ -1,122 +1,130 @@
-"""A file on a server, read in ranges and only where FFmpeg looks."""
+"""A file on a server: the parts that were fetched ahead, and ranges of the rest."""
 
+import asyncio
 import hashlib
 import os
 import tempfile
-from collections import OrderedDict
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+import time
+import weakref
+from collections.abc import AsyncIterable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
 from typing import BinaryIO
 
 from clipmill.errors import Code
-from clipmill.storage.source import Meter, fetch_error, random_fingerprint
+from clipmill.storage.source import BLOCK, Meter, fetch_error, random_fingerprint
 
-_BLOCK = 128 << 10
-_CACHED_BLOCKS = (64 << 20) // _BLOCK
-_MOST_BLOCKS_AT_ONCE = (16 << 20) // _BLOCK
+HEAD = 2 * BLOCK
 
 
 @dataclass(frozen=True)
 class Reply:
-    chunks: Iterable[bytes]
+    chunks: AsyncIterable[bytes]
     size: int | None  # of the whole file; known for a range
     etag: str | None
     whole: bool = False  # the server ignored the range
+    conditions: Mapping[str, str] = field(default_factory=dict)  # the headers that ask whether it has changed
 
 
-Fetch = Callable[[int, int], AbstractContextManager[Reply]]
-"""Asks for the bytes from a start to an exclusive stop. The reply may be shorter."""
+Fetch = Callable[[int, int, Mapping[str, str]], AbstractAsyncContextManager[Reply | None]]
+"""Asks for the bytes from a start to an exclusive stop, and may get fewer. None: by these conditions, no change."""
 
 
 class RemoteFile:
-    """A server that ignores ranges has its file downloaded to the temporary folder."""
+    """One version of a file. A download of more than `most_in_memory` bytes goes to the temporary folder."""
 
-    def __init__(self, name: str, fetch: Fetch, meter: Meter) -> None:
-        self._name = name
-        self._fetch = fetch
-        self._meter = meter
-        self._blocks: OrderedDict[int, bytes] = OrderedDict()
-        self._download: BinaryIO | None = None
+    def __init__(self, name: str, fetch: Fetch, most_in_memory: int) -> None:
+        self.name = name
+        self.fetch = fetch
+        self.size = HEAD  # until the first reply says
+        self.fingerprint = random_fingerprint()
+        self.downloaded_at: float | None = None  # if its server ignores ranges
+        self.conditions: Mapping[str, str] = {}
+        self._most_in_memory = most_in_memory
         self._version: tuple[str | None, int | None] | None = None
-        self._expected = self._streak = range(0)  # blocks
-        self.size = 2 * _BLOCK  # until the first reply says
-        self._load(0, 2)
-        etag, _ = self._version or (None, None)
+        self._parts: dict[int, bytearray] = {}  # by offset
+        self._scratch: BinaryIO | None = None
+
+    @property
+    def held(self) -> int:
+        """Its bytes in memory. A file in the temporary folder counts as the most, which bounds their number."""
+        return self._most_in_memory if self._scratch else sum(map(len, self._parts.values()))
+
+    async def begin(self, reply: Reply, meter: Meter) -> None:
+        """Take the reply to a request for the head."""
+        head = bytearray()
+        await self._take(reply, head, 0, HEAD, meter)
+        await self.prefetch(0, HEAD, meter, head)
         # Some servers derive the tag from the size and the second of writing, which an overwrite can keep.
-        start = hashlib.sha256(self.read(0, _BLOCK)).hexdigest()
-        trusted = etag and not etag.startswith("W/")
-        self.fingerprint = f"{name} {etag} {self.size} {start}" if trusted else random_fingerprint()
+        if reply.etag and not reply.etag.startswith("W/"):
+            start = hashlib.sha256(await self.read(0, BLOCK, meter)).hexdigest()
+            self.fingerprint = f"{self.name} {reply.etag} {self.size} {start}"
 
-    def expect(self, start: int, stop: int) -> None:
-        self._expected = range(start // _BLOCK, stop // _BLOCK + 1)
+    async def prefetch(self, start: int, stop: int, meter: Meter, begun: bytearray | None = None) -> None:
+        data = await self._range(start, stop, meter, begun or bytearray())
+        if self.downloaded_at is None:
+            self._parts[start] = data
 
-    def read(self, offset: int, count: int) -> bytes:
-        data = b""
-        stop = min(offset + count, self.size)
-        while offset < stop:
-            block, within = divmod(offset, _BLOCK)
-            if self._download is None and block not in self._blocks:
-                self._load(block, self._stop_for(block))
-            if self._download is not None:
-                return data + os.pread(self._download.fileno(), stop - offset, offset)
-            self._blocks.move_to_end(block)
-            piece = self._blocks[block][within : within + stop - offset]
-            data, offset = data + piece, offset + len(piece)
+    async def read(self, start: int, stop: int, meter: Meter) -> memoryview:
+        """These bytes, or as many of them as lie in the same part."""
+        if self._scratch:
+            return memoryview(await asyncio.to_thread(os.pread, self._scratch.fileno(), stop - start, start))
+        for offset, part in self._parts.items():
+            if offset <= start < offset + len(part):
+                return memoryview(part)[start - offset : stop - offset]
+        data = await self._range(start, stop, meter, bytearray())
+        # A server may stop serving ranges half way.
+        return (
+            memoryview(data)
+            if self.downloaded_at is None or start >= self.size
+            else await self.read(start, stop, meter)
+        )
+
+    async def _range(self, start: int, stop: int, meter: Meter, data: bytearray) -> bytearray:
+        while self.downloaded_at is None and (at := start + len(data)) < (end := min(stop, self.size)):
+            async with meter.fetching(), self.fetch(at, end, {}) as reply:
+                assert reply is not None
+                await self._take(reply, data, at, end, meter)
         return data
 
-    def _stop_for(self, block: int) -> int:
-        """Fetch all that is expected. Beyond that, read further ahead the longer the reading has gone straight on."""
-        since = self._streak.start if block == self._streak.stop else block
-        count = self._expected.stop - block if block in self._expected else max((block - since) // 4, 2)
-        stop = block + min(count, _MOST_BLOCKS_AT_ONCE)
-        stop = next((cached for cached in range(block, stop) if cached in self._blocks), stop)
-        self._streak = range(stop if block in self._expected else since, stop)
-        return stop
-
-    def _load(self, first: int, stop: int) -> None:
-        start, data = first * _BLOCK, bytearray()
-        with self._meter.fetching():
-            while (at := start + len(data)) < (end := min(stop * _BLOCK, self.size)):
-                with self._fetch(at, end) as reply:
-                    self._check_version(reply)
-                    if reply.whole or reply.size is None:
-                        self._download_all(reply)
-                        return
-                    self.size = reply.size
-                    for chunk in reply.chunks:
-                        self._meter.add(len(chunk))
-                        data += chunk
-                        if start + len(data) > end:
-                            raise fetch_error(Code.SOURCE_UNAVAILABLE, f"{self._name} sent more than was asked for")
-                if start + len(data) == at < self.size:
-                    raise fetch_error(Code.SOURCE_UNAVAILABLE, f"{self._name} sent an empty range")
-        for at in range(0, len(data), _BLOCK):
-            self._blocks[first + at // _BLOCK] = bytes(memoryview(data)[at : at + _BLOCK])
-        while len(self._blocks) > _CACHED_BLOCKS:
-            self._blocks.popitem(last=False)
-
-    def _check_version(self, reply: Reply) -> None:
+    async def _take(self, reply: Reply, data: bytearray, start: int, stop: int, meter: Meter) -> None:
         self._version = self._version or (reply.etag, reply.size)
         if any(None not in pair and pair[0] != pair[1] for pair in zip(self._version, (reply.etag, reply.size))):  # noqa: B905
-            raise fetch_error(Code.SOURCE_UNAVAILABLE, f"{self._name} changed while it was being read")
+            raise fetch_error(Code.SOURCE_UNAVAILABLE, f"{self.name} changed while it was being read")
+        if reply.whole or reply.size is None:
+            await self._download(reply, meter)
+            return
+        self.size, before = reply.size, len(data)
+        async for chunk in reply.chunks:
+            meter.add(len(chunk))
+            data += chunk
+            if len(data) - before > stop - start:
+                raise fetch_error(Code.SOURCE_UNAVAILABLE, f"{self.name} sent more than was asked for")
+        if len(data) == before and start < self.size:
+            raise fetch_error(Code.SOURCE_UNAVAILABLE, f"{self.name} sent an empty range")
 
-    def _download_all(self, reply: Reply) -> None:
-        self._meter.check(reply.size or 0)
-        file = tempfile.TemporaryFile()  # noqa: SIM115
+    async def _download(self, reply: Reply, meter: Meter) -> None:
+        meter.check(reply.size or 0)
+        data, size, scratch = bytearray(), 0, None
+        async for chunk in reply.chunks:
+            meter.add(len(chunk))
+            data += chunk
+            size += len(chunk)
+            if len(data) > self._most_in_memory:
+                scratch = await asyncio.to_thread(self._spill, data, scratch)
+        if scratch:
+            await asyncio.to_thread(self._spill, data, scratch)
+        self._parts, self._scratch, self.size = {0: data}, scratch, size
+        self.downloaded_at, self.conditions = time.monotonic(), reply.conditions
+
+    def _spill(self, data: bytearray, scratch: BinaryIO | None) -> BinaryIO:
         try:
-            for chunk in reply.chunks:
-                self._meter.add(len(chunk))
-                file.write(chunk)
-            file.flush()
+            if scratch is None:
+                scratch = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+                weakref.finalize(self, scratch.close)
+            while data:
+                del data[: scratch.write(data)]
         except OSError as error:
-            message = (
-                f"{self._name} serves no ranges, and saving it in {tempfile.gettempdir()} failed: {error.strerror}"
-            )
+            message = f"{self.name} serves no ranges, and saving it in {tempfile.gettempdir()} failed: {error.strerror}"
             raise fetch_error(Code.SOURCE_UNAVAILABLE, message) from None
-        self._download, self.size = file, file.tell()
-
-    def close(self) -> None:
-        self._blocks.clear()
-        if self._download is not None:
-            self._download.close()
+        return scratch

@@ -1,15 +1,22 @@
 """The bytes of one video, wherever they lie, and the account of fetching them."""
 
+import asyncio
 import os
+import re
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from typing import Protocol
 
 from clipmill.errors import Code, JobError, Stage
+from clipmill.settings.sources import SourceSettings
 
+BLOCK = 128 << 10
 CONNECT_SECONDS = 10
 STALL_SECONDS = 30
+FILE_URL = re.compile(r"\s*file:(?://([^/]*))?(/.*)", re.IGNORECASE | re.DOTALL)
+_ORIGIN = re.compile(r"\s*([A-Za-z][A-Za-z0-9+.-]*://[^/?#]*)")
 
 
 class ByteSource(Protocol):
@@ -29,6 +36,12 @@ class ByteSource(Protocol):
     def close(self) -> None: ...
 
 
+def origin(url: str) -> str | None:
+    """The scheme and authority of a remote file, or None for a local one."""
+    found = _ORIGIN.match(url)
+    return found[1] if found and not FILE_URL.fullmatch(url) else None
+
+
 def random_fingerprint() -> str:
     return os.urandom(16).hex()
 
@@ -44,32 +57,34 @@ def code_of_status(status: int) -> Code:
     return Code.SOURCE_NOT_FOUND if status in (404, 410) else Code.SOURCE_DENIED
 
 
+@dataclass
 class Meter:
-    """The time and bytes that one call has spent on the network."""
+    """The time and bytes that one clip has spent on the network, held to their limits."""
 
-    def __init__(self, max_bytes: int, announce: Callable[[bool], None] = lambda _: None) -> None:
-        self._max_bytes = max_bytes
-        self._announce = announce
-        self.reset()
+    settings: SourceSettings
+    seconds: float = 0
+    bytes: int = 0
+    _timing: bool = False
 
-    def reset(self) -> None:
-        self.seconds = 0.0
-        self.bytes = 0
-
-    @contextmanager
-    def fetching(self) -> Iterator[None]:
-        began = time.monotonic()
-        self._announce(True)
-        try:
+    @asynccontextmanager
+    async def fetching(self) -> AsyncIterator[None]:
+        if self._timing:
             yield
+            return
+        began, limit, self._timing = time.monotonic(), self.settings.timeout_seconds, True
+        try:
+            async with asyncio.timeout(limit - self.seconds):
+                yield
+        except TimeoutError:
+            message = f"fetching took more than {limit:g} s (sources.timeout_seconds)"
+            raise fetch_error(Code.SOURCE_UNAVAILABLE, message) from None
         finally:
-            self.seconds += time.monotonic() - began
-            self._announce(False)
+            self.seconds, self._timing = self.seconds + time.monotonic() - began, False
 
     def check(self, count: int) -> None:
         """Refuse if so many more bytes would pass the limit."""
-        if self.bytes + count > self._max_bytes:
-            message = f"the clip needs more than {self._max_bytes} bytes to be fetched (sources.max_read_bytes)"
+        if self.bytes + count > (most := self.settings.max_read_bytes):
+            message = f"the clip needs more than {most} bytes to be fetched (sources.max_read_bytes)"
             raise fetch_error(Code.VIDEO_TOO_LARGE, message)
 
     def add(self, count: int) -> None:

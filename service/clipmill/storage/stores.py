@@ -1,16 +1,18 @@
-"""Named object stores, and whose fault it is when one of them refuses. Everything here blocks."""
+"""Named object stores, and whose fault it is when one of them refuses."""
 
+import asyncio
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import Self
+from functools import lru_cache, partial
+from typing import Any, Self
 
 from obstore.exceptions import BaseError
 
 from clipmill.errors import Code, ConfigError, JobError, StoreDown
 from clipmill.settings.sources import SourceSettings, StoreSettings
-from clipmill.storage.clients import Client, NoCredentials, make_client
+from clipmill.storage.clients import NoCredentials, make_client
 from clipmill.storage.remote import Reply
 from clipmill.storage.source import code_of_status, fetch_error
 
@@ -55,44 +57,38 @@ class Store:
     def __init__(self, name: str, settings: StoreSettings) -> None:
         self.name = name
         self.settings = settings
-        self._clients: dict[str, Client] = {}
+        self.client = lru_cache(_KEPT_CLIENTS)(partial(make_client, settings))
 
-    def client(self, bucket: str) -> Client:
-        if bucket not in self._clients:
-            if len(self._clients) >= _KEPT_CLIENTS:
-                self._clients.clear()
-            self._clients[bucket] = make_client(self.settings, bucket)
-        return self._clients[bucket]
-
-    @contextmanager
-    def fetch(self, bucket: str, key: str, start: int, stop: int) -> Iterator[Reply]:
+    @asynccontextmanager
+    async def fetch(self, bucket: str, key: str, start: int, stop: int, _: Mapping[str, str]) -> AsyncIterator[Reply]:
         """Each request is signed as it is made."""
+        _check_key(key)
         try:
-            result = self.client(bucket).get(key, options={"range": (start, stop)})
+            result = await self.client(bucket).get_async(key, options={"range": (start, stop)})
             meta = result.meta  # gone once the body is read
-            reply = Reply([bytes(result.bytes())], meta["size"], meta["e_tag"])
+            reply = Reply(_chunks(await result.bytes_async()), meta["size"], meta["e_tag"])
         except _FAILURES as error:
             refusal = _Refusal.of(error)
             if refusal.status != 416:
-                raise self._blame(bucket, key, refusal) from None
-            reply = Reply([], 0, None)  # only an empty object has no first byte
+                raise await self._blame(bucket, key, refusal) from None
+            reply = Reply(_chunks(), 0, None)  # only an empty object has no first byte
         yield reply
 
-    def _blame(self, bucket: str, key: str, refusal: _Refusal) -> JobError:
+    async def _blame(self, bucket: str, key: str, refusal: _Refusal) -> JobError:
         """The job's error, if the store is well."""
         if refusal.status != 404 or self.settings.probe:
-            self.probe(bucket)
+            await self.probe(bucket)
         code = Code.SOURCE_UNAVAILABLE if refusal.status is None else code_of_status(refusal.status)
         return fetch_error(code, f"the store {self.name!r} answered {refusal} for {key!r} in the bucket {bucket}")
 
-    def probe(self, bucket: str = _ABSENT) -> None:
+    async def probe(self, bucket: str = _ABSENT) -> None:
         """Raise StoreDown unless the store answers and accepts our signature."""
         settings = self.settings
         # The bucket comes from a job, and an odd name must not make the store look down for ever.
         bucket = settings.buckets[0] if settings.buckets else bucket if _HOST_LABEL.fullmatch(bucket) else _ABSENT
         bucket, key = settings.probe.split("/", 1) if settings.probe else (bucket, _ABSENT)
         try:
-            self.client(bucket).get(key, options={"range": (0, 1)})
+            await self.client(bucket).get_async(key, options={"range": (0, 1)})
         except _FAILURES as error:
             refusal = _Refusal.of(error)
             status = refusal.status or 500
@@ -100,6 +96,11 @@ class Store:
                 place = f" at {settings.endpoint}" if settings.endpoint else ""
                 message = f"the store {self.name!r}{place} fails its probe: {refusal}; check it and its settings"
                 raise StoreDown(message) from None
+
+
+async def _chunks(*bodies: Any) -> AsyncIterator[bytes]:
+    for body in bodies:
+        yield body
 
 
 class Stores:
@@ -123,7 +124,7 @@ class Stores:
         raise fetch_error(Code.SOURCE_FORBIDDEN, f"no store for {scheme}:// lists {bucket!r} among its `buckets`")
 
 
-def check_key(key: str) -> None:
+def _check_key(key: str) -> None:
     """Such keys would be changed on the way, and so could name another bucket's object."""
     if {"", ".", ".."} & set(key.split("/")) or re.search(r"[\x00-\x1f\x7f]", key):
         message = f"the key {key!r} is empty, or has a control character or an empty, `.` or `..` part"
@@ -132,7 +133,7 @@ def check_key(key: str) -> None:
 
 def probe_store(name: str, settings: StoreSettings) -> None:
     """Raise StoreDown unless the store answers and accepts our signature."""
-    Store(name, settings).probe()
+    asyncio.run(Store(name, settings).probe())
 
 
 def list_store(settings: SourceSettings, url: str) -> Iterator[str]:

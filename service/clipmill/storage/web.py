@@ -4,13 +4,14 @@ import base64
 import re
 import socket
 import ssl
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from functools import cached_property
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import cached_property, partial
 from ipaddress import ip_address
 
 import httpx
 
+from clipmill.concurrency import in_background
 from clipmill.errors import Code
 from clipmill.redact import redact_url
 from clipmill.settings.sources import SourceSettings
@@ -19,7 +20,8 @@ from clipmill.storage.remote import Reply
 from clipmill.storage.source import CONNECT_SECONDS, STALL_SECONDS, code_of_status, fetch_error
 
 _MOST_REDIRECTS = 10
-_KEPT_HOSTS = 16
+_KEPT_CONNECTIONS = 128
+_CONDITIONS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
 _TIMEOUTS = httpx.Timeout(STALL_SECONDS, connect=CONNECT_SECONDS).as_dict()
 _HOST = re.compile(r"[\w.:-]+")
 _CONTENT_RANGE = re.compile(r"bytes[ =](\d{1,18})-\d+/(\d{1,18})")
@@ -31,24 +33,32 @@ class Web:
     def __init__(self, settings: SourceSettings, read_anything: bool) -> None:
         self._settings = settings
         self._read_anything = read_anything
-        self._transports: dict[str, httpx.HTTPTransport] = {}
+        self._idle: list[tuple[str, httpx.AsyncHTTPTransport]] = []  # each with its host, the latest last
 
-    @contextmanager
-    def fetch(self, url: str, start: int, stop: int) -> Iterator[Reply]:
+    @asynccontextmanager
+    async def fetch(
+        self, url: str, start: int, stop: int, conditions: Mapping[str, str]
+    ) -> AsyncIterator[Reply | None]:
         name = redact_url(url)
         try:
-            response = self._get(url, {"Range": f"bytes={start}-{stop - 1}"})
-            sent = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
-            if response.status_code == 416 or (response.status_code == 206 and not (sent and int(sent[1]) == start)):
-                response.close()  # the file is shorter than that, or the server is poor at ranges
-                response, sent = self._get(url, {}), None
-            with closing(response):
-                status, etag = response.status_code, response.headers.get("ETag")
+            async with AsyncExitStack() as stack:
+                response = await self._get(url, {"Range": f"bytes={start}-{stop - 1}", **conditions}, stack)
+                sent = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
+                if response.status_code == 416 or (
+                    response.status_code == 206 and not (sent and int(sent[1]) == start)
+                ):
+                    await stack.aclose()  # the file is shorter than that, or the server is poor at ranges
+                    response, sent = await self._get(url, {}, stack), None
+                status, headers = response.status_code, response.headers
                 if status == 206 and sent:
-                    yield Reply(response.iter_raw(), int(sent[2]), etag)
+                    yield Reply(response.aiter_raw(), int(sent[2]), headers.get("ETag"))
                 elif status in (200, 203, 204):
-                    length = response.headers.get("Content-Length", "")
-                    yield Reply(response.iter_raw(), int(length) if length.isdecimal() else None, etag, whole=True)
+                    size = int(length) if (length := headers.get("Content-Length", "")).isdecimal() else None
+                    stated = {ask: headers[tag] for tag, ask in _CONDITIONS.items() if tag in headers}
+                    usable = {ask: value for ask, value in stated.items() if value.isascii()}
+                    yield Reply(response.aiter_raw(), size, headers.get("ETag"), whole=True, conditions=usable)
+                elif status == 304 and conditions:
+                    yield None
                 else:
                     code = code_of_status(status)
                     hint = "; a presigned link may have expired" if code is Code.SOURCE_DENIED else ""
@@ -60,19 +70,19 @@ class Web:
             detail = str(error) if isinstance(error, httpx.NetworkError) else type(error).__name__
             raise fetch_error(Code.SOURCE_UNAVAILABLE, f"cannot fetch {name}: {detail or 'dropped'}") from None
 
-    def _get(self, first: str, headers: dict[str, str]) -> httpx.Response:
+    async def _get(self, first: str, headers: dict[str, str], stack: AsyncExitStack) -> httpx.Response:
         url = httpx.URL(first)
         for _ in range(_MOST_REDIRECTS + 1):
-            response = self._send(url, headers)
+            response = await self._send(url, headers, stack)
             if not response.has_redirect_location:
                 return response
-            response.close()
+            await stack.aclose()
             url = url.join(response.headers["Location"])
             if url.scheme not in ("http", "https"):
                 raise fetch_error(Code.SOURCE_FORBIDDEN, f"the URL redirects to a {url.scheme}: URL, which is not HTTP")
         raise fetch_error(Code.SOURCE_NOT_FOUND, f"{redact_url(first)} redirects more than {_MOST_REDIRECTS} times")
 
-    def _send(self, url: httpx.URL, headers: dict[str, str]) -> httpx.Response:
+    async def _send(self, url: httpx.URL, headers: dict[str, str], stack: AsyncExitStack) -> httpx.Response:
         host = url.raw_host.decode()
         if not _HOST.fullmatch(host) or not 0 < (url.port or 1) < 65536:
             raise httpx.InvalidURL("no such host or port")
@@ -80,22 +90,26 @@ class Web:
         if url.userinfo:
             headers["Authorization"] = "Basic " + base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
 
-        def send(address: str) -> httpx.Response:
+        async def send(address: str) -> httpx.Response:
             extensions = {"timeout": _TIMEOUTS, "sni_hostname": host}
             request = httpx.Request("GET", url.copy_with(host=address), headers=headers, extensions=extensions)
-            return self._transport(host).handle_request(request)
+            response = await transport.handle_async_request(request)
+            stack.push_async_callback(response.aclose)
+            return response
 
-        *first, last = self._addresses(url.scheme, host, url.port)
+        *first, last = await self._addresses(url.scheme, host, url.port)
+        transport = await stack.enter_async_context(self._transport(host))
         for address in first:
             try:
-                return send(address)
+                return await send(address)
             except (httpx.ConnectError, httpx.ConnectTimeout):
                 continue
-        return send(last)
+        return await send(last)
 
-    def _addresses(self, scheme: str, host: str, port: int | None) -> list[str]:
+    async def _addresses(self, scheme: str, host: str, port: int | None) -> list[str]:
         try:
-            answers = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+            # Not in the loop's few threads, which slow name servers would fill.
+            answers = await in_background(partial(socket.getaddrinfo, host, None, type=socket.SOCK_STREAM))
         except OSError as error:
             raise fetch_error(Code.SOURCE_UNAVAILABLE, f"cannot resolve {host}: {error.strerror}") from None
         found = list(dict.fromkeys(str(answer[4][0]) for answer in answers))
@@ -108,13 +122,23 @@ class Web:
             f"{host} is private, loopback or link-local; add its network to CLIPMILL_SOURCES__ALLOWED_NETWORKS",
         )
 
-    def _transport(self, host: str) -> httpx.HTTPTransport:
-        """One for each name, since a connection whose certificate proved one name must not serve another."""
-        kept = self._transports.pop(host, None)
-        self._transports[host] = kept or httpx.HTTPTransport(verify=self._tls)
-        if len(self._transports) > _KEPT_HOSTS:
-            self._transports.pop(next(iter(self._transports))).close()
-        return self._transports[host]
+    @asynccontextmanager
+    async def _transport(self, host: str) -> AsyncIterator[httpx.AsyncHTTPTransport]:
+        """It serves one name, which its certificate proved, and one request at a time: httpx's pool scales badly."""
+        kept = next((at for at in reversed(range(len(self._idle))) if self._idle[at][0] == host), None)
+        if kept is None:
+            transport = httpx.AsyncHTTPTransport(verify=self._tls, limits=httpx.Limits(max_connections=1))
+        else:
+            _, transport = self._idle.pop(kept)
+        try:
+            yield transport
+        finally:
+            self._idle.append((host, transport))
+            await self.close(keep=_KEPT_CONNECTIONS)
+
+    async def close(self, keep: int = 0) -> None:
+        while len(self._idle) > keep:
+            await self._idle.pop(0)[1].aclose()
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:

@@ -1,4 +1,4 @@
-"""From a URL to sampled frames. FFmpeg and the network are touched only in decoder processes."""
+"""From a URL to sampled frames. FFmpeg runs only in decoder processes."""
 
 from clipmill.video.pool.pool import DecoderPool
 

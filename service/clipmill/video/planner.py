@@ -40,7 +40,7 @@ class FramePlanner:
 
     sampling: Sampling
     family: Family
-    room: int  # the tokens that the hungriest task leaves for video
+    room: int  # the tokens that the longest task leaves for video
     may_split: bool = True
 
     @property
@@ -69,11 +69,11 @@ class FramePlanner:
         if self.may_split and count < allowed and count < span.duration * sampling.min_fps:
             windows = math.ceil(span.duration / min(sampling.window_seconds, count / sampling.min_fps))
             return FramePlan(count, *size, windows=min(max(2, windows), sampling.max_windows, span.frame_count))
-        doubts = {
+        reductions = {
             Flag.REDUCED_RESOLUTION: size != self._size(span, sampling.max_pair_tokens),
             Flag.REDUCED_FRAME_RATE: count < wanted,
         }
-        return FramePlan(count, *size, flags=tuple(flag for flag, holds in doubts.items() if holds))
+        return FramePlan(count, *size, flags=tuple(flag for flag, holds in reductions.items() if holds))
 
     def _size(self, span: SpanInfo, most: int) -> tuple[int, int]:
         patch = self.family.patch

@@ -1,8 +1,7 @@
-"""Plan a span's frames, decode them, and write their pixels."""
+"""Plan a span's frames, decode them, and convert them to RGB."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import BinaryIO
 
 import numpy as np
 
@@ -14,26 +13,24 @@ from clipmill.video.timeline import Timeline, choose, split
 
 
 def sample_frames(
-    reader: Reader, frames: Timeline, planner: Planner, pixels: BinaryIO, size: tuple[int, int] | None = None
+    reader: Reader, frames: Timeline, planner: Planner, size: tuple[int, int] | None = None
 ) -> Clip | Split:
-    """The clip has no key yet, and holds only the shape of the frames that went to `pixels`."""
+    """The clip has no key yet."""
     display_size = size or reader.opening.display_size
     plan = planner(SpanInfo(frames.count, frames.duration, *display_size))
     if plan.windows > 1:
         return Split(frames.first, frames.last, split(frames, plan.windows), plan.flags)
     numbers = choose(frames, plan.count)
     stillness = Stillness()
-    pixels.seek(0)
-    pixels.truncate()
-    for decoded in _progressive(reader, frames, numbers):
+    pixels = np.empty((len(numbers), plan.height, plan.width, 3), np.uint8)
+    for rgb, decoded in zip(pixels, _progressive(reader, frames, numbers), strict=True):
         if size is None and decoded.number == numbers[0] and decoded.display_size != display_size:
             # The video has changed its size since its first frame.
-            return sample_frames(reader, frames, planner, pixels, decoded.display_size)
-        rgb = np.ascontiguousarray(to_rgb(decoded, display_size, plan.width, plan.height))
+            return sample_frames(reader, frames, planner, decoded.display_size)
+        rgb[:] = to_rgb(decoded, display_size, plan.width, plan.height)
         stillness.see(rgb)
-        pixels.write(rgb.data)
     return Clip(
-        pixels=np.empty((0, plan.height, plan.width, 3), np.uint8),
+        pixels=pixels,
         indices=tuple(numbers),
         seconds=tuple(map(frames.seconds, numbers)),
         start_frame=frames.first,

@@ -2,9 +2,7 @@
 
 import hashlib
 import time
-from contextlib import suppress
 from dataclasses import replace
-from typing import BinaryIO
 
 import av
 
@@ -17,17 +15,19 @@ from clipmill.video.decode.sequential import SequentialReader
 from clipmill.video.demux.container import Container
 from clipmill.video.demux.diagnosis import cut_off, unreadable
 from clipmill.video.demux.index import SeekUnreliable
+from clipmill.video.fallback import Fallback, Reason
 from clipmill.video.sampling import sample_frames
 from clipmill.video.timeline import cut, reaches_end, starts_by
 
 
 class Video:
-    """Closing it closes its source. A clip's frames go to a file, and the clip holds only their shape."""
+    """Closing it closes its source."""
 
     def __init__(self, source: ByteSource, max_pixels: int, nvdec: Nvdec | None = None) -> None:
         self.source = source
+        self.fallbacks: list[Fallback] = []  # for the caller to count and clear
         self._nvdec = nvdec
-        self._seeking: SeekingReader | None = None
+        self._seeking: SeekingReader | Reason  # or why the video cannot be sought
         self._sequential: SequentialReader | None = None
         try:
             self._container = Container(source, max_pixels)
@@ -35,39 +35,53 @@ class Video:
             source.close()
             raise
         try:
-            with suppress(SeekUnreliable):
-                self._seeking = SeekingReader(self._container)
+            self._seeking = SeekingReader(self._container)
+        except SeekUnreliable as error:
+            self._seeking = error.reason
         except BaseException:
             self.close()
             raise
 
-    def sample(self, span: Span, planner: Planner, pixels: BinaryIO) -> Clip | Split:
+    def sample(self, span: Span, planner: Planner) -> Clip | Split:
         if span.end_frame is None and span.end_seconds is None:
             self._refuse_if_cut_off()
-        if self._seeking is not None:
-            if self._nvdec is not None and not self._seeking.opening.frame.interlaced_frame:
-                self._seeking.nvdec, began = self._nvdec, time.monotonic()
-                with suppress(SeekUnreliable, av.FFmpegError):
-                    clip = self._sample(self._seeking, span, planner, pixels)
-                    return (
-                        clip if isinstance(clip, Split) else replace(clip, timings={"nvdec": time.monotonic() - began})
-                    )
-            self._seeking.nvdec = None
-            with suppress(SeekUnreliable):
-                return self._sample(self._seeking, span, planner, pixels)
+        if isinstance(self._seeking, Reason):
+            reason = self._seeking
+        else:
+            if self._nvdec is not None and (clip := self._sample_on_gpu(self._seeking, span, planner)):
+                return clip
+            try:
+                return self._sample(self._seeking, span, planner)
+            except SeekUnreliable as error:
+                reason = error.reason
+        self.fallbacks.append(Fallback("seeking", reason))
         self._sequential = self._sequential or SequentialReader(self._container)
-        return self._sample(self._sequential, span, planner, pixels)
+        return self._sample(self._sequential, span, planner)
 
-    def _sample(self, reader: Reader, span: Span, planner: Planner, pixels: BinaryIO) -> Clip | Split:
+    def _sample_on_gpu(self, reader: SeekingReader, span: Span, planner: Planner) -> Clip | Split | None:
+        reason = Reason.INTERLACED
+        if not reader.opening.frame.interlaced_frame:
+            reader.nvdec, began = self._nvdec, time.monotonic()
+            try:
+                clip = self._sample(reader, span, planner)
+                return clip if isinstance(clip, Split) else replace(clip, timings={"nvdec": time.monotonic() - began})
+            except (SeekUnreliable, av.FFmpegError) as error:
+                reason = error.reason if isinstance(error, SeekUnreliable) else Reason.GPU_ERROR
+            finally:
+                reader.nvdec = None
+        self.fallbacks.append(Fallback("nvdec", reason))
+        return None
+
+    def _sample(self, reader: Reader, span: Span, planner: Planner) -> Clip | Split:
         timeline = reader.timeline(span)
         if reaches_end(timeline, span):
             self._refuse_if_cut_off()
             if starts_by(span, timeline.last + 1, timeline.end) and reader.is_damaged(timeline.last, timeline.last):
                 raise unreadable(f"the file is damaged, and cannot be read past frame {timeline.last}")
         frames, clamped = cut(timeline, span)
-        doubts = {Flag.RANGE_CLAMPED: clamped, Flag.DAMAGED_FRAMES: reader.is_damaged(frames.first, frames.last)}
-        clip = sample_frames(reader, frames, planner, pixels)
-        flags = (*(flag for flag, raised in doubts.items() if raised), *clip.flags)
+        holds = {Flag.RANGE_CLAMPED: clamped, Flag.DAMAGED_FRAMES: reader.is_damaged(frames.first, frames.last)}
+        clip = sample_frames(reader, frames, planner)
+        flags = (*(flag for flag, raised in holds.items() if raised), *clip.flags)
         if isinstance(clip, Split):
             return replace(clip, flags=flags)
         identity = (self.source.fingerprint, frames.first, frames.last, clip.indices, clip.seconds, clip.pixels.shape)

@@ -7,6 +7,7 @@ from typing import Literal
 from clipmill.clip import Flag
 from clipmill.errors import Code
 from clipmill.pipeline.progress import Step
+from clipmill.video.fallback import Reason
 from clipmill.worker.status import Phase
 
 OK = "ok"
@@ -31,6 +32,12 @@ class Metric(Enum):
         "The tokens of results. `cached` is the part of `prompt` that hit the prefix cache.",
         "kind",
         ("prompt", "cached", "completion"),
+    )
+    SEEK_FALLBACKS_TOTAL = Entry(
+        "counter", "Clips decoded from the video's start, since seeking might give wrong frames.", "reason", (*Reason,)
+    )
+    NVDEC_FALLBACKS_TOTAL = Entry(
+        "counter", "Clips that were tried on NVDEC and left to the CPU.", "reason", (*Reason,)
     )
     STAGE_SECONDS = Entry(
         "histogram",

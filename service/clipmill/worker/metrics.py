@@ -8,6 +8,7 @@ from typing import Any
 from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics
 
 from clipmill.messages import Failure, Outcome
+from clipmill.video import fallback
 from clipmill.worker.catalogue import OK, Metric
 from clipmill.worker.status import WorkerStatus
 
@@ -34,6 +35,9 @@ class Metrics:
                 self._series[metric, value] = family.labels(value) if labels else family
 
     def count(self, outcome: Outcome) -> None:
+        while fallback.unreported:
+            (way, reason), clips = fallback.unreported.popitem()
+            self._add(Metric.NVDEC_FALLBACKS_TOTAL if way == "nvdec" else Metric.SEEK_FALLBACKS_TOTAL, reason, clips)
         if isinstance(outcome, Failure):
             self._add(Metric.OUTCOMES_TOTAL, outcome.error.code)
             return

@@ -3,8 +3,6 @@
 import asyncio
 import base64
 import io
-import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,16 +10,17 @@ from typing import NamedTuple
 from PIL import Image
 
 from clipmill.clip import Clip, FramePlan, Span, SpanInfo
-from clipmill.errors import Code, JobError, StoreDown
+from clipmill.concurrency import Backoff
+from clipmill.errors import Code, JobError, Stage, StoreDown
 from clipmill.messages import Frames, Result
+from clipmill.pipeline.circuit_breaker import CircuitBreaker, HostDown
 from clipmill.settings import Settings
 from clipmill.video import DecoderPool
 
 SHOWN = 6
 _LONGER_SIDE = 400
 _MOST_AT_ONCE = 64
-_HOST_FAILURES = 3
-_HOST = re.compile(r"[^/]*//[^/]*")
+_PROBE_SECONDS = 30
 
 
 class Thumbnail(NamedTuple):
@@ -68,21 +67,18 @@ class _StripMaker:
     def __init__(self, pool: DecoderPool) -> None:
         self._pool = pool
         self._turn = asyncio.Semaphore(pool.processes)
-        self._failures_in_a_row = Counter[str]()
+        # Otherwise a host that is down would cost a time-out for each of hundreds of clips.
+        self._breaker = CircuitBreaker(Backoff(_PROBE_SECONDS), attempts=1, at_once=pool.processes)
 
     async def strip(self, result: Result) -> Strip:
-        host = found[0] if (found := _HOST.match(result.url)) else result.url
-        async with self._turn:
-            # Otherwise a host that is down would cost a time-out for each of hundreds of clips.
-            if self._failures_in_a_row[host] >= _HOST_FAILURES:
-                return f"not tried, since {host} failed {_HOST_FAILURES} times in a row"
-            try:
-                strip = await self._thumbnails(result)
-            except (JobError, StoreDown) as error:
-                self._failures_in_a_row[host] += isinstance(error, StoreDown) or error.code is Code.SOURCE_UNAVAILABLE
-                return str(error)
-            self._failures_in_a_row[host] = 0
-            return strip
+        try:
+            async with self._turn, self._breaker.attempt(result.url):
+                try:
+                    return await self._thumbnails(result)
+                except StoreDown as error:  # a report does not wait for a store, as jobs do
+                    raise JobError(Code.SOURCE_UNAVAILABLE, Stage.FETCH, str(error)) from None
+        except JobError as error:
+            return f"not tried, since {error}" if isinstance(error, HostDown) else str(error)
 
     async def _thumbnails(self, result: Result) -> Strip:
         frames = result.details.frames

@@ -12,11 +12,13 @@ import av
 from av import VideoFrame
 from av.codec.hwaccel import HWAccel
 from av.video.codeccontext import VideoCodecContext
+from cachetools import LRUCache
 
 from clipmill.video.decode.codec import Codec
 from clipmill.video.decode.discard import discard
 from clipmill.video.demux.container import Container, Packet
 from clipmill.video.demux.index import SeekUnreliable
+from clipmill.video.fallback import Reason
 
 _CODECS = frozenset({"h264", "hevc", "vp9"})
 _PIXEL_FORMATS = frozenset({"yuv420p", "yuvj420p", "yuv420p10le"})
@@ -48,10 +50,10 @@ class GpuCodec(Codec):
             self.context.flush_buffers()
             return
         if opening is not None and bitstream.changes_parameters(bytes(opening)):
-            raise SeekUnreliable("the first packet corrects the container's parameters")
+            raise SeekUnreliable(Reason.PARAMETERS, "the first packet corrects the container's parameters")
         # A flush of H.264 makes FFmpeg build a new decoder. An IDR picture forgets the past without one.
         if not bitstream.is_idr(bytes(keyframe)):
-            raise SeekUnreliable("the keyframe is not an IDR picture")
+            raise SeekUnreliable(Reason.KEYFRAMES, "the keyframe is not an IDR picture")
         self.finish()
 
     def pass_over(self, packet: Packet) -> None:
@@ -83,7 +85,9 @@ class Nvdec:
     def __init__(self, gpu: int) -> None:
         self._gpu = gpu
         self._first_context: VideoCodecContext | None = None
-        self._kept: dict[tuple[object, ...], GpuCodec] = {}  # the latest last
+        self._kept: LRUCache[tuple[object, ...], GpuCodec] = LRUCache(
+            _KEPT_PIXELS, getsizeof=lambda codec: min(max(codec.pixels, _KEPT_PIXELS // _KEPT_DECODERS), _KEPT_PIXELS)
+        )
 
     def codec(self, container: Container) -> GpuCodec:
         """A decoder whose frames stay on the GPU until they are scaled."""
@@ -93,17 +97,11 @@ class Nvdec:
         if codec is None or not codec.is_as_new_for(container):
             context = self.context(container.codec) if kind[0] in _CODECS and kind[1] in _PIXEL_FORMATS else None
             if context is None:
-                raise SeekUnreliable("the GPU cannot decode this video")
+                raise SeekUnreliable(Reason.GPU_UNSUPPORTED, "the GPU cannot decode this video")
             codec = GpuCodec(container, context)
         codec.serve(container)
-        self._make_room(codec.pixels)
         self._kept[key] = codec
         return codec
-
-    def _make_room(self, pixels: int) -> None:
-        kept = self._kept
-        while kept and (len(kept) >= _KEPT_DECODERS or pixels + sum(c.pixels for c in kept.values()) > _KEPT_PIXELS):
-            del kept[next(iter(kept))]
 
     def context(self, codec: str) -> VideoCodecContext | None:
         if not self._gpus:

@@ -12,6 +12,7 @@ from clipmill.video.decode.codec import Codec
 from clipmill.video.decode.nvdec import Nvdec
 from clipmill.video.demux.container import Container, Packet
 from clipmill.video.demux.index import REORDER_FRAMES, Keyframe, PacketIndex, SeekUnreliable
+from clipmill.video.fallback import Reason
 from clipmill.video.image.transform import Decoded, Orientation
 from clipmill.video.timeline import Timeline
 
@@ -22,17 +23,17 @@ _OPENING_PACKETS = 1000
 class SeekingReader:
     def __init__(self, container: Container) -> None:
         if container.format not in _FORMATS or not container.bitstream.is_countable:
-            raise SeekUnreliable("the format does not say when each frame is shown")
+            raise SeekUnreliable(Reason.FORMAT, "the format does not say when each frame is shown")
         codec = Codec(container)
         codec.skip_loop_filter()
         packets, frames = _opening(container, codec)
         self._first_packet = first = packets[0]
         stamps = [packet.pts for packet in packets if not packet.is_discard and packet.pts is not None]
         if not frames or (origin := frames[0].pts) is None or first.pos is None or first.pts is None:
-            raise SeekUnreliable("the start gives no frame with a time")
+            raise SeekUnreliable(Reason.TIMESTAMPS, "the start gives no frame with a time")
         lost = any(stamp < origin for stamp in stamps)
         if lost and not frames[0].key_frame:
-            raise SeekUnreliable("the video starts without a keyframe")
+            raise SeekUnreliable(Reason.KEYFRAMES, "the video starts without a keyframe")
         shortest = 0.75 * ((frames[1].pts or 0) - origin) if frames[0].interlaced_frame and frames[1:] else 0
         start = Keyframe(first.pos, 0, origin, first.pts)
         use_table = container.format == "mov" and not lost and not container.bitstream.may_hide_frames
@@ -45,7 +46,7 @@ class SeekingReader:
         return self._scan.timeline
 
     def is_damaged(self, first: int, last: int) -> bool:
-        return False  # damage is a doubt
+        return False  # damage raises SeekUnreliable
 
     def frames(self, numbers: Sequence[int]) -> Iterator[Decoded]:
         container = self.index.container
@@ -75,18 +76,18 @@ class SeekingReader:
             if stamp is not None and stamp < begin and previous is None:
                 continue  # it is shown before the keyframe, and may need what came before that
             if previous is None and keyframe.frames_before and (stamp != begin or frame.pict_type != PictureType.I):
-                raise SeekUnreliable("the keyframe is not a whole picture")
+                raise SeekUnreliable(Reason.KEYFRAMES, "the keyframe is not a whole picture")
             if stamp is None or frame.is_corrupt or (previous is not None and stamp <= previous):
-                raise SeekUnreliable("a frame is damaged or out of order")
+                raise SeekUnreliable(Reason.DAMAGE, "a frame is damaged or out of order")
             if self.nvdec and frame.interlaced_frame:
-                raise SeekUnreliable("deinterlacing needs frames in main memory")
+                raise SeekUnreliable(Reason.INTERLACED, "deinterlacing needs frames in main memory")
             previous = stamp
             if stamp in wanted:
                 yield Decoded(wanted.pop(stamp), frame, codec.pixel_aspect(frame), self.opening.orientation)
                 if not wanted and reordered:  # else the frames that follow may still show that its stamp is wrong
                     return
         if wanted:
-            raise SeekUnreliable("a frame did not come out")
+            raise SeekUnreliable(Reason.DAMAGE, "a frame did not come out")
 
     def _feed(
         self, codec: Codec, keyframe: Keyframe, unfed: set[int], begin: int, reordered: bool
@@ -110,9 +111,9 @@ class SeekingReader:
                 codec.pass_over(packet)
             frames = codec.decode(packet)
             if codec.faults != faults and stamp >= begin:
-                raise SeekUnreliable("a packet is damaged")
+                raise SeekUnreliable(Reason.DAMAGE, "a packet is damaged")
             if skips and not reordered and codec.context.reorder_depth:
-                raise SeekUnreliable("the frames begin to change order, and their times do not")
+                raise SeekUnreliable(Reason.TIMESTAMPS, "the frames begin to change order, and their times do not")
             yield from frames
         yield from codec.finish()
 
@@ -122,7 +123,7 @@ def _opening(container: Container, codec: Codec) -> tuple[list[Packet], list[Vid
     rest = container.packets()
     ahead = list(islice(rest, 2))
     if not ahead:
-        raise SeekUnreliable("there are no packets")
+        raise SeekUnreliable(Reason.DAMAGE, "there are no packets")
     first = ahead[0]
     if first.is_keyframe and not first.is_discard and (ahead[-1].pts or 0) >= (first.pts or 0):
         frames = codec.decode(first) + codec.decode(None)

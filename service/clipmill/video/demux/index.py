@@ -10,6 +10,7 @@ import numpy as np
 
 from clipmill.clip import Span
 from clipmill.video.demux.container import Container, Packet
+from clipmill.video.fallback import Reason
 from clipmill.video.timeline import Timeline, ends_before, starts_by
 
 REORDER_FRAMES = 18
@@ -18,6 +19,10 @@ REORDER_FRAMES = 18
 
 class SeekUnreliable(Exception):
     """Seeking might not give the frames of a plain decode."""
+
+    def __init__(self, reason: Reason, detail: str) -> None:
+        super().__init__(detail)
+        self.reason = reason
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +83,7 @@ class PacketIndex:
             # A keyframe's stamp is rough, and the frames stored just after a keyframe may be shown before it.
             if scan and self._starts_by(span, scan.timeline.first, scan.timeline.ticks[0] + self.origin):
                 return scan
-        raise SeekUnreliable("no keyframe comes before the range")
+        raise SeekUnreliable(Reason.KEYFRAMES, "no keyframe comes before the range")
 
     def _starts_by(self, span: Span, number: int, stamp: int) -> bool:
         return starts_by(span, number, float((stamp - self.origin) * self.container.tick))
@@ -92,21 +97,21 @@ class PacketIndex:
         for packet in self.packets_from(keyframe):
             stamp, number = packet.pts, keyframe.frames_before + len(stamps)
             if stamp is None:
-                raise SeekUnreliable("a packet has no time")
+                raise SeekUnreliable(Reason.TIMESTAMPS, "a packet has no time")
             if packet.is_discard or (stamp < self.origin and not keyframe.frames_before and number < REORDER_FRAMES):
                 continue  # the decoder drops it
             faults = container.faults if faults is None else faults
             if packet.is_corrupt or container.faults != faults or not self._is_one_frame(packet):
                 if not past and container.is_cut_off() and next(container.packets(), None) is None:
                     break
-                raise SeekUnreliable("a packet may not be exactly one frame")
+                raise SeekUnreliable(Reason.DAMAGE, "a packet may not be exactly one frame")
             if not stamps and keyframe.frames_before:
                 if not packet.is_keyframe:
-                    raise SeekUnreliable("the table of keyframes is wrong")
+                    raise SeekUnreliable(Reason.KEYFRAMES, "the table of keyframes is wrong")
                 keys = [(stamp, keyframe)]
             elif packet.is_keyframe and stamps and packet.pos is not None:
                 if stamp <= latest or packet.pos <= keys[-1][1].position:
-                    raise SeekUnreliable("the video goes back on itself")
+                    raise SeekUnreliable(Reason.TIMESTAMPS, "the video goes back on itself")
                 keys.append((stamp, Keyframe(packet.pos, number, stamp, stamp)))
             if stamp > latest:
                 latest, duration = stamp, packet.duration or 0
@@ -117,14 +122,14 @@ class PacketIndex:
         ended = past <= REORDER_FRAMES
         # Frames just before a cut may be missing. A span that reaches the cut is refused anyway.
         if ended and (past if container.is_cut_off() else container.faults != faults):
-            raise SeekUnreliable("the end is damaged")
+            raise SeekUnreliable(Reason.DAMAGE, "the end is damaged")
         if not stamps:
             return None
         return self._checked_scan(keyframe, stamps, keys, duration if duration > 0 else container.frame_ticks, ended)
 
     def _is_one_frame(self, packet: Packet) -> bool:
         if self.container.parameters_change:
-            raise SeekUnreliable("the decoder's parameters change")
+            raise SeekUnreliable(Reason.PARAMETERS, "the decoder's parameters change")
         return self.container.bitstream.is_one_frame(bytes(packet))
 
     def _checked_scan(
@@ -140,9 +145,9 @@ class PacketIndex:
         shown = stored[order]
         gaps, moves = np.diff(shown), np.abs(order - np.arange(len(order)))
         if (gaps < self._shortest).any() or (gaps > self.container.longest_gap).any() or moves.max() >= REORDER_FRAMES:
-            raise SeekUnreliable("times repeat or jump")
+            raise SeekUnreliable(Reason.TIMESTAMPS, "times repeat or jump")
         if not keyframe.frames_before and shown[0] != self.origin:
-            raise SeekUnreliable("the first packet is not the first frame")
+            raise SeekUnreliable(Reason.TIMESTAMPS, "the first packet is not the first frame")
         places = np.searchsorted(shown, [stamp for stamp, _ in keys]).tolist()
         ticks = array("q", (shown[places[0] :] - self.origin).tobytes())
         ticks.append(ticks[-1] + last_duration)
@@ -162,7 +167,7 @@ class PacketIndex:
         if at == len(self._keyframes) or self._keyframes[at].frames_before != keyframe.frames_before:
             self._keyframes.insert(at, keyframe)
         if self._keyframes[at].position != keyframe.position:
-            raise SeekUnreliable("the packets disagree with their table")
+            raise SeekUnreliable(Reason.KEYFRAMES, "the packets disagree with their table")
         return self._keyframes[at]
 
     def packets_from(self, keyframe: Keyframe) -> Iterator[Packet]:
@@ -177,4 +182,4 @@ class PacketIndex:
             first = next((packet for packet in packets if (packet.pos or 0) >= keyframe.position), None)
             if first is not None and first.pos == keyframe.position:
                 return chain([first], packets)
-        raise SeekUnreliable("a keyframe cannot be found again")
+        raise SeekUnreliable(Reason.KEYFRAMES, "a keyframe cannot be found again")

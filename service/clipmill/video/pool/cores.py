@@ -1,18 +1,13 @@
 """How many cores this process is really granted, and how many decoders they carry."""
 
-import math
-import os
-from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
-
 from clipmill.settings.sources import DecodeSettings
 
 
-def granted_cores(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
-    """The least of the CPU affinity and every cgroup quota above this process."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min([cores, *(math.ceil(quota) for quota in _quotas(cgroups, membership))])
+def granted_cores() -> int:
+    """The lesser of the CPU affinity and the container's quota."""
+    from loky import cpu_count  # decoder processes import this module, and have no use for it
+
+    return int(cpu_count())
 
 
 def cpu_processes(decode: DecodeSettings, cores: int) -> int:
@@ -27,18 +22,3 @@ def cpu_processes(decode: DecodeSettings, cores: int) -> int:
 def processes_with_nvdec(cores: int) -> int:
     """Of both kinds together. NVDEC keeps the engine full, and a full engine needs more of the host."""
     return cores * 5 // 8
-
-
-def _quotas(cgroups: Path, membership: Path) -> Iterator[float]:
-    groups = {Path()}
-    with suppress(OSError):
-        for line in membership.read_text().splitlines():
-            group = Path(line.split(":", 2)[2].lstrip("/"))
-            groups |= {group, *group.parents}
-    for group in groups:
-        for files in ([group / "cpu.max"], ["cpu" / group / f"cpu.cfs_{name}_us" for name in ("quota", "period")]):
-            # No limit is spelt `max` in version 2, and -1 in version 1.
-            with suppress(OSError, ValueError):
-                quota, period = (int(word) for file in files for word in (cgroups / file).read_text().split())
-                if quota > 0:
-                    yield quota / period

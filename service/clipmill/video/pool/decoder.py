@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import pickle
 import resource
 import signal
 import socket
@@ -10,19 +9,18 @@ import sys
 import time
 import traceback
 from contextlib import suppress
-from dataclasses import replace
-from typing import BinaryIO
+from typing import Any
 
 import av
+from cachetools import LRUCache
 
-from clipmill.clip import Clip, Split
 from clipmill.errors import Code, JobError, Stage, StoreDown
-from clipmill.redact import redact_text
-from clipmill.storage import Sources
-from clipmill.storage.source import Meter
+from clipmill.storage.local import open_local
+from clipmill.storage.ranges import RangeReader, ReadRange
+from clipmill.storage.source import ByteSource
 from clipmill.video.decode.nvdec import Nvdec
 from clipmill.video.demux.diagnosis import unreadable
-from clipmill.video.pool.ipc import OPEN_VIDEOS, Activity, Call, Setup, memory_file, pack, take_pickle
+from clipmill.video.pool.ipc import OPEN_VIDEOS, Call, Channel, RangeRequest, Reply, Setup
 from clipmill.video.video import Video
 
 _PR_SET_PDEATHSIG = 1
@@ -31,33 +29,47 @@ _PR_SET_PDEATHSIG = 1
 class Decoder:
     """The videos that a process has open."""
 
-    def __init__(self, setup: Setup, meter: Meter) -> None:
+    def __init__(self, setup: Setup, read_range: ReadRange) -> None:
         self._setup = setup
-        self._meter = meter
-        self._sources = Sources(setup.sources, meter, setup.read_anything)
+        self._read_range = read_range
         self._nvdec = None if setup.gpu is None else Nvdec(setup.gpu)
-        self._open: dict[str, tuple[int | None, Video]] = {}  # by URL, the latest last, each with its batch
+        self._open: LRUCache[str, tuple[int | None, Video]] = LRUCache(OPEN_VIDEOS)  # by URL, each with its batch
 
-    def decode(self, call: Call, pixels: BinaryIO) -> Clip | Split:
-        """A clip's frames are written to `pixels`."""
-        began = time.monotonic()
-        self._meter.reset()
+    def reply(self, call: Call) -> Reply:
+        reply, began = Reply(), time.monotonic()
+        try:
+            self._run(call, reply)
+        except (JobError, StoreDown) as error:
+            reply.error = error
+        except MemoryError:
+            message = f"decoding needs more than {self._setup.decode.max_memory_bytes} bytes (decode.max_memory_bytes)"
+            reply.error = JobError(Code.VIDEO_TOO_LARGE, Stage.DECODE, message)
+        except av.FFmpegError as error:
+            reply.error = unreadable(f"FFmpeg cannot turn the video's frames into RGB: {error.strerror}")
+        except Exception as error:
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            message = f"{type(error).__name__} in {place.name}, line {place.lineno}: {error}"
+            reply.error, reply.traceback = JobError(Code.INTERNAL_ERROR, Stage.DECODE, message), traceback.format_exc()
+        reply.seconds = time.monotonic() - began
+        return reply
+
+    def _run(self, call: Call, reply: Reply) -> None:
         video = self._video(call)
         try:
-            clip = video.sample(call.span, call.planner, pixels)
+            reply.value = call.work(video)
         except BaseException as error:
             if not (isinstance(error, JobError) and error.code is Code.RANGE_OUTSIDE_VIDEO):
                 self._open.pop(call.url)[1].close()
             raise
-        fetch = self._meter.seconds
-        return replace(clip, timings={"fetch": fetch, "decode": time.monotonic() - began - fetch, **clip.timings})
+        finally:
+            reply.fallbacks, video.fallbacks = tuple(video.fallbacks), []
 
     def _video(self, call: Call) -> Video:
         batch, video = self._open.pop(call.url, (None, None))
-        if video is None or call.batch is None or call.batch != batch:
+        if video is None or call.remote or call.batch is None or call.batch != batch:
             known = video
             try:
-                source = self._sources.open(call.url, call.allowed_files)
+                source = self._source(call)
                 if known is not None and source.fingerprint == known.source.fingerprint:
                     source.close()
                     known = None
@@ -67,58 +79,39 @@ class Decoder:
                 if known is not None:
                     known.close()
         assert video is not None
+        if len(self._open) == OPEN_VIDEOS:
+            _, (_, oldest) = self._open.popitem()
+            oldest.close()
         self._open[call.url] = (call.batch, video)
-        if len(self._open) > OPEN_VIDEOS:
-            self._open.pop(next(iter(self._open)))[1].close()
         return video
 
-    def reply(self, request: bytearray, pixels: BinaryIO) -> Clip | Split | Exception:
-        try:
-            return self.decode(pickle.loads(request), pixels)
-        except (JobError, StoreDown) as error:
-            return error
-        except MemoryError:
-            message = f"decoding needs more than {self._setup.decode.max_memory_bytes} bytes (decode.max_memory_bytes)"
-            return JobError(Code.VIDEO_TOO_LARGE, Stage.DECODE, message)
-        except av.FFmpegError as error:
-            return unreadable(f"FFmpeg cannot turn the video's frames into RGB: {error.strerror}")
-        except Exception as error:
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            message = f"{type(error).__name__} in {place.name}, line {place.lineno}: {redact_text(str(error))}"
-            return JobError(Code.INTERNAL_ERROR, Stage.DECODE, message)
+    def _source(self, call: Call) -> ByteSource:
+        if call.remote:
+            return RangeReader(*call.remote, self._read_range)
+        return open_local(call.url, self._setup.local_roots, call.allowed_files)
 
 
-def _serve(pool: socket.socket) -> None:
-    received = bytearray()
+def _serve(pool: Channel) -> None:
+    def receive() -> Any:
+        if not pool.socket.recv(1):
+            raise EOFError
+        return pool.load()
 
-    def receive() -> bytearray:
-        while (body := take_pickle(received)) is None:
-            if not (data := pool.recv(1 << 16)):
-                raise EOFError
-            received.extend(data)
-        return body
+    def read_range(start: int, stop: int) -> bytes:
+        pool.send(RangeRequest(start, stop))
+        answer: bytes | Exception = receive()
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
 
-    setup: Setup = pickle.loads(receive())
-    decoder = Decoder(
-        setup,
-        Meter(
-            setup.sources.max_read_bytes,
-            lambda fetching: pool.sendall(pack(Activity.FETCHING if fetching else Activity.DECODING)),
-        ),
-    )
+    setup: Setup = receive()
+    decoder = Decoder(setup, read_range)
     # Unlike the address space, the data segment leaves out what CUDA and thread pools merely reserve.
     with suppress(ValueError):  # the limit is lower already
         resource.setrlimit(resource.RLIMIT_DATA, (setup.decode.max_memory_bytes,) * 2)
-    pool.sendall(pack(Activity.WAITING))
+    pool.send(Reply())
     while True:
-        request = receive()
-        with memory_file() as pixels:
-            reply = decoder.reply(request, pixels)
-            pixels.flush()
-            data = pack(reply)
-            sent = socket.send_fds(pool, [data], [pixels.fileno()]) if isinstance(reply, Clip) else 0
-        if sent < len(data):
-            pool.sendall(data[sent:])
+        pool.send(decoder.reply(receive()))
 
 
 def main() -> None:
@@ -131,7 +124,7 @@ def main() -> None:
         # A process that spins inside FFmpeg would never notice that its socket has closed.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     with suppress(EOFError, ConnectionError):
-        _serve(socket.socket(fileno=int(sys.argv[1])))
+        _serve(Channel(socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2])))
 
 
 if __name__ == "__main__":

@@ -1,107 +1,91 @@
-"""What the pool and a decoder process say to each other, over a Unix socket.
-
-Messages are pickles. Pixels travel beside them as the descriptor of a file in memory, so they are never copied.
-"""
+"""What the pool and a decoder process say to each other. They take turns, so one file in memory carries it all."""
 
 import ctypes
-import mmap
 import os
 import pickle
-import struct
+import socket
 import tempfile
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
-from enum import Enum, auto
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from clipmill.clip import Planner, Span
-from clipmill.settings.sources import DecodeSettings, SourceSettings
+from clipmill.settings.sources import DecodeSettings
+from clipmill.video.fallback import Fallback
 
 OPEN_VIDEOS = 4
 """How many videos a decoder process keeps open."""
 
-_LENGTH = struct.Struct("!I")
 _MFD_CLOEXEC = 1
-_libc = ctypes.CDLL(None, use_errno=True)
 
 
 @dataclass(frozen=True)
 class Setup:
     """The first message to a decoder process."""
 
-    sources: SourceSettings
+    local_roots: list[Path] | None  # None lets it read any file
     decode: DecodeSettings
-    read_anything: bool
     gpu: int | None = None  # the one that it decodes on
 
 
 @dataclass(frozen=True)
 class Call:
-    """One span to decode. The reply is a Clip, a Split or the error to raise."""
+    """Work to do on one video. The decoder asks for any number of ranges, and then replies."""
 
     url: str
-    span: Span
-    planner: Planner
+    work: Callable[[Any], object]
     batch: int | None = None
     allowed_files: frozenset[Path] = frozenset()
+    remote: tuple[str, int] | None = None  # the fingerprint and size of a file that the pool reads for it
 
 
-class Activity(Enum):
-    """What a decoder process has begun to do. Each phase has its own time limit."""
+class RangeRequest(NamedTuple):
+    """The pool answers with the bytes, or with the error to raise."""
 
-    WAITING = auto()
-    FETCHING = auto()
-    DECODING = auto()
-
-
-def pack(message: object) -> bytes:
-    body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-    return _LENGTH.pack(len(body)) + body
+    start: int
+    stop: int
 
 
-def take_pickle(received: bytearray) -> bytearray | None:
-    """Remove the first message from what was received, if all of it is there."""
-    if len(received) < _LENGTH.size:
-        return None
-    end = _LENGTH.size + _LENGTH.unpack_from(received)[0]
-    if len(received) < end:
-        return None
-    body = received[_LENGTH.size : end]
-    del received[:end]
-    return body
+@dataclass
+class Reply:
+    value: Any = None
+    error: Exception | None = None
+    traceback: str | None = None  # of an internal error
+    seconds: float = 0
+    fallbacks: tuple[Fallback, ...] = ()
 
 
-def memory_file() -> BinaryIO:
-    """A nameless file. Unlike /dev/shm it needs no mount, and a crash leaves nothing behind."""
+class Channel:
+    """A message is pickled into the file, and a byte on the socket tells the other side to read it."""
+
+    def __init__(self, peer: socket.socket, file: int) -> None:
+        self.socket = peer
+        self.file = file
+        weakref.finalize(self, os.close, file)  # not sooner: a thread may still be copying
+
+    def send(self, message: object) -> None:
+        with open(self.file, "wb", closefd=False) as file:
+            file.seek(0)
+            pickle.dump(message, file, pickle.HIGHEST_PROTOCOL)
+        self.socket.send(b"\0")
+
+    def load(self) -> Any:
+        """The message, once its byte has been received."""
+        with open(self.file, "rb", closefd=False) as file:
+            file.seek(0)
+            message = pickle.load(file)
+        os.ftruncate(self.file, 0)
+        return message
+
+
+def memory_file() -> int:
+    """A nameless file's descriptor. Unlike /dev/shm it needs no mount, and a crash leaves nothing behind."""
     # Asked of the C library, since conda's builds of Python lack `os.memfd_create`.
-    if not hasattr(_libc, "memfd_create"):
-        return tempfile.TemporaryFile()
-    if (descriptor := _libc.memfd_create(b"clipmill-frames", _MFD_CLOEXEC)) == -1:
-        raise OSError(ctypes.get_errno(), "cannot make a file in memory for the frames")
-    return os.fdopen(descriptor, "wb")
-
-
-# Python's own mmap holds a descriptor for as long as the mapping lives, and hundreds of clips are in flight.
-_libc.mmap.restype = ctypes.c_ssize_t
-_libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64]
-_libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
-
-
-def map_bytes(descriptor: int) -> NDArray[np.uint8]:
-    """The file's bytes. They are freed when the last view of the array is."""
-    size = os.fstat(descriptor).st_size
-    address = _libc.mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, descriptor, 0)
-    if address == -1:
-        raise OSError(ctypes.get_errno(), f"cannot map {size} bytes of frames")
-    array: NDArray[np.uint8] = np.asarray(_Mapping(address, size))
-    return array
-
-
-class _Mapping:
-    def __init__(self, address: int, size: int) -> None:
-        self.__array_interface__ = {"version": 3, "shape": (size,), "typestr": "|u1", "data": (address, False)}
-        weakref.finalize(self, _libc.munmap, address, size).atexit = False
+    libc = ctypes.CDLL(None, use_errno=True)
+    if not hasattr(libc, "memfd_create"):
+        with tempfile.TemporaryFile() as file:
+            return os.dup(file.fileno())
+    if (descriptor := int(libc.memfd_create(b"clipmill-decoder", _MFD_CLOEXEC))) == -1:
+        raise OSError(ctypes.get_errno(), "cannot make a file in memory for a decoder")
+    return descriptor

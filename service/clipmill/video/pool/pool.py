@@ -2,17 +2,31 @@
 
 import asyncio
 from collections import deque
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass, field, replace
 from itertools import islice
+from operator import methodcaller
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self, TypeVar
+
+import structlog
 
 from clipmill.clip import Clip, Planner, Span, Split
 from clipmill.errors import ClipmillError, Code, JobError, Stage
 from clipmill.settings.sources import DecodeSettings, SourceSettings
+from clipmill.storage.fetcher import Fetched, Fetcher
+from clipmill.storage.source import origin
+from clipmill.video import fallback
 from clipmill.video.pool.cores import cpu_processes, granted_cores
-from clipmill.video.pool.ipc import OPEN_VIDEOS, Call, Setup
+from clipmill.video.pool.ipc import OPEN_VIDEOS, Call, Reply, Setup
 from clipmill.video.pool.process import DecoderProcess
+
+if TYPE_CHECKING:
+    from clipmill.video.video import Video
+
+log = structlog.get_logger()
+_T = TypeVar("_T")
 
 # A process looks this far down the queue for a video that it has open, and no call is overtaken more often.
 _LOOK_AHEAD = 32
@@ -23,7 +37,8 @@ _CANCEL_SECONDS = 2
 @dataclass(eq=False)
 class _PendingDecode:
     call: Call
-    reply: asyncio.Future[Clip | Split]
+    fetched: Fetched | None
+    reply: asyncio.Future[Reply]
     overtaken: int = 0
 
 
@@ -37,7 +52,7 @@ class _Slot:
 
 
 class DecoderPool:
-    """Turns spans of videos into frames.
+    """Runs work on videos, such as sampling frames, in processes that can be killed.
 
     `read_anything` lifts the rules on local paths and on addresses. NVDEC is used on the first `gpus` GPUs.
     """
@@ -48,7 +63,9 @@ class DecoderPool:
         on_cpu = [None] * cpu_processes(decode, granted_cores())
         places = [*on_cpu, *(slot % gpus for slot in range(decode.nvdec_processes or 0))]
         self.processes = len(places)
-        self._slots = [_Slot(DecoderProcess(Setup(sources, decode, read_anything, gpu)), gpu is None) for gpu in places]
+        roots = None if read_anything else sources.local_roots
+        self._slots = [_Slot(DecoderProcess(Setup(roots, decode, gpu)), gpu is None) for gpu in places]
+        self._fetcher = Fetcher(sources, read_anything)
         self._allowed_files: frozenset[Path] = frozenset()
         self._queue: deque[_PendingDecode] = deque()
         self._tasks: list[asyncio.Task[None]] = []
@@ -78,18 +95,49 @@ class DecoderPool:
             slot.process.kill()
         await asyncio.gather(*tasks, return_exceptions=True)
         await asyncio.gather(*(slot.process.stop() for slot in self._slots))
+        await self._fetcher.close()
 
-    async def decode(self, url: str, span: Span, planner: Planner, batch: int | None = None) -> Clip | Split:
-        """One try, which raises JobError or StoreDown. Calls with one URL and batch share the open video unchecked."""
+    def fetch(
+        self, url: str, batch: int | None = None, *, whole: bool = False
+    ) -> AbstractAsyncContextManager[Fetched | None]:
+        """Fetch a remote file ahead, without taking a decoder. A local file needs nothing."""
+        return self._fetcher.open(url, batch, whole=whole) if origin(url) else nullcontext()
+
+    async def decode(
+        self, url: str, span: Span, planner: Planner, batch: int | None = None, fetched: Fetched | None = None
+    ) -> Clip | Split:
+        sample: Callable[[Video], Clip | Split] = methodcaller("sample", span, planner)
+        clip, timings = await self.run(url, sample, batch, fetched)
+        return replace(clip, timings={**timings, **clip.timings})
+
+    async def run(
+        self, url: str, work: Callable[["Video"], _T], batch: int | None = None, fetched: Fetched | None = None
+    ) -> tuple[_T, dict[str, float]]:
+        """What the picklable `work` returns, and the seconds of `fetch` and `decode`. Raises JobError or StoreDown.
+
+        It is one try. Calls with one URL and batch share the open video unchecked.
+        """
         if not self._tasks:
             raise RuntimeError("enter the pool with `async with` first")
-        reply = asyncio.get_running_loop().create_future()
-        self._queue.append(_PendingDecode(Call(url, span, planner, batch, self._allowed_files), reply))
+        async with nullcontext(fetched) if fetched else self.fetch(url, batch) as fetched:
+            remote = (fetched.file.fingerprint, fetched.file.size) if fetched else None
+            reply = await self._submit(Call(url, work, batch, self._allowed_files, remote), fetched)
+        fallback.unreported.update(reply.fallbacks)
+        if reply.traceback:
+            log.error("internal error in a decoder", exception=reply.traceback)
+        if reply.error:
+            raise reply.error
+        return reply.value, {"fetch": fetched.meter.seconds if fetched else 0.0, "decode": reply.seconds}
+
+    def _submit(self, call: Call, fetched: Fetched | None) -> asyncio.Future[Reply]:
+        reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+        self._queue.append(_PendingDecode(call, fetched, reply))
+        if not self._tasks:  # the pool was left during the fetch
+            reply.cancel()
         if idle := [slot for slot in self._slots if slot.pending is None and not slot.wake.is_set()]:
             # The GPU is the engine's, and decodes only what the cores cannot take.
-            max(idle, key=lambda slot: (slot.on_cpu, url in slot.open_urls)).wake.set()
-        clip: Clip | Split = await reply
-        return clip
+            max(idle, key=lambda slot: (slot.on_cpu, call.url in slot.open_urls)).wake.set()
+        return reply
 
     async def _serve(self, slot: _Slot) -> None:
         while True:
@@ -113,7 +161,7 @@ class DecoderPool:
             if slot.pending is pending:
                 slot.process.kill()
 
-        def on_reply(reply: asyncio.Future[Clip | Split]) -> None:
+        def on_reply(reply: asyncio.Future[Reply]) -> None:
             if reply.cancelled():
                 reply.get_loop().call_later(_CANCEL_SECONDS, kill_if_still_busy)
 
@@ -125,12 +173,13 @@ class DecoderPool:
             if pending.call.url in slot.open_urls:
                 slot.open_urls.remove(pending.call.url)
             slot.open_urls.append(pending.call.url)
-            clip = await slot.process.decode(pending.call)
+            reply = await slot.process.run(pending.call, pending.fetched)
         except Exception as error:
             if not isinstance(error, JobError | ClipmillError):
+                log.exception("internal error in the decoder pool")
                 error = JobError(Code.INTERNAL_ERROR, Stage.DECODE, f"{type(error).__name__}: {error}")
             if not pending.reply.done():
                 pending.reply.set_exception(error)
         else:
             if not pending.reply.done():
-                pending.reply.set_result(clip)
+                pending.reply.set_result(reply)

@@ -8,14 +8,18 @@ import socket
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from typing import Any
 
-from clipmill.clip import Clip, Split
-from clipmill.errors import ClipmillError, Code, JobError, Stage
-from clipmill.video.pool.ipc import Activity, Call, Setup, map_bytes, pack, take_pickle
+from clipmill.concurrency import first_of
+from clipmill.errors import ClipmillError, Code, JobError, Stage, StoreDown
+from clipmill.storage.fetcher import Fetched
+from clipmill.video.pool.ipc import Call, Channel, RangeRequest, Reply, Setup, memory_file
 
 _START_SECONDS = 300
+# A larger message is copied in a thread, so that the event loop goes on.
+_INLINE_BYTES = 512 << 10
 
 
 class DecoderProcess:
@@ -25,8 +29,6 @@ class DecoderProcess:
         self._setup = setup
         self._child: subprocess.Popen[bytes] | None = None
         self._killed = False
-        self._received = bytearray()
-        self._descriptors: list[int] = []
 
     @property
     def alive(self) -> bool:
@@ -35,21 +37,23 @@ class DecoderProcess:
     async def start(self) -> None:
         await self.stop()
         self._killed = False
-        self._socket, theirs = socket.socketpair()
-        self._socket.setblocking(False)
+        ours, theirs = socket.socketpair()
+        ours.setblocking(False)
+        self._channel = Channel(ours, memory_file())
+        descriptors = [theirs.fileno(), self._channel.file]
         with theirs:
             # Not multiprocessing: that imports the parent's main module again, and with it perhaps torch.
             self._child = subprocess.Popen(
-                [sys.executable, "-P", "-m", "clipmill.video.pool.decoder", str(theirs.fileno())],
+                [sys.executable, "-P", "-m", "clipmill.video.pool.decoder", *map(str, descriptors)],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
+                pass_fds=descriptors,
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), "OPENBLAS_NUM_THREADS": "1"},
                 process_group=0,  # Ctrl-C is for the parent. A session of its own would also undo the nice value
             )
         try:
             async with asyncio.timeout(_START_SECONDS):
-                await self._send(pack(self._setup))
+                self._channel.send(self._setup)
                 await self._receive()
         except (EOFError, OSError):
             raise ClipmillError(f"a decoder process did not start ({await self.stop()}); see stderr") from None
@@ -65,81 +69,54 @@ class DecoderProcess:
         if child is None:
             return "not started"
         child.kill()
-        self._socket.close()
-        self._received.clear()
-        while self._descriptors:
-            os.close(self._descriptors.pop())
+        self._channel.socket.close()
+        del self._channel
         # A process in a read from a dead mount outlasts SIGKILL. Popen reaps it later.
         with suppress(subprocess.TimeoutExpired):
             status = await asyncio.to_thread(child.wait, 5)
             return f"exit status {status}" if status >= 0 else f"signal {-status}, {signal.strsignal(-status)}"
         return "it does not respond"
 
-    async def decode(self, call: Call) -> Clip | Split:
-        request = pack(call)
+    async def run(self, call: Call, fetched: Fetched | None) -> Reply:
+        """The reply's seconds, like the time limit, leave out the waits for ranges."""
+        limit = self._setup.decode.timeout_seconds
+        began, waited = time.monotonic(), 0.0
         try:
-            await self._send(request)
-            reply = await self._reply_in_time()
+            self._channel.send(call)
+            while True:
+                async with asyncio.timeout(limit + waited - (time.monotonic() - began)):
+                    message: Reply | RangeRequest = await self._receive()
+                if isinstance(message, Reply):
+                    message.seconds = max(message.seconds - waited, 0)
+                    return message
+                assert fetched is not None
+                asked = time.monotonic()
+                await self._send_range(message, fetched)
+                waited += time.monotonic() - asked
         except (EOFError, ConnectionError):
             raise JobError(Code.DECODER_CRASHED, Stage.DECODE, f"the decoder died ({await self.stop()})") from None
-        if isinstance(reply, Exception):
-            raise reply
-        if isinstance(reply, Split):
-            return reply
-        assert isinstance(reply, Clip)
-        if not self._descriptors:
-            raise OSError("the frames did not arrive, since this process has too many open files; raise `ulimit -n`")
-        descriptor = self._descriptors.pop()
+        except TimeoutError:
+            await self.stop()
+            overdue = f"decoding took more than {limit:g} s (decode.timeout_seconds)"
+            raise JobError(Code.DECODE_TIMEOUT, Stage.DECODE, overdue) from None
+        except Exception:
+            await self.stop()  # it may still be waiting for an answer
+            raise
+
+    async def _send_range(self, request: RangeRequest, fetched: Fetched) -> None:
         try:
-            # The clip comes with no frames, but in the shape of one.
-            return replace(reply, pixels=map_bytes(descriptor).reshape(-1, *reply.pixels.shape[1:]))
-        finally:
-            os.close(descriptor)
+            # The decoder is silent meanwhile, so receiving ends only if it dies or is killed.
+            data = await first_of(fetched.file.read(*request, fetched.meter), self._receive())
+        except (JobError, StoreDown) as error:
+            self._channel.send(error)
+        else:
+            await _copy(len(data), self._channel.send, pickle.PickleBuffer(data))
 
-    async def _reply_in_time(self) -> object:
-        limits = {
-            Activity.FETCHING: self._setup.sources.timeout_seconds,
-            Activity.DECODING: self._setup.decode.timeout_seconds,
-        }
-        left = dict(limits)
-        message: object = Activity.DECODING
-        while isinstance(message, Activity):
-            phase, began = message, time.monotonic()
-            try:
-                async with asyncio.timeout(left[phase]):
-                    message = await self._receive()
-            except TimeoutError:
-                await self.stop()
-                raise _overdue(phase, limits[phase]) from None
-            left[phase] -= time.monotonic() - began
-        return message
-
-    async def _send(self, data: bytes) -> None:
-        await asyncio.get_running_loop().sock_sendall(self._socket, data)
-
-    async def _receive(self) -> object:
-        while (body := take_pickle(self._received)) is None:
-            await self._readable()
-            data, descriptors, _, _ = socket.recv_fds(self._socket, 1 << 16, 1)
-            if not data:
-                raise EOFError
-            self._received += data
-            self._descriptors += descriptors
-        return pickle.loads(body)
-
-    async def _readable(self) -> None:
-        loop, ready = asyncio.get_running_loop(), asyncio.Event()
-        loop.add_reader(self._socket, ready.set)
-        try:
-            await ready.wait()
-        finally:
-            loop.remove_reader(self._socket)
+    async def _receive(self) -> Any:
+        if not await asyncio.get_running_loop().sock_recv(self._channel.socket, 1):
+            raise EOFError
+        return await _copy(os.fstat(self._channel.file).st_size, self._channel.load)
 
 
-def _overdue(phase: Activity, seconds: float) -> JobError:
-    if phase is Activity.FETCHING:
-        message = f"fetching took more than {seconds:g} s (sources.timeout_seconds)"
-        return JobError(Code.SOURCE_UNAVAILABLE, Stage.FETCH, message)
-    return JobError(
-        Code.DECODE_TIMEOUT, Stage.DECODE, f"decoding took more than {seconds:g} s (decode.timeout_seconds)"
-    )
+async def _copy(size: int, copy: Callable[..., Any], *arguments: object) -> Any:
+    return copy(*arguments) if size <= _INLINE_BYTES else await asyncio.to_thread(copy, *arguments)
