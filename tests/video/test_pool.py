@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -71,14 +72,22 @@ def is_gone(pid):
         return True
 
 
-async def test_hundreds_of_calls_each_get_their_own_frames_which_hold_no_descriptor(video):
+async def test_hundreds_of_calls_each_get_their_own_frames_which_use_up_no_descriptors_and_are_freed(video):
+    limits, descriptors = resource.getrlimit(resource.RLIMIT_NOFILE), psutil.Process().num_fds
     async with pool_of(2) as pool:
-        descriptors = psutil.Process().num_fds()
-        clips = await asyncio.gather(*(pool.decode(video, Span(n % 90, n % 90 + 9), Take(), 1) for n in range(200)))
-        assert [numbers(clip) for clip in clips] == [tuple(n % 90 + at for at in (1, 3, 6, 8)) for n in range(200)]
-        assert psutil.Process().num_fds() <= descriptors
-        large = await pool.decode(video, Span(), Take(4, 640, 640))
-    assert (large.pixels.shape, numbers(large)) == ((4, 640, 640, 3), (12, 37, 62, 87))
+        before = descriptors()
+        resource.setrlimit(resource.RLIMIT_NOFILE, (2 * before + 60, limits[1]))
+        try:
+            spans = [Span(n % 90, n % 90 + 9) for n in range(before + 100)]
+            clips = await asyncio.gather(*(pool.decode(video, span, Take(4, 128, 128), 1) for span in spans))
+        finally:
+            resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+        assert [*map(numbers, clips)] == [tuple(span.start_frame + at for at in (1, 3, 6, 8)) for span in spans]
+        view = clips[0].pixels[1:]
+        del clips
+        await asyncio.sleep(0)
+        assert descriptors() <= before + 3  # the view, and each decoder's last reply
+        assert view.any()
 
 
 async def test_a_decoder_imports_no_engine_tokenizer_or_network_library(video, web):

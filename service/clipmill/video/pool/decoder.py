@@ -9,7 +9,6 @@ import sys
 import time
 import traceback
 from contextlib import suppress
-from typing import Any
 
 import av
 from cachetools import LRUCache
@@ -92,26 +91,21 @@ class Decoder:
 
 
 def _serve(pool: Channel) -> None:
-    def receive() -> Any:
-        if not pool.socket.recv(1):
-            raise EOFError
-        return pool.load()
-
     def read_range(start: int, stop: int) -> bytes:
         pool.send(RangeRequest(start, stop))
-        answer: bytes | Exception = receive()
+        answer: bytes | Exception = pool.receive()
         if isinstance(answer, Exception):
             raise answer
         return answer
 
-    setup: Setup = receive()
+    setup: Setup = pool.receive()
     decoder = Decoder(setup, read_range)
     # Unlike the address space, the data segment leaves out what CUDA and thread pools merely reserve.
     with suppress(ValueError):  # the limit is lower already
         resource.setrlimit(resource.RLIMIT_DATA, (setup.decode.max_memory_bytes,) * 2)
     pool.send(Reply())
     while True:
-        pool.send(decoder.reply(receive()))
+        pool.send(decoder.reply(pool.receive()))
 
 
 def main() -> None:

@@ -8,7 +8,6 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -18,7 +17,7 @@ from clipmill.storage.fetcher import Fetched
 from clipmill.video.pool.ipc import Call, Channel, RangeRequest, Reply, Setup, memory_file
 
 _START_SECONDS = 300
-# A larger message is copied in a thread, so that the event loop goes on.
+# A larger range is copied in a thread, so that the event loop goes on.
 _INLINE_BYTES = 512 << 10
 
 
@@ -110,13 +109,16 @@ class DecoderProcess:
         except (JobError, StoreDown) as error:
             self._channel.send(error)
         else:
-            await _copy(len(data), self._channel.send, pickle.PickleBuffer(data))
+            if len(data) <= _INLINE_BYTES:
+                self._channel.send(pickle.PickleBuffer(data))
+            else:
+                await asyncio.to_thread(self._channel.send, pickle.PickleBuffer(data))
 
     async def _receive(self) -> Any:
-        if not await asyncio.get_running_loop().sock_recv(self._channel.socket, 1):
-            raise EOFError
-        return await _copy(os.fstat(self._channel.file).st_size, self._channel.load)
-
-
-async def _copy(size: int, copy: Callable[..., Any], *arguments: object) -> Any:
-    return copy(*arguments) if size <= _INLINE_BYTES else await asyncio.to_thread(copy, *arguments)
+        loop, channel, ready = asyncio.get_running_loop(), self._channel, asyncio.Event()
+        loop.add_reader(descriptor := channel.socket.fileno(), ready.set)
+        try:
+            await ready.wait()
+        finally:
+            loop.remove_reader(descriptor)
+        return channel.receive()
