@@ -14,6 +14,7 @@ class Code(StrEnum):
     # The job's fault: a dead letter at once.
     INVALID_JOB = "invalid_job"
     UNKNOWN_TASK = "unknown_task"
+    UNKNOWN_RECIPE = "unknown_recipe"
     UNSUPPORTED_VERSION = "unsupported_version"
     SOURCE_FORBIDDEN = "source_forbidden"
     SOURCE_DENIED = "source_denied"
@@ -23,10 +24,12 @@ class Code(StrEnum):
     RANGE_OUTSIDE_VIDEO = "range_outside_video"
     REQUEST_REJECTED = "request_rejected"
     RESULT_TOO_LARGE = "result_too_large"
+    CANCELLED = "cancelled"
     # Perhaps the job's fault: a few tries first.
     DECODE_TIMEOUT = "decode_timeout"
     DECODER_CRASHED = "decoder_crashed"
     ANSWER_INVALID = "answer_invalid"
+    ENGINE_ERROR = "engine_error"
     WORKER_CRASHED = "worker_crashed"
     INTERNAL_ERROR = "internal_error"
     # Some host's fault: retried with back-off first.

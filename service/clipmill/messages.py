@@ -51,6 +51,10 @@ class Job(BaseModel):
     )
     job_id: _Name | None = Field(default=None, description="The default is a hash of the URL, range and tasks.")
     metadata: dict[str, Any] | None = Field(default=None, description="Comes back unchanged in the result.")
+    recipe: _Name | None = Field(
+        default=None,
+        description="A built-in recipe's name, or a published one's name or hash. The default is the worker's recipe.",
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -223,6 +227,39 @@ class Source(_Open):
         return f"{self.topic}:{self.partition}:{self.offset}"
 
 
+class VideoInfo(_Open):
+    """The source video, and the clip's place in it."""
+
+    width: int = Field(description="As displayed: upright, with square pixels.")
+    height: int
+    fps: float
+    codec: str
+    start_seconds: float = Field(description="From the video's first frame.")
+    end_seconds: float = Field(description="Exclusive.")
+
+
+class Measurements(_Open):
+    """Taken from the sampled frames. Each number is from 0 to 1, whatever the frame size."""
+
+    black_share: float = Field(description="The share of frames that are black.")
+    still_share: float = Field(description="The share of frames that do not differ from the one before.")
+    border_share: float = Field(description="The share of the picture that is black borders.")
+    motion: float = Field(description="How much the picture changes between frames.")
+    sharpness: float
+    brightness: float
+    hash: str = Field(description="A perceptual hash, in hexadecimal. Near-duplicates differ in few bits.")
+
+
+class CheckedClaim(_Open):
+    text: str = Field(description="As it was first written.")
+    support: float = Field(description="The probability that the model gives to its being true of the video.")
+
+
+def _omitted_if_empty(description: str, default: Any = None) -> Any:
+    """A result that lacks a later key is written back as it was."""
+    return Field(default=default, description=description, exclude_if=lambda value: not value)
+
+
 class Details(_Open):
     """All that the service adds to the answers."""
 
@@ -239,6 +276,12 @@ class Details(_Open):
     recipe: RecipeName
     source: Source | None = Field(default=None, description="Null when the job did not come from Kafka.")
     windows: list[WindowResult] = Field(default=[], description="Empty unless the clip was split.")
+    video: VideoInfo | None = _omitted_if_empty("The source video, and the clip's place in it.")
+    measurements: Measurements | None = _omitted_if_empty("Taken from the sampled frames.")
+    claims: dict[str, list[CheckedClaim]] = _omitted_if_empty("The claims of each verified answer, by task.", {})
+    skipped: str | None = _omitted_if_empty("The recipe's `skip` rule that matched. Such a result has no answers.")
+    labelled_at: str | None = _omitted_if_empty("An ISO 8601 time in UTC.")
+    submission: str | None = _omitted_if_empty("The name of the submission that held the job.")
 
 
 class Result(_Open):
@@ -262,6 +305,21 @@ class Result(_Open):
         fields = self.model_dump(mode="json")
         fields["details"] = fields.pop("details")
         return json.dumps(fields, ensure_ascii=False, separators=(",", ":")).encode()
+
+
+class SplitResult(_Open):
+    """A video that the splitter has cut into shots. Their jobs were committed together with this."""
+
+    schema_version: Literal[1] = 1
+    job_id: str
+    url: str = Field(description="The video's URL, less credentials.")
+    shots: list[str] = Field(description="The id of each shot's job, in time order.")
+    seconds: dict[str, float] = Field(description="The video's length: `kept`, `too_short`, `transition` and `black`.")
+    source: Source | None = None
+    submission: str | None = None
+
+    def to_json(self) -> bytes:
+        return self.model_dump_json().encode()
 
 
 class Diagnosis(_Open):

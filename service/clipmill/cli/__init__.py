@@ -3,6 +3,7 @@
 import importlib
 import sys
 from importlib.metadata import version
+from importlib.util import find_spec
 from typing import Annotated, Any
 
 import typer
@@ -15,8 +16,9 @@ from clipmill.redact import redact_text
 # Each names a module of this package whose `app` holds the command.
 COMMANDS = (
     "worker", "label", "inspect", "submit", "status", "reconcile", "export", "dlq", "report", "eval", "doctor",
-    "topics",
+    "topics", "split", "splitter", "cancel", "estimate", "sink", "pack",
 )  # fmt: skip
+COMMANDS = tuple(name for name in COMMANDS if find_spec(f"{__name__}.{name}"))  # type: ignore[assignment]
 
 
 class _Commands(TyperGroup):

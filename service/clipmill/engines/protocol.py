@@ -1,10 +1,11 @@
 """What the pipeline asks of an engine."""
 
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
-from clipmill.clip import Answer, Request
+from clipmill.clip import Answer, Clip, Request
 from clipmill.errors import Code, JobError, Stage
 from clipmill.families import Family
 
@@ -49,6 +50,14 @@ class Engine(Protocol):
 
     async def close(self) -> None:
         """Free everything, child processes included. Safe at any time, also after a failed start."""
+
+
+@runtime_checkable
+class AdmitsClips(Protocol):
+    """An engine that knows how full its KV cache is."""
+
+    def admit(self, clip: Clip) -> AbstractAsyncContextManager[None]:
+        """Wait until the cache has room for the clip. Every request about it is made within the block."""
 
 
 def rejected(reason: str) -> JobError:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from clipmill.clip import Clip, Split, Window
 from clipmill.concurrency import gather
@@ -77,6 +78,11 @@ class Labeller:
                 model=ModelName(name=model.name, revision=model.revision),
                 recipe=RecipeName(name=state.recipe.name, hash=state.recipe.hash),
                 windows=state.windows,
+                video=state.video,
+                measurements=state.measurements,
+                claims=state.claims,
+                skipped=state.skipped,
+                labelled_at=datetime.now(UTC).isoformat(timespec="milliseconds"),
             ),
             **{name: answer for name, answer in answers.items() if job.tasks is None or name in job.tasks},
         )

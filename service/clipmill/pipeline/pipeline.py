@@ -14,15 +14,15 @@ from clipmill.errors import ClipmillError, Code, EngineDead, JobError, Stage
 from clipmill.messages import Failure, Job, Outcome
 from clipmill.pipeline import canary
 from clipmill.pipeline.batching import Batcher
-from clipmill.pipeline.budget import planner_for
 from clipmill.pipeline.gpus import share_gpus
+from clipmill.pipeline.job_recipes import JobRecipes
 from clipmill.pipeline.labeller import Labeller
 from clipmill.pipeline.loader import FrameLoader
-from clipmill.pipeline.progress import Load, Step, tracked
+from clipmill.pipeline.progress import Load, Progress, Step, count_steps
 from clipmill.pipeline.state import JobState
 from clipmill.pipeline.supervisor import EngineSupervisor
 from clipmill.pipeline.tasks import TaskRunner
-from clipmill.recipes import load_recipe
+from clipmill.recipes import Recipe, load_recipe
 from clipmill.settings import Settings
 from clipmill.video import DecoderPool
 
@@ -52,7 +52,7 @@ class Pipeline:
         self._batcher = Batcher(self._settings.batch_size, self._settings.batch_wait_seconds)
         self._loader = FrameLoader(self._pool, self._batcher, self._settings)
         self._canary = canary.Canary(self._outcome, self._settings)
-        self._jobs: dict[str, int] = dict.fromkeys(Step, 0)
+        self._jobs: set[Progress] = set()
         self._open = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
@@ -62,7 +62,7 @@ class Pipeline:
             stack.push_async_callback(self._bare_engine.close)
             stack.push_async_callback(self._canary.close)
             model = await self._engine.start()
-            self._planner = planner_for(self._recipe, model)
+            self.recipes = JobRecipes(self._recipe, model)
             self._labeller = Labeller(self._loader, TaskRunner(self._engine, model))
             self.max_jobs = self._settings.max_jobs or self._bare_engine.capacity + 2 * self._pool.processes
             await first_of(self._canary.check(), self.watch())
@@ -73,11 +73,14 @@ class Pipeline:
     async def __aexit__(self, *_: object) -> None:
         await self._open.aclose()
 
-    async def label(self, job: Job) -> Outcome:
-        """The job's one outcome, after every retry and wait. Raises only EngineDead."""
+    async def label(self, job: Job, progress: Progress | None = None, published: Recipe | None = None) -> Outcome:
+        """The job's one outcome, after every retry and wait. Raises only EngineDead.
+
+        `published` is the recipe that the job names, if that is neither built in nor the pipeline's own.
+        """
         with structlog.contextvars.bound_contextvars(job_id=job.id):
             try:
-                outcome = await self._outcome(job)
+                outcome = await self._outcome(job, progress, published)
             except asyncio.CancelledError as cancelled:
                 # A task group leaves this in a cycle, which would hold the clip until a full garbage collection.
                 traceback.clear_frames(cancelled.__traceback__)
@@ -92,13 +95,19 @@ class Pipeline:
     def load(self) -> Load:
         """Safe to call from any thread."""
         return Load(
-            dict(self._jobs), self._loader.memory.used, self._engine.available, self._loader.breaker.stores_down
+            count_steps([*self._jobs]),
+            self._loader.memory.used,
+            self._engine.available,
+            self._loader.breaker.stores_down,
         )
 
-    async def _outcome(self, job: Job) -> Outcome:
+    async def _outcome(self, job: Job, given: Progress | None = None, published: Recipe | None = None) -> Outcome:
+        progress = given or Progress()
+
         async def attempt() -> Outcome:
-            tasks = self._recipe.tasks_for(job.tasks)
-            state = JobState(job, self._recipe, tasks, self._planner, Span.of(job), await self._batcher.join(job))
+            recipe = published or self.recipes.named(job.recipe)
+            planner, tasks = self.recipes.planner(recipe), recipe.tasks_for(job.tasks)
+            state = JobState(job, recipe, tasks, planner, Span.of(job), await self._batcher.join(job))
             await self._labeller.label(state, progress)
             return self._labeller.outcome(state)
 
@@ -109,12 +118,14 @@ class Pipeline:
             progress.move(Step.BACKING_OFF)
             return failures < self._settings.attempts
 
-        with tracked(self._jobs) as progress:
-            try:
-                return await Backoff(self._settings.backoff_seconds).retry(attempt, again)
-            except JobError as error:
-                return Failure.of(job, error)
-            except ClipmillError as error:
-                raise EngineDead(str(error)) from error
-            except Exception as error:
-                return Failure.of(job, JobError(Code.INTERNAL_ERROR, Stage.WORKER, f"{type(error).__name__}: {error}"))
+        self._jobs.add(progress)
+        try:
+            return await Backoff(self._settings.backoff_seconds).retry(attempt, again)
+        except JobError as error:
+            return Failure.of(job, error)
+        except ClipmillError as error:
+            raise EngineDead(str(error)) from error
+        except Exception as error:
+            return Failure.of(job, JobError(Code.INTERNAL_ERROR, Stage.WORKER, f"{type(error).__name__}: {error}"))
+        finally:
+            self._jobs.remove(progress)

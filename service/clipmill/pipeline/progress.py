@@ -1,8 +1,9 @@
 """Where each job in flight stands."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+import time
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 
@@ -23,6 +24,8 @@ class Load:
     frame_bytes: int
     engine_available: bool
     stores_down: int
+    outages: Mapping[str, str] = field(default_factory=dict)
+    """What jobs are waiting for, such as a store or the engine, each with the reason in a sentence."""
 
     @property
     def waiting(self) -> int:
@@ -35,27 +38,22 @@ class Load:
         return not self.engine_available or (self.stores_down > 0 and 0 < self.waiting == sum(self.jobs.values()))
 
 
+@dataclass(eq=False)
 class Progress:
-    """One job's step, kept in step with the counts of all jobs."""
+    """Where one job stands."""
 
-    def __init__(self, counts: dict[str, int]) -> None:
-        self._counts = counts
-        self._step = Step.BATCHING
-        counts[self._step] += 1
+    step: Step = Step.BATCHING
+    waiting_for: str | None = None
+    """The source whose outage the job is waiting out, if any. Such a job may be cancelled and deferred."""
+    waiting_since: float | None = None
+    """When the job first had to wait for an outage, by the wall clock. It outlasts a deferral."""
 
     def move(self, step: Step) -> None:
-        self._counts[self._step] -= 1
-        self._counts[step] += 1
-        self._step = step
+        self.step, self.waiting_for = step, None
 
-    def finish(self) -> None:
-        self._counts[self._step] -= 1
+    def wait_for(self, source: str) -> None:
+        self.step, self.waiting_for, self.waiting_since = Step.BACKING_OFF, source, self.waiting_since or time.time()
 
 
-@contextmanager
-def tracked(counts: dict[str, int]) -> Iterator[Progress]:
-    progress = Progress(counts)
-    try:
-        yield progress
-    finally:
-        progress.finish()
+def count_steps(jobs: Iterable[Progress]) -> dict[str, int]:
+    return dict.fromkeys(Step, 0) | Counter(progress.step for progress in jobs)

@@ -9,7 +9,7 @@ from typing import Any
 
 from clipmill.clip import Clip, Flag, Span, Split, Window
 from clipmill.errors import JobError
-from clipmill.messages import Frames, Job, WindowResult
+from clipmill.messages import CheckedClaim, Frames, Job, Measurements, VideoInfo, WindowResult
 from clipmill.recipes import Recipe, Task
 from clipmill.recipes.checks import Accepted
 from clipmill.video.planner import FramePlanner
@@ -31,6 +31,10 @@ class JobState:
     start_frame: int = 0
     end_frame: int = 0
     frames: Frames | None = None
+    video: VideoInfo | None = None
+    measurements: Measurements | None = None
+    skipped: str | None = None
+    claims: dict[str, list[CheckedClaim]] = field(default_factory=dict)
     answers: dict[str, Any] = field(default_factory=dict)
     confidence: dict[str, float] = field(default_factory=dict)
     errors: list[JobError] = field(default_factory=list)

@@ -3,13 +3,15 @@
 import asyncio
 import itertools
 import time
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import NoReturn
 
 import structlog
 
-from clipmill.clip import Answer, Request
+from clipmill.clip import Answer, Clip, Request
 from clipmill.concurrency import Backoff
 from clipmill.engines import Engine, Model
+from clipmill.engines.protocol import AdmitsClips
 from clipmill.errors import EngineDead, EngineUnavailable
 from clipmill.settings.pipeline import PipelineSettings
 
@@ -35,6 +37,9 @@ class EngineSupervisor:
         model = await self._backoff.retry(self._engine.start, again)
         self.available = True
         return model
+
+    def admit(self, clip: Clip | None) -> AbstractAsyncContextManager[None]:
+        return self._engine.admit(clip) if clip and isinstance(self._engine, AdmitsClips) else nullcontext()
 
     async def generate(self, request: Request) -> Answer:
         """Raises JobError or EngineDead. An engine's own passing error is retried with the request unchanged."""

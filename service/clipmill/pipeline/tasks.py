@@ -46,7 +46,8 @@ class TaskRunner:
             ended[name].set()
 
         with state.timed("engine"):
-            await gather(run(name, state.tasks[name]) for name in ended)
+            async with self.engine.admit(clip):
+                await gather(run(name, state.tasks[name]) for name in ended)
 
     async def ask(self, state: JobState, name: str, task: Task, text: str, clip: Clip | None = None) -> Accepted:
         """Raises JobError. Only the cost is noted on the state."""

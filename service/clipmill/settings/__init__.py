@@ -7,6 +7,7 @@ from clipmill.settings.kafka import KafkaSettings
 from clipmill.settings.pipeline import PipelineSettings
 from clipmill.settings.section import Section
 from clipmill.settings.sources import DecodeSettings, SourceSettings
+from clipmill.settings.split import SplitSettings
 from clipmill.settings.worker import HttpSettings, WorkerSettings
 
 
@@ -27,6 +28,7 @@ class Settings(Section):
     sources: SourceSettings = SourceSettings()
     decode: DecodeSettings = DecodeSettings()
     pipeline: PipelineSettings = PipelineSettings()
+    split: SplitSettings = SplitSettings()
     worker: WorkerSettings = WorkerSettings()
     http: HttpSettings = HttpSettings()
     log: LogSettings = LogSettings()

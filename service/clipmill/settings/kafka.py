@@ -1,18 +1,21 @@
 """Settings of the broker, the topics, delivery and security."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveInt, SecretStr, model_validator
 
 from clipmill.settings.section import Section
 
 _Topic = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
+_PREFIXED = ("group_id", "jobs_topic", "results_topic", "dead_letters_topic", "replays_topic")
 
 
 class KafkaSettings(Section):
     bootstrap_servers: str = Field(default="localhost:9092", min_length=1)
     """Brokers, as `host:port` separated by commas."""
+    prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")] = "clipmill"
+    """Takes the place of `clipmill` in the default names of the group and of every topic, for a separate campaign."""
     group_id: str = Field(default="clipmill", min_length=1)
     """The consumer group that the workers share."""
     jobs_topic: _Topic = "clipmill.jobs"
@@ -54,6 +57,40 @@ class KafkaSettings(Section):
     """An OAuth token endpoint, asked for tokens with the client-credentials grant."""
     sasl_token_scope: str | None = None
     """The scope to ask it for."""
+
+    @property
+    def urgent_topic(self) -> str:
+        return f"{self.jobs_topic}.urgent"
+
+    @property
+    def deferred_topic(self) -> str:
+        return f"{self.jobs_topic}.deferred"
+
+    @property
+    def job_topics(self) -> tuple[str, str, str]:
+        """All that a worker takes jobs from. Only the first must exist."""
+        return self.jobs_topic, self.urgent_topic, self.deferred_topic
+
+    @property
+    def recipes_topic(self) -> str:
+        return f"{self.jobs_topic}.recipes"
+
+    @property
+    def cancellations_topic(self) -> str:
+        return f"{self.jobs_topic}.cancellations"
+
+    @property
+    def splitter(self) -> Self:
+        """The splitters' view: videos are their jobs, and each SplitResult is a result. Dead letters are shared."""
+        names = {"jobs_topic": f"{self.jobs_topic}.videos", "results_topic": f"{self.jobs_topic}.splits"}
+        return self.model_copy(update={**names, "group_id": f"{self.group_id}-splitter"})
+
+    @model_validator(mode="before")
+    @classmethod
+    def _prefixed(cls, values: Any) -> Any:
+        if not isinstance(values, dict) or not isinstance(prefix := values.get("prefix"), str):
+            return values
+        return {name: cls.model_fields[name].default.replace("clipmill", prefix) for name in _PREFIXED} | values
 
     @model_validator(mode="after")
     def _distinct_topics(self) -> Self:

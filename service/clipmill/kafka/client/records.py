@@ -7,6 +7,12 @@ from typing import NamedTuple
 from clipmill.messages import Source
 
 RESERVED_PREFIX = "clipmill."
+SUBMISSION_HEADER = f"{RESERVED_PREFIX}submission"
+"""The submission's name, on its jobs, their shots and their dead letters."""
+DEFERRED_FROM_HEADER = f"{RESERVED_PREFIX}deferred_from"
+"""On a deferred job: `topic:partition:offset` of the record that first held it."""
+VIDEO_HEADER = f"{RESERVED_PREFIX}video"
+"""On a shot's job: `topic:partition:offset` of its video's record."""
 # Bounds on what Kafka's format adds to a batch of one record, and to each header.
 _RECORD_OVERHEAD = 128
 _HEADER_OVERHEAD = 10
