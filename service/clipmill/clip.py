@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from clipmill.messages import Frames, Job
+from clipmill.messages import Frames, Job, Measurements, VideoInfo
 
 
 class Flag(StrEnum):
@@ -25,6 +25,8 @@ class Flag(StrEnum):
     SHORT_ANSWER = "short_answer"
     REPETITIVE_ANSWER = "repetitive_answer"
     COPIED_PROMPT = "copied_prompt"
+    UNSUPPORTED_CLAIM = "unsupported_claim"
+    CONTEXT_CUT = "context_cut"
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,8 @@ class Clip:
     key: str  # equal keys mean equal pixels and times; engines cache by it
     flags: tuple[str, ...] = ()  # the plan's and the decoder's
     timings: Mapping[str, float] = field(default_factory=dict)  # seconds: `fetch`, `decode` and its part `nvdec`
+    video: VideoInfo | None = None
+    measurements: Measurements | None = None
 
     @property
     def frames(self) -> Frames:
@@ -107,6 +111,7 @@ class Split:
     windows: tuple[Window, ...]
     flags: tuple[str, ...] = ()
     timings: Mapping[str, float] = field(default_factory=dict)
+    video: VideoInfo | None = None
 
 
 @dataclass(frozen=True)
@@ -133,6 +138,7 @@ class Request:
     generation: Generation = field(default_factory=Generation)
     json_schema: Mapping[str, Any] | None = None  # constrains the answer, where the engine can
     logprobs: bool = False
+    top_logprobs: int = 0  # asks for this many of the likeliest first tokens; at most 20
 
 
 @dataclass(frozen=True)
@@ -153,4 +159,5 @@ class Answer:
     completion_tokens: int = 0
     cached_tokens: int = 0
     tokens: tuple[Token, ...] = ()  # if asked for and available; their texts join up to `text`
+    top_logprobs: tuple[Token, ...] = ()  # if asked for: what the first token might have been, in any order
     render_seconds: float = 0.0

@@ -20,6 +20,8 @@ class Model:
     context_length: int
     count_tokens: Callable[[str], int]
     """The tokens of a request's text. Never too few: without a tokenizer, its UTF-8 bytes."""
+    no_top_logprobs: str | None = None
+    """Why the engine, which this names, cannot answer `Request.top_logprobs`. None if it can."""
 
 
 class Engine(Protocol):

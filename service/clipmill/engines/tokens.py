@@ -1,6 +1,6 @@
 """Turn an answer's token ids into text, and into pieces that join up to that text."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
@@ -17,6 +17,11 @@ def decode(tokenizer: Tokenizer, ids: Sequence[int], logprobs: Sequence[float] |
     # The stream holds back a last character that is incomplete.
     pieces[-1] += tokenizer.decode(list(ids), skip_special_tokens=True)[len("".join(pieces)) :]
     return "".join(pieces), tuple(map(Token, pieces, logprobs))
+
+
+def alternatives(tokenizer: Tokenizer, logprobs: Mapping[int, float]) -> tuple[Token, ...]:
+    """The tokens that might stand at one place, from their log-probabilities by id."""
+    return tuple(Token(tokenizer.decode([token]), logprob) for token, logprob in logprobs.items())
 
 
 def aligned(tokens: Sequence[Token], text: str) -> tuple[Token, ...]:

@@ -51,11 +51,12 @@ class JobState:
 
     def add_decoded(self, decoded: Clip | Split) -> None:
         self.start_frame, self.end_frame = decoded.start_frame, decoded.end_frame
+        self.video = decoded.video
         self.flags.update(decoded.flags)
         self.timings.update(decoded.timings)
         self.timings["queue"] = max(0, time.monotonic() - self.began - self.timings["fetch"] - self.timings["decode"])
         if isinstance(decoded, Clip):
-            self.frames = decoded.frames
+            self.frames, self.measurements = decoded.frames, decoded.measurements
         else:
             self.flags.add(Flag.WINDOWED)
 
