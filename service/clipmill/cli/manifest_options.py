@@ -1,8 +1,13 @@
 """The options of every command that reads a manifest."""
 
+from contextlib import AbstractContextManager
 from typing import Annotated
 
 import typer
+
+from clipmill.manifests import Manifest, ReadingOptions, open_manifest
+from clipmill.progress import warn
+from clipmill.settings import Settings
 
 Source = Annotated[
     str,
@@ -21,3 +26,21 @@ Columns = Annotated[
 ]
 Encoding = Annotated[str | None, typer.Option(help="The manifest's encoding, where it cannot be told, such as big5.")]
 Base = Annotated[str | None, typer.Option(help="The folder or URL that the manifest's relative paths start from.")]
+UrlTemplate = Annotated[
+    str | None, typer.Option(metavar="TEMPLATE", help="Builds each URL from columns, such as '/data/{youtube_id}.mp4'.")
+]
+
+
+def opened(
+    source: str,
+    settings: Settings,
+    columns: Columns = None,
+    encoding: Encoding = None,
+    base: Base = None,
+    url_template: UrlTemplate = None,
+    *,
+    run_here: bool = False,
+) -> AbstractContextManager[Manifest]:
+    """`run_here` says that this process will open the videos itself."""
+    options = ReadingOptions(columns or (), encoding, base, url_template, run_here, settings.sources)
+    return open_manifest(source, options, warn)

@@ -40,6 +40,7 @@ class ReadingOptions:
     """Each as `NAME=FIELD`."""
     encoding: str | None = None
     base: str | None = None
+    url_template: str | None = None
     run_here: bool = False
     sources: SourceSettings = field(default_factory=SourceSettings)
 
