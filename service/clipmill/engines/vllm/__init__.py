@@ -38,7 +38,7 @@ class VllmEngine:
         # This process has threads, and a forked child would hold both ends of the watchdog.
         os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"
         self._resident = await in_background(self._load)
-        return self._resident.prompter.model
+        return self._resident.model
 
     async def generate(self, request: Request) -> Answer:
         return await self.resident.generate(request)

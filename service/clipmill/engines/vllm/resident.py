@@ -19,7 +19,7 @@ from vllm.v1.engine.exceptions import EngineDeadError
 from clipmill.clip import Answer, Request
 from clipmill.engines.prompt import Prompter
 from clipmill.engines.protocol import rejected
-from clipmill.engines.tokens import decode
+from clipmill.engines.tokens import alternatives, decode
 from clipmill.engines.vllm.arguments import engine_arguments
 from clipmill.engines.vllm.parent_watchdog import ParentWatchdog
 from clipmill.engines.vllm.renderer import Renderer
@@ -30,6 +30,7 @@ log = structlog.get_logger()
 
 # Older versions raise only ValueError.
 _REQUEST_AT_FAULT = (ValueError, getattr(vllm.exceptions, "VLLMClientError", ValueError))
+_TOP_LOGPROBS = 20
 _DEAD = "vLLM has died; its own log lines above say why"
 
 
@@ -52,6 +53,10 @@ class Resident:
                 f"{arguments['tensor_parallel_size']}: {error}"
             ) from error
         self.capacity: int = self.llm.vllm_config.scheduler_config.max_num_seqs
+        self.model = self.prompter.model
+        if 0 <= (most := self.llm.model_config.max_logprobs) < _TOP_LOGPROBS:
+            reason = f"vLLM's max_logprobs is {most}; raise it to {_TOP_LOGPROBS}"
+            self.model = dataclasses.replace(self.model, no_top_logprobs=reason)
         self.renderer = Renderer(self.llm, self.prompter)
         self._numbers = itertools.count()
 
@@ -78,9 +83,11 @@ class Resident:
         [output] = [last async for last in self.llm.generate(prompt, _sampling(request), str(next(self._numbers)))]
         choice = output.outputs[0]
         ids = list(choice.token_ids)
-        logprobs = None
-        if choice.logprobs:
+        logprobs, firsts = None, {}
+        if choice.logprobs and request.logprobs:
             logprobs = [place[token].logprob for token, place in zip(ids, choice.logprobs, strict=True)]
+        if choice.logprobs and request.top_logprobs:
+            firsts = {token: each.logprob for token, each in choice.logprobs[0].items()}
         text, tokens = decode(self.prompter.tokenizer, ids, logprobs)
         return Answer(
             text,
@@ -89,6 +96,7 @@ class Resident:
             completion_tokens=len(ids),
             cached_tokens=output.num_cached_tokens or 0,
             tokens=tokens,
+            top_logprobs=alternatives(self.prompter.tokenizer, firsts),
         )
 
     def check(self) -> None:
@@ -133,7 +141,7 @@ def _sampling(request: Request) -> Any:
         seed=generation.seed,
         logit_bias=dict(generation.logit_bias) or None,
         structured_outputs=None if schema is None else StructuredOutputsParams(json=dict(schema)),
-        logprobs=0 if request.logprobs else None,
+        logprobs=request.top_logprobs or (0 if request.logprobs else None),
         # Text is made once at the end, not for each token on the event loop.
         detokenize=False,
         output_kind=RequestOutputKind.FINAL_ONLY,
