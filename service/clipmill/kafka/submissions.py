@@ -6,7 +6,7 @@ A file could not promise that, and would not follow the user to another machine.
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Literal
 
@@ -89,12 +89,14 @@ def publish_batch(publisher: Publisher, jobs: list[Message], progress: Submissio
         publisher.publish([marker])
 
 
-def record_size(value: bytes) -> int:
+def record_size(value: bytes, headers: Sequence[tuple[str, bytes]] = ()) -> int:
     """What a job counts against its topic's `max.message.bytes`, at most."""
-    return Message("", bytes(_KEY_BYTES), value).size
+    return Message("", bytes(_KEY_BYTES), value, headers).size
 
 
-def job_batches(jobs: Iterable[tuple[str, bytes]], topic: str) -> Iterator[list[Message]]:
+def job_batches(
+    jobs: Iterable[tuple[str, bytes]], topic: str, headers: Sequence[tuple[str, bytes]] = ()
+) -> Iterator[list[Message]]:
     """Messages from each job's URL and value.
 
     Clips of one video share a key, so that one worker opens and indexes it once for them all. The key changes
@@ -107,7 +109,7 @@ def job_batches(jobs: Iterable[tuple[str, bytes]], topic: str) -> Iterator[list[
         if not batch:
             salt = hashlib.sha256(value).digest()  # the counts start anew with each batch, and so must the keys
         video = hashlib.sha256(salt + redact_url(url).encode()).hexdigest()[:16]
-        batch.append(Message(topic, f"{video}-{clips[video] // _CLIPS_A_KEY}".encode(), value))
+        batch.append(Message(topic, f"{video}-{clips[video] // _CLIPS_A_KEY}".encode(), value, headers))
         clips[video] += 1
         size += len(value)
         if len(batch) == _JOBS_A_BATCH or size >= _BYTES_A_BATCH:
