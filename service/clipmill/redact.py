@@ -1,6 +1,7 @@
 """Take credentials out of URLs, and out of text that quotes them."""
 
 import re
+from collections.abc import Iterable, Set
 from urllib.parse import unquote
 
 # What S3, COS, TOS, OSS, GCS, CloudFront and Azure add to a URL when they sign it.
@@ -9,6 +10,7 @@ _SIGNING_NAMES = frozenset(
     {"awsaccesskeyid", "ossaccesskeyid", "googleaccessid", "signature", "expires", "security-token", "sign"}
     | {"policy", "key-pair-id", "token", "access_token"}
 )
+_hidden = set(_SIGNING_NAMES)
 # These names are too short to mean anything unless `sig` stands beside them.
 _AZURE_NAMES = frozenset(
     {"sig", "sv", "ss", "srt", "sp", "se", "st", "spr", "sr", "si", "sip", "sdd", "ses", "scid", "saoid", "suoid"}
@@ -28,18 +30,32 @@ _URL = re.compile(
 _URL_IN_TEXT = re.compile(r"(?:[A-Za-z][A-Za-z0-9+.-]{0,30}://|\?)[^\s\"<>]*[^\s\"'<>,.:;)]")
 
 
-def redact_url(url: str) -> str:
-    """The URL less its user info and signature parameters; all else stays as written.
+def hide_parameters(names: Iterable[str]) -> None:
+    """From now on, this process also redacts the query parameters with these names."""
+    _hidden.update(name.lower() for name in names)
 
-    Default job ids are derived from this, so what it removes is part of the job format.
+
+def redact_url(url: str) -> str:
+    """The URL as it may be shown: less its user info, signature and secret parameters. All else stays as written."""
+    return _without(url, _hidden)
+
+
+def identity_url(url: str) -> str:
+    """The URL less its user info and signature. Default job ids are derived from this, so it never changes.
+
+    It may still hold secrets: hash it, and never show it.
     """
+    return _without(url, _SIGNING_NAMES)
+
+
+def _without(url: str, names: Set[str]) -> str:
     match = _URL.fullmatch(url)
     if match is None:
         return url
     query = ""
     if match["query"] is not None:
         parameters = [(_name(part), part) for part in match["query"].split("&")]
-        secret = _SIGNING_NAMES | _AZURE_NAMES if any(name == "sig" for name, _ in parameters) else _SIGNING_NAMES
+        secret = names | _AZURE_NAMES if any(name == "sig" for name, _ in parameters) else names
         kept = [part for name, part in parameters if name not in secret and not name.startswith(_SIGNING_PREFIXES)]
         query = "?" + "&".join(kept) if kept else ""
     return (match["scheme"] or "") + match["place"] + query + match["rest"]
@@ -53,3 +69,16 @@ def _name(parameter: str) -> str:
 def redact_text(text: str) -> str:
     """The text with every URL in it redacted."""
     return _URL_IN_TEXT.sub(lambda match: redact_url(match[0]), text) if "://" in text or "?" in text else text
+
+
+class SharedIds:
+    """Finds different URLs that get one default id, because they differ only in what the id leaves out."""
+
+    def __init__(self) -> None:
+        self._urls: dict[int, int] = {}  # hashes, by the hash of the id
+
+    def clash(self, default_id: str, url: str) -> bool:
+        """Whether another URL had this id. Only the first million URLs that hold credentials are remembered."""
+        if len(self._urls) < 1_000_000 and identity_url(url) != url:
+            self._urls.setdefault(hash(default_id), hash(url))
+        return self._urls.get(hash(default_id), hash(url)) != hash(url)

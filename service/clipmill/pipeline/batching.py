@@ -28,10 +28,6 @@ class Batcher:
             loop.call_soon(self._wake, self._close())
         return await released
 
-    def new_number(self) -> int:
-        """A batch of its own, for a retry that must not meet what an earlier try left open."""
-        return next(self._numbers)
-
     def _release(self) -> None:
         self._wake(self._close())
 
@@ -42,7 +38,7 @@ class Batcher:
         return batch
 
     def _wake(self, batch: list[tuple[Job, asyncio.Future[int]]]) -> None:
-        number = self.new_number()
+        number = next(self._numbers)
         videos = {url: place for place, url in enumerate(dict.fromkeys(job.url for job, _ in batch))}
         batch.sort(key=lambda entry: (videos[entry[0].url], entry[0].start_frame or 0, entry[0].start_seconds or 0))
         for _, released in batch:

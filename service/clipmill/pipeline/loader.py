@@ -1,26 +1,32 @@
 """Get a span's frames: fetched ahead, decoded within the memory bound, and retried as each fault deserves."""
 
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
 
 import structlog
 
 from clipmill.clip import Clip, Span, Split
 from clipmill.concurrency import Backoff
 from clipmill.errors import Code, JobError, StoreDown
-from clipmill.pipeline.batching import Batcher
 from clipmill.pipeline.circuit_breaker import CircuitBreaker, HostDown
-from clipmill.pipeline.progress import Progress, Step
-from clipmill.settings.pipeline import PipelineSettings
+from clipmill.pipeline.progress import Load, Progress, Step, count_steps
+from clipmill.settings import Settings
 from clipmill.storage.capacity import Capacity
 from clipmill.storage.fetcher import Fetched
 from clipmill.storage.source import origin
 from clipmill.video import DecoderPool
 from clipmill.video.planner import FramePlanner
 
+if TYPE_CHECKING:
+    from clipmill.video.video import Video
+
 log = structlog.get_logger()
+_T = TypeVar("_T")
+_Work = Callable[[int | None, Fetched | None], Awaitable[_T]]
 
 
 @dataclass(frozen=True)
@@ -38,9 +44,9 @@ def _size(decoded: Clip | Split) -> int:
 
 
 class FrameLoader:
-    def __init__(self, pool: DecoderPool, batcher: Batcher, settings: PipelineSettings) -> None:
+    def __init__(self, pool: DecoderPool, all_settings: Settings) -> None:
+        settings = all_settings.pipeline
         self._pool = pool
-        self._batcher = batcher
         self._backoff = Backoff(settings.backoff_seconds)
         self._attempts = {
             Code.SOURCE_UNAVAILABLE: settings.source_attempts,
@@ -54,17 +60,38 @@ class FrameLoader:
     @asynccontextmanager
     async def frames(self, request: DecodeRequest, progress: Progress) -> AsyncIterator[Clip | Split]:
         """The frames count against the memory bound until the block ends. Raises JobError."""
-        decoded = await self._with_retries(request, progress)
+        decoded = await self._with_retries(
+            request.url, partial(self._decode, request, progress), progress, request.batch, request.span == Span()
+        )
         try:
             yield decoded
         finally:
             self.memory.give_back(_size(decoded))
 
-    async def _with_retries(self, request: DecodeRequest, progress: Progress) -> Clip | Split:
+    async def run(self, url: str, work: Callable[["Video"], _T], progress: Progress, *, whole: bool = True) -> _T:
+        """What the picklable `work` returns in a decoder, with the same retries and waits as a clip. Raises JobError.
+
+        `whole` says that all of the file will be read.
+        """
+
+        async def run(batch: int | None, fetched: Fetched | None) -> _T:
+            progress.move(Step.DECODING)
+            return (await self._pool.run(url, work, batch, fetched))[0]
+
+        return await self._with_retries(url, run, progress, None, whole)
+
+    def load(self, jobs: Iterable[Progress]) -> Load:
+        """The load of these jobs, as if there were no engine. Safe to call from any thread."""
+        return Load(count_steps(jobs), self.memory.used, True, self.breaker.stores_down)
+
+    async def close(self) -> None:
+        """Call it before the pool is left."""
+
+    async def _with_retries(self, url: str, work: _Work[_T], progress: Progress, batch: int | None, whole: bool) -> _T:
         failures: Counter[str] = Counter()
 
         def again(error: Exception, _: int) -> bool:
-            nonlocal request
+            nonlocal batch
             if isinstance(error, StoreDown):
                 failures["store"] += 1
                 log.error("a store is down, and its jobs wait", reason=str(error))
@@ -76,30 +103,31 @@ class FrameLoader:
             else:
                 return False
             progress.move(Step.BACKING_OFF)
-            request = replace(request, batch=self._batcher.new_number())
+            batch = None
             return True
 
-        return await self._backoff.retry(lambda: self._try(request, progress, first_try=not failures), again)
+        async def attempt() -> _T:
+            if self.breaker.suspect(url):
+                progress.move(Step.BACKING_OFF)
+            elif origin(url):
+                progress.move(Step.FETCHING)
+            async with (
+                self.breaker.attempt(url, first_try=not failures),
+                self._pool.fetch(url, batch, whole=whole) as fetched,
+            ):
+                return await work(batch, fetched)
 
-    async def _try(self, request: DecodeRequest, progress: Progress, *, first_try: bool) -> Clip | Split:
-        url = request.url
-        if self.breaker.suspect(url):
-            progress.move(Step.BACKING_OFF)
-        elif origin(url):
-            progress.move(Step.FETCHING)
-        async with (
-            self.breaker.attempt(url, first_try=first_try),
-            self._pool.fetch(url, request.batch, whole=request.span == Span()) as fetched,
-        ):
-            return await self._decode(request, fetched, progress)
+        return await self._backoff.retry(attempt, again)
 
-    async def _decode(self, request: DecodeRequest, fetched: Fetched | None, progress: Progress) -> Clip | Split:
+    async def _decode(
+        self, request: DecodeRequest, progress: Progress, batch: int | None, fetched: Fetched | None
+    ) -> Clip | Split:
         reserved = request.planner.max_frame_bytes
         progress.move(Step.WAITING_FOR_MEMORY)
         await self.memory.take(reserved)
         try:
             progress.move(Step.DECODING)
-            decoded = await self._pool.decode(request.url, request.span, request.planner, request.batch, fetched)
+            decoded = await self._pool.decode(request.url, request.span, request.planner, batch, fetched)
             reserved -= _size(decoded)
             return decoded
         finally:

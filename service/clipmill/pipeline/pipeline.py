@@ -50,7 +50,7 @@ class Pipeline:
         self._on_nvdec = settings.decode.nvdec_processes or 0
         self._pool.allow_file(canary.CLIP)
         self._batcher = Batcher(self._settings.batch_size, self._settings.batch_wait_seconds)
-        self._loader = FrameLoader(self._pool, self._batcher, self._settings)
+        self._loader = FrameLoader(self._pool, settings)
         self._canary = canary.Canary(self._outcome, self._settings)
         self._jobs: set[Progress] = set()
         self._open = AsyncExitStack()

@@ -72,6 +72,8 @@ class SourceSettings(Section):
     """Object stores by name. Their endpoints are always allowed."""
     allowed_networks: list[IPvAnyNetwork] = Field(default_factory=list)
     """The private, loopback or link-local networks that a job's URL may reach, such as `10.2.0.0/16`."""
+    secret_parameters: list[str] = Field(default_factory=list)
+    """More names of query parameters to hide wherever a URL is shown. Job ids do not change."""
     max_read_bytes: PositiveInt = 64 << 30
     """The most that is fetched from a server or a store for one clip."""
     timeout_seconds: PositiveFloat = 600

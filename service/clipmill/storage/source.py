@@ -65,6 +65,10 @@ class Meter:
     seconds: float = 0
     bytes: int = 0
     _timing: bool = False
+    _limit_from: float = 0
+
+    def restart_limit(self) -> None:
+        self._limit_from = self.seconds
 
     @asynccontextmanager
     async def fetching(self) -> AsyncIterator[None]:
@@ -73,7 +77,7 @@ class Meter:
             return
         began, limit, self._timing = time.monotonic(), self.settings.timeout_seconds, True
         try:
-            async with asyncio.timeout(limit - self.seconds):
+            async with asyncio.timeout(self._limit_from + limit - self.seconds):
                 yield
         except TimeoutError:
             message = f"fetching took more than {limit:g} s (sources.timeout_seconds)"

@@ -19,7 +19,8 @@ from clipmill.storage.ranges import RangeReader, ReadRange
 from clipmill.storage.source import ByteSource
 from clipmill.video.decode.nvdec import Nvdec
 from clipmill.video.demux.diagnosis import unreadable
-from clipmill.video.pool.ipc import OPEN_VIDEOS, Call, Channel, RangeRequest, Reply, Setup
+from clipmill.video.pool.heartbeat import send_heartbeats_with
+from clipmill.video.pool.ipc import OPEN_VIDEOS, Call, Channel, Heartbeat, RangeRequest, Reply, Setup
 from clipmill.video.video import Video
 
 _PR_SET_PDEATHSIG = 1
@@ -98,6 +99,11 @@ def _serve(pool: Channel) -> None:
             raise answer
         return answer
 
+    def beat() -> None:
+        pool.send(Heartbeat())
+        pool.receive()
+
+    send_heartbeats_with(beat)
     setup: Setup = pool.receive()
     decoder = Decoder(setup, read_range)
     # Unlike the address space, the data segment leaves out what CUDA and thread pools merely reserve.

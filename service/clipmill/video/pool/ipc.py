@@ -53,6 +53,10 @@ class RangeRequest(NamedTuple):
     stop: int
 
 
+class Heartbeat:
+    """The work is getting on. The pool answers with None."""
+
+
 @dataclass
 class Reply:
     value: Any = None

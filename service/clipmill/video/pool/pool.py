@@ -14,6 +14,7 @@ import structlog
 
 from clipmill.clip import Clip, Planner, Span, Split
 from clipmill.errors import ClipmillError, Code, JobError, Stage
+from clipmill.redact import hide_parameters
 from clipmill.settings.sources import DecodeSettings, SourceSettings
 from clipmill.storage.fetcher import Fetched, Fetcher
 from clipmill.storage.source import origin
@@ -60,6 +61,7 @@ class DecoderPool:
     def __init__(
         self, sources: SourceSettings, decode: DecodeSettings, *, read_anything: bool = False, gpus: int = 1
     ) -> None:
+        hide_parameters(sources.secret_parameters)
         on_cpu = [None] * cpu_processes(decode, granted_cores())
         places = [*on_cpu, *(slot % gpus for slot in range(decode.nvdec_processes or 0))]
         self.processes = len(places)

@@ -14,7 +14,7 @@ from typing import Any
 from clipmill.concurrency import first_of
 from clipmill.errors import ClipmillError, Code, JobError, Stage, StoreDown
 from clipmill.storage.fetcher import Fetched
-from clipmill.video.pool.ipc import Call, Channel, RangeRequest, Reply, Setup, memory_file
+from clipmill.video.pool.ipc import Call, Channel, Heartbeat, RangeRequest, Reply, Setup, memory_file
 
 _START_SECONDS = 300
 # A larger range is copied in a thread, so that the event loop goes on.
@@ -79,15 +79,21 @@ class DecoderProcess:
     async def run(self, call: Call, fetched: Fetched | None) -> Reply:
         """The reply's seconds, like the time limit, leave out the waits for ranges."""
         limit = self._setup.decode.timeout_seconds
-        began, waited = time.monotonic(), 0.0
+        deadline, waited = time.monotonic() + limit, 0.0
         try:
             self._channel.send(call)
             while True:
-                async with asyncio.timeout(limit + waited - (time.monotonic() - began)):
-                    message: Reply | RangeRequest = await self._receive()
+                async with asyncio.timeout(deadline + waited - time.monotonic()):
+                    message: Reply | RangeRequest | Heartbeat = await self._receive()
                 if isinstance(message, Reply):
                     message.seconds = max(message.seconds - waited, 0)
                     return message
+                if isinstance(message, Heartbeat):
+                    deadline = time.monotonic() + limit - waited
+                    if fetched:
+                        fetched.meter.restart_limit()
+                    self._channel.send(None)
+                    continue
                 assert fetched is not None
                 asked = time.monotonic()
                 await self._send_range(message, fetched)
