@@ -1,8 +1,8 @@
 """Tell the user, on stderr, what a long command is doing."""
 
 import sys
-from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeVar
 
 from tqdm import tqdm
 
@@ -26,10 +26,22 @@ def warn(text: str) -> None:
     (tqdm.write if sys.stderr.isatty() else print)(shown, file=sys.stderr)
 
 
-def counted(items: Iterable[_Item], doing: str, total: int | None = None) -> Iterator[_Item]:
+def meter(doing: str, total: int | None = None, items: Iterable[Any] | None = None) -> "tqdm[Any]":
     """Shows a bar on a terminal, and an occasional line in a log."""
     kind, width, pause = (tqdm, None, 0.25) if sys.stderr.isatty() else (_LogLines, 0, _LOG_SECONDS)
-    yield from kind(items, doing, total, leave=False, unit="", ncols=width, miniters=1, mininterval=pause, delay=pause)
+    bar: tqdm[Any] = kind(
+        items, doing, total, leave=False, unit="", ncols=width, miniters=1, mininterval=pause, delay=pause
+    )
+    return bar
+
+
+def counted(items: Iterable[_Item], doing: str, total: int | None = None) -> Iterator[_Item]:
+    yield from meter(doing, total, items)
+
+
+def tally(counts: Mapping[str, int]) -> str:
+    """Such as `12 source_not_found, 1 cancelled`."""
+    return ", ".join(f"{count:,} {name}" for name, count in sorted(counts.items(), key=lambda item: -item[1]))
 
 
 def rows(count: int) -> str:

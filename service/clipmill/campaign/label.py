@@ -1,14 +1,60 @@
 """Run a stream of jobs through the pipeline, without Kafka."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterator
+from dataclasses import dataclass, field
 
 from clipmill.concurrency import first_of
 from clipmill.kafka.consumer.scheduler import Scheduler
 from clipmill.messages import Failure, Job, Outcome
 from clipmill.pipeline.pipeline import Pipeline
+from clipmill.progress import duration, tally
+from clipmill.settings import Settings
 
 _ROOM_CHECK_SECONDS = 0.01
+
+
+@dataclass
+class Summary:
+    earlier: int = 0
+    """The jobs that an earlier run has labelled."""
+    labelled: int = 0
+    skipped: Counter[str] = field(default_factory=Counter)
+    failed: Counter[str] = field(default_factory=Counter)
+    began: float = field(default_factory=time.monotonic)
+
+    def add(self, outcome: Outcome) -> None:
+        if isinstance(outcome, Failure):
+            self.failed[outcome.error.code] += 1
+        elif outcome.details.skipped:
+            self.skipped[outcome.details.skipped] += 1
+        else:
+            self.labelled += 1
+
+    def __str__(self) -> str:
+        parts = [f"{self.labelled:,} labelled"]
+        for name, counts in (("skipped", self.skipped), ("failed", self.failed)):
+            parts += [f"{counts.total():,} {name} ({tally(counts)})"] if counts else []
+        earlier = f"; {self.earlier:,} were done before" if self.earlier else ""
+        return f"{', '.join(parts)} in {duration(time.monotonic() - self.began)}{earlier}"
+
+
+async def label_all(settings: Settings, jobs: Iterator[Job | Failure], emit: Callable[[Outcome], None]) -> None:
+    """Loads the model only if some job needs it."""
+    while isinstance(first := next(jobs, None), Failure):
+        emit(first)
+    if first is None:
+        return
+
+    async def read() -> AsyncIterator[Job | Failure]:
+        yield first
+        while job := await asyncio.to_thread(next, jobs, None):
+            yield job
+
+    async with Pipeline(settings, read_anything=True) as pipeline:
+        await label_stream(pipeline, read(), emit)
 
 
 async def label_stream(pipeline: Pipeline, jobs: AsyncIterator[Job | Failure], emit: Callable[[Outcome], None]) -> None:

@@ -1,22 +1,27 @@
 """`clipmill label`: the worker's pipeline, without Kafka."""
 
 import asyncio
+import os
 import sys
-from collections.abc import AsyncIterator, Iterator
-from contextlib import nullcontext
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, BinaryIO
 
 import typer
 
-from clipmill.campaign.label import label_stream
-from clipmill.cli import manifest_options, new_app, options
+from clipmill.campaign.label import Summary, label_all
+from clipmill.campaign.label_file import label_file
+from clipmill.campaign.sample import Sample
+from clipmill.cli import campaign_options, manifest_options, new_app, options
 from clipmill.errors import ConfigError, JobError
-from clipmill.manifests import Manifest, ReadingOptions, open_manifest
+from clipmill.manifests import Manifest
+from clipmill.manifests.locations import SCHEME
 from clipmill.messages import Failure, Job, Outcome, job_from_fields
-from clipmill.pipeline import Pipeline
-from clipmill.progress import warn
+from clipmill.progress import counted, meter, warn
 from clipmill.recipes import Recipe, load_recipe
+from clipmill.recipes.load import BUILT_IN
 from clipmill.redact import redact_url
 from clipmill.settings import Settings
 from clipmill.storage.local import LocalFile, real_path
@@ -26,8 +31,16 @@ app = new_app()
 
 @app.command()
 def label(
-    urls: Annotated[list[str] | None, typer.Argument(metavar="URL", help="Paths or URLs of videos.")] = None,
+    urls: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="URL", help="Paths or URLs of videos, folders, or store prefixes that end in /."),
+    ] = None,
     jobs: Annotated[str | None, typer.Option(metavar="FILE", help="A manifest of jobs, instead of URLs.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the lines here, not to stdout.")] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Label only what has no result in --out.")] = False,
+    recipe_name: campaign_options.LocalRecipe = None,
+    sample: campaign_options.SampleSize = None,
+    seed: campaign_options.Seed = 0,
     start_frame: options.StartFrame = None,
     end_frame: options.EndFrame = None,
     start_seconds: options.StartSeconds = None,
@@ -36,6 +49,7 @@ def label(
     columns: manifest_options.Columns = None,
     encoding: manifest_options.Encoding = None,
     base: manifest_options.Base = None,
+    url_template: manifest_options.UrlTemplate = None,
     config: options.Config = None,
     overrides: options.Overrides = None,
 ) -> None:
@@ -51,14 +65,57 @@ def label(
         raise typer.BadParameter("give either URLs or --jobs FILE")
     if jobs and any(value is not None for value in fields.values()):
         raise typer.BadParameter("with --jobs, ranges and tasks belong in the file")
+    if resume and not out:
+        raise typer.BadParameter("--resume needs --out FILE")
     # Every failure is printed, so there is nothing for the canary to protect.
     settings = options.configure(config, ["pipeline.canary=false", *(overrides or [])])
-    reading = ReadingOptions(columns or (), encoding, base, run_here=True, sources=settings.sources)
+    settings = settings.model_copy(update={"recipe": recipe_name or settings.recipe})
     recipe = load_recipe(settings.recipe)
-    with open_manifest(jobs, reading, warn) if jobs else nullcontext() as manifest:
-        source = _from_manifest(manifest) if manifest else (_from_url(url, fields, recipe) for url in urls or [])
-        if asyncio.run(_label_all(settings, source)):
+    with ExitStack() as stack:
+        work: Iterable[Job | Failure]
+        if jobs:
+            opened = manifest_options.opened(jobs, settings, columns, encoding, base, url_template, run_here=True)
+            work = _ManifestJobs(stack.enter_context(opened))
+        else:
+            work = [_from_url(video, fields, recipe) for url in urls or [] for video in _videos(url, settings)]
+        if sample:
+            work = _sampled(work, Sample(sample, seed))
+        # Reading it all first refuses a broken file before the model loads.
+        total = sum(1 for _ in counted(work, "reading the jobs"))
+        if not total:
+            raise ConfigError(f"{redact_url(jobs or '')} holds no jobs")
+        file, done = sys.stdout.buffer, Counter[str]()
+        if out:
+            file, done = stack.enter_context(label_file(out, _recipe_hashes(work, recipe) if resume else None))
+        missing = sum(1 for _ in _unlabelled(work, done)) if done else total
+        if _run(settings, _unlabelled(work, done), missing, total - missing, file).failed:
             raise typer.Exit(1)
+
+
+class _ManifestJobs:
+    def __init__(self, manifest: Manifest) -> None:
+        self._manifest = manifest
+
+    def __iter__(self) -> Iterator[Job | Failure]:
+        name = Path(self._manifest.name).name
+        for row in self._manifest:
+            yield row.job if isinstance(row.job, Job) else Failure.of(f"{name}:{row.number}", row.job)
+
+
+def _videos(url: str, settings: Settings) -> list[str]:
+    """A folder or a store's prefix stands for the videos in it."""
+    is_prefix = SCHEME.match(url) and url.endswith("/") and not url.lower().startswith(("http", "file:"))
+    if not is_prefix and not os.path.isdir(url):  # noqa: PTH112  # Path.is_dir raises for a long URL
+        return [url]
+    with manifest_options.opened(url, settings, run_here=True) as listing:
+        found = []
+        for row in listing:
+            if not isinstance(row.job, Job):
+                raise ConfigError(f"{listing.name}, video {row.number}: {row.job}")
+            found.append(row.job.url)
+    if not found:
+        raise ConfigError(f"{listing.name} holds no videos")
+    return found
 
 
 def _from_url(url: str, fields: dict[str, object], recipe: Recipe) -> Job | Failure:
@@ -77,34 +134,56 @@ def _from_url(url: str, fields: dict[str, object], recipe: Recipe) -> Job | Fail
     return job
 
 
-def _from_manifest(manifest: Manifest) -> Iterator[Job | Failure]:
-    """Reads it through first, so that a broken file is refused before the model loads."""
-    if not sum(1 for _ in manifest):
-        raise ConfigError(f"{manifest.name} holds no jobs")
-    name = Path(manifest.name).name
-    return (row.job if isinstance(row.job, Job) else Failure.of(f"{name}:{row.number}", row.job) for row in manifest)
+def _sampled(work: Iterable[Job | Failure], sample: Sample) -> list[Job | Failure]:
+    """What is wrong is reported all the same."""
+    wrong: list[Failure] = []
+
+    def jobs() -> Iterator[Job]:
+        for job in counted(work, "drawing the sample"):
+            if isinstance(job, Job):
+                yield job
+            else:
+                wrong.append(job)
+
+    drawn = sample.draw(jobs())
+    return [*wrong, *drawn]
 
 
-async def _label_all(settings: Settings, source: Iterator[Job | Failure]) -> int:
-    """Returns how many jobs failed."""
-    failed = 0
+def _recipe_hashes(work: Iterable[Job | Failure], own: Recipe) -> dict[str, str | None]:
+    hashes: dict[str | None, str] = {name: load_recipe(name).hash for name in BUILT_IN}
+    hashes[None] = own.hash
+    return dict((job.id, hashes.get(job.recipe)) if isinstance(job, Job) else (job.job_id, None) for job in work)
 
-    def emit(outcome: Outcome) -> None:
-        nonlocal failed
-        failed += isinstance(outcome, Failure)
-        sys.stdout.buffer.write(outcome.to_json() + b"\n")
-        sys.stdout.buffer.flush()
 
-    while isinstance(first := next(source, None), Failure):
-        emit(first)
-    if first is None:
-        return failed
-
-    async def read() -> AsyncIterator[Job | Failure]:
-        yield first
-        while job := await asyncio.to_thread(next, source, None):
+def _unlabelled(work: Iterable[Job | Failure], done: Counter[str]) -> Iterator[Job | Failure]:
+    left = done.copy()
+    for job in work:
+        if left and left[job_id := job.id if isinstance(job, Job) else job.job_id]:
+            left[job_id] -= 1
+        else:
             yield job
 
-    async with Pipeline(settings, read_anything=True) as pipeline:
-        await label_stream(pipeline, read(), emit)
-    return failed
+
+def _run(settings: Settings, missing: Iterator[Job | Failure], count: int, earlier: int, file: BinaryIO) -> Summary:
+    summary, bar = Summary(earlier), meter("labelling", count)
+
+    def emit(outcome: Outcome) -> None:
+        try:
+            with bar.external_write_mode() if file.isatty() else nullcontext():
+                file.write(outcome.to_json() + b"\n")
+                file.flush()
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise ConfigError(f"cannot write the labels: {error.strerror}") from None
+        summary.add(outcome)
+        bar.update()
+
+    try:
+        with bar:
+            asyncio.run(label_all(settings, missing, emit))
+    except KeyboardInterrupt:
+        warn(f"interrupted: {summary}")
+        raise
+    warn(str(summary))
+    return summary

@@ -1,0 +1,85 @@
+"""The file of `label --out`: one line a job, from which a later run goes on."""
+
+import fcntl
+import stat
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from pydantic import TypeAdapter, ValidationError
+
+from clipmill.errors import ConfigError
+from clipmill.messages import Outcome, Result
+from clipmill.progress import warn
+from clipmill.storage.atomic import whole_file
+
+_OUTCOME = TypeAdapter[Outcome](Outcome)
+_LINE_START = b'{"schema_version":1,"job_id":'
+_OTHER_FORMATS = (".parquet", ".csv", ".tsv", ".xlsx", ".gz")
+
+
+@contextmanager
+def label_file(path: Path, resume: Mapping[str, str | None] | None) -> Iterator[tuple[BinaryIO, Counter[str]]]:
+    """The file, open for appending, and how many results it holds for each job id.
+
+    `resume` has the id of each job of this run, with its recipe's hash. The failures of these jobs are taken out of
+    the file, since they are tried again.
+    """
+    if path.suffix.lower() in _OTHER_FORMATS:
+        raise ConfigError(
+            f"--out writes JSON Lines, not {path.suffix}; `clipmill export` converts that file afterwards"
+        )
+    labelled: Counter[str] = Counter()
+    with ExitStack() as stack:
+        file = stack.enter_context(_locked(path))
+        if path.stat().st_size:
+            if resume is None:
+                raise ConfigError(f"{path} is not empty; give --resume to go on with it, or delete it")
+            with path.open("rb") as earlier, whole_file(path.resolve(), stat.S_IMODE(path.stat().st_mode)) as partial:
+                file = stack.enter_context(_locked(partial))
+                file.writelines(_kept_lines(earlier, path, resume, labelled))
+                file.flush()
+        yield file, labelled
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[BinaryIO]:
+    with ExitStack() as stack:
+        try:
+            file = stack.enter_context(path.open("ab"))
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ConfigError(f"another run is writing {path}; stop it, or give another --out") from None
+        except OSError as error:
+            raise ConfigError(f"cannot write {path}: {error.strerror}") from None
+        yield file
+
+
+def _kept_lines(
+    lines: Iterable[bytes], path: Path, recipes: Mapping[str, str | None], labelled: Counter[str]
+) -> Iterator[bytes]:
+    for number, line in enumerate(lines, 1):
+        if not (text := line.removeprefix(b"\xef\xbb\xbf").strip()):
+            continue
+        try:
+            outcome = _OUTCOME.validate_json(text)
+        except ValidationError:
+            if line.endswith(b"\n") or not _LINE_START.startswith(text.strip(b"\0")[: len(_LINE_START)]):
+                raise ConfigError(
+                    f"cannot resume {path}: line {number} is no output of `clipmill label`; give another --out"
+                ) from None
+            warn(f"{path}: line {number} was cut off, so its clip is labelled again")
+            continue
+        if isinstance(outcome, Result):
+            made_with = outcome.details.recipe
+            if (wanted := recipes.get(outcome.job_id)) not in (None, made_with.hash):
+                raise ConfigError(
+                    f"cannot resume {path}: line {number} has the recipe {made_with.name} ({made_with.hash}), and "
+                    f"this run has {wanted}; use that recipe, or give another --out"
+                )
+            labelled[outcome.job_id] += 1
+        elif outcome.job_id in recipes:
+            continue
+        yield text + b"\n"
