@@ -68,7 +68,15 @@ class FrameLoader:
         finally:
             self.memory.give_back(_size(decoded))
 
-    async def run(self, url: str, work: Callable[["Video"], _T], progress: Progress, *, whole: bool = True) -> _T:
+    async def run(
+        self,
+        url: str,
+        work: Callable[["Video"], _T],
+        progress: Progress,
+        *,
+        whole: bool = True,
+        on_progress: Callable[[float], None] | None = None,
+    ) -> _T:
         """What the picklable `work` returns in a decoder, with the same retries and waits as a clip. Raises JobError.
 
         `whole` says that all of the file will be read.
@@ -76,7 +84,7 @@ class FrameLoader:
 
         async def run(batch: int | None, fetched: Fetched | None) -> _T:
             progress.move(Step.DECODING)
-            return (await self._pool.run(url, work, batch, fetched))[0]
+            return (await self._pool.run(url, work, batch, fetched, on_progress))[0]
 
         return await self._with_retries(url, run, progress, None, whole)
 

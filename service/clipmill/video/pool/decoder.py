@@ -99,8 +99,8 @@ def _serve(pool: Channel) -> None:
             raise answer
         return answer
 
-    def beat() -> None:
-        pool.send(Heartbeat())
+    def beat(done: float) -> None:
+        pool.send(Heartbeat(done))
         pool.receive()
 
     send_heartbeats_with(beat)

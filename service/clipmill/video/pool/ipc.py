@@ -53,8 +53,10 @@ class RangeRequest(NamedTuple):
     stop: int
 
 
-class Heartbeat:
+class Heartbeat(NamedTuple):
     """The work is getting on. The pool answers with None."""
+
+    done: float
 
 
 @dataclass

@@ -40,6 +40,7 @@ class _PendingDecode:
     call: Call
     fetched: Fetched | None
     reply: asyncio.Future[Reply]
+    on_progress: Callable[[float], None] | None
     overtaken: int = 0
 
 
@@ -113,17 +114,23 @@ class DecoderPool:
         return replace(clip, timings={**timings, **clip.timings})
 
     async def run(
-        self, url: str, work: Callable[["Video"], _T], batch: int | None = None, fetched: Fetched | None = None
+        self,
+        url: str,
+        work: Callable[["Video"], _T],
+        batch: int | None = None,
+        fetched: Fetched | None = None,
+        on_progress: Callable[[float], None] | None = None,
     ) -> tuple[_T, dict[str, float]]:
         """What the picklable `work` returns, and the seconds of `fetch` and `decode`. Raises JobError or StoreDown.
 
         It is one try. Calls with one URL and batch share the open video unchecked.
+        `on_progress` gets what the work passes to `heartbeat`.
         """
         if not self._tasks:
             raise RuntimeError("enter the pool with `async with` first")
         async with nullcontext(fetched) if fetched else self.fetch(url, batch) as fetched:
             remote = (fetched.file.fingerprint, fetched.file.size) if fetched else None
-            reply = await self._submit(Call(url, work, batch, self._allowed_files, remote), fetched)
+            reply = await self._submit(Call(url, work, batch, self._allowed_files, remote), fetched, on_progress)
         fallback.unreported.update(reply.fallbacks)
         if reply.traceback:
             log.error("internal error in a decoder", exception=reply.traceback)
@@ -131,9 +138,11 @@ class DecoderPool:
             raise reply.error
         return reply.value, {"fetch": fetched.meter.seconds if fetched else 0.0, "decode": reply.seconds}
 
-    def _submit(self, call: Call, fetched: Fetched | None) -> asyncio.Future[Reply]:
+    def _submit(
+        self, call: Call, fetched: Fetched | None, on_progress: Callable[[float], None] | None
+    ) -> asyncio.Future[Reply]:
         reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
-        self._queue.append(_PendingDecode(call, fetched, reply))
+        self._queue.append(_PendingDecode(call, fetched, reply, on_progress))
         if not self._tasks:  # the pool was left during the fetch
             reply.cancel()
         if idle := [slot for slot in self._slots if slot.pending is None and not slot.wake.is_set()]:
@@ -175,7 +184,7 @@ class DecoderPool:
             if pending.call.url in slot.open_urls:
                 slot.open_urls.remove(pending.call.url)
             slot.open_urls.append(pending.call.url)
-            reply = await slot.process.run(pending.call, pending.fetched)
+            reply = await slot.process.run(pending.call, pending.fetched, pending.on_progress)
         except Exception as error:
             if not isinstance(error, JobError | ClipmillError):
                 log.exception("internal error in the decoder pool")

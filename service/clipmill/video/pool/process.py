@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -76,7 +77,9 @@ class DecoderProcess:
             return f"exit status {status}" if status >= 0 else f"signal {-status}, {signal.strsignal(-status)}"
         return "it does not respond"
 
-    async def run(self, call: Call, fetched: Fetched | None) -> Reply:
+    async def run(
+        self, call: Call, fetched: Fetched | None, on_progress: Callable[[float], None] | None = None
+    ) -> Reply:
         """The reply's seconds, like the time limit, leave out the waits for ranges."""
         limit = self._setup.decode.timeout_seconds
         deadline, waited = time.monotonic() + limit, 0.0
@@ -92,6 +95,8 @@ class DecoderProcess:
                     deadline = time.monotonic() + limit - waited
                     if fetched:
                         fetched.meter.restart_limit()
+                    if on_progress:
+                        on_progress(message.done)
                     self._channel.send(None)
                     continue
                 assert fetched is not None
