@@ -48,9 +48,11 @@ class SeekingReader:
     def is_damaged(self, first: int, last: int) -> bool:
         return False  # damage raises SeekUnreliable
 
-    def frames(self, numbers: Sequence[int]) -> Iterator[Decoded]:
+    def frames(self, numbers: Sequence[int], *, rough: bool = False) -> Iterator[Decoded]:
         container = self.index.container
         codec = self.nvdec.codec(container) if self.nvdec else Codec.fresh(container)
+        if rough:
+            codec.skip_loop_filter()
         for key_number, keyframe, run in self._runs(numbers):
             yield from self._decode(codec, key_number, keyframe, run)
 
