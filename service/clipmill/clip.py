@@ -83,6 +83,7 @@ class Clip:
     timings: Mapping[str, float] = field(default_factory=dict)  # seconds: `fetch`, `decode` and its part `nvdec`
     video: VideoInfo | None = None
     measurements: Measurements | None = None
+    revisited: bool = False  # more requests about it will follow once others are answered
 
     @property
     def frames(self) -> Frames:
