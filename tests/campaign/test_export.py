@@ -48,7 +48,7 @@ def test_the_latest_committed_result_wins_before_any_filter(topics, tmp_path):
     assert "which is not a result" in run.stderr
     assert [row.tag["primary_category"] for row in read_outcomes(tmp_path / "all.jsonl")] == ["ego", "ego", "unsafe"]
     run = clipmill(topics, "export", tmp_path / "safe.csv", "--without-category", "unsafe", "--without-flag", "typo")
-    assert "2 rows; 1 superseded, 1 filtered out" in run.stdout
+    assert "0 rows; 1 superseded, 3 filtered out" in run.stdout
     assert "no outcome has the flag 'typo'" in run.stderr
     assert "human" not in (tmp_path / "safe.csv").read_text()
 

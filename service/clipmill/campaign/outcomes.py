@@ -1,8 +1,11 @@
-"""Stream results and failures from a file that clipmill wrote, or from Kafka."""
+"""Stream results and failures from the files that clipmill wrote, or from Kafka."""
 
 import json
+import re
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +15,15 @@ from clipmill.errors import ConfigError
 from clipmill.kafka.results import open_letters, read_results
 from clipmill.messages import RESERVED_NAMES, Failure, Outcome, Result, explain
 from clipmill.settings.kafka import KafkaSettings
+from clipmill.settings.sources import SourceSettings
+from clipmill.storage.output import Location, locate
 from clipmill.text import open_text
 
-_EXPECTED = "give the output of `clipmill label`, or an export as JSON Lines or Parquet"
+_EXPECTED = "give the output of `clipmill label`, an export as JSON Lines or Parquet, or a sink's folder"
+SINK_STATE = ".sink"
+"""The hidden folder in which a sink keeps what is not results."""
+_Row = tuple[str, dict[str, Any], int]
+"""Its place in the file, its fields, and its Kafka timestamp or 0."""
 
 
 def kafka_outcomes(settings: KafkaSettings) -> Iterator[Outcome]:
@@ -23,23 +32,49 @@ def kafka_outcomes(settings: KafkaSettings) -> Iterator[Outcome]:
     yield from (letter.failure for letter in open_letters(settings))
 
 
-def read_outcomes(path: Path) -> Iterator[Outcome]:
-    """From `label`'s output, or an export as JSON Lines or Parquet. Raises ConfigError, naming the place."""
-    try:
-        if path.exists() and not path.is_file():
-            raise ConfigError(f"it is not a plain file; {_EXPECTED}")
-        with path.open("rb") as file:
-            rows = _parquet_rows(path) if file.read(4) == b"PAR1" else _json_rows(path)
-        for place, row in rows:
-            try:
-                yield Failure.model_validate(row) if "error" in row else Result.model_validate(row)
-            except ValidationError as error:
-                raise ConfigError(f"{place} is not a result or a failure ({explain(error)}); {_EXPECTED}") from None
-    except (ConfigError, OSError, EOFError, UnicodeError, zlib.error) as error:
-        raise ConfigError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+def read_outcomes(source: str | Path, stores: SourceSettings | None = None) -> Iterator[Outcome]:
+    """From `label`'s output, an export or a sink's folder, local or in a store. An error names the place."""
+    return (outcome for outcome, _ in timed_outcomes(locate(source, stores or SourceSettings())))
 
 
-def _json_rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+def timed_outcomes(source: Location) -> Iterator[tuple[Outcome, int]]:
+    """Each with the time of its labelling, in milliseconds since 1970, or 0 if the file does not say."""
+    if source.is_file():
+        yield from _file_outcomes(source)
+        return
+    names = source.files()
+    tables = [name for name in names if name.endswith(".parquet") and not re.search(r"(^|/)[._]", name)]
+    if not tables and not any(name.startswith(SINK_STATE) for name in names):
+        found = "the folder holds no Parquet files" if names else "there is no such file, nor a folder with files"
+        raise ConfigError(f"cannot read {source}: {found}; {_EXPECTED}")
+    for name in tables:
+        yield from _file_outcomes(source / name)
+
+
+def _file_outcomes(source: Location) -> Iterator[tuple[Outcome, int]]:
+    with source.reading() as path:
+        try:
+            with path.open("rb") as file:
+                rows = _parquet_rows(path) if file.read(4) == b"PAR1" else _json_rows(path)
+            for place, row, timestamp_ms in rows:
+                try:
+                    outcome = Failure.model_validate(row) if "error" in row else Result.model_validate(row)
+                except ValidationError as error:
+                    message = f"{place} is not a result or a failure ({explain(error)}); {_EXPECTED}"
+                    raise ConfigError(message) from None
+                yield outcome, timestamp_ms or _labelled_ms(outcome)
+        except (ConfigError, OSError, EOFError, UnicodeError, zlib.error) as error:
+            raise ConfigError(f"cannot read {source}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _labelled_ms(outcome: Outcome) -> int:
+    if isinstance(outcome, Result) and outcome.details.labelled_at:
+        with suppress(ValueError):
+            return round(datetime.fromisoformat(outcome.details.labelled_at).timestamp() * 1000)
+    return 0
+
+
+def _json_rows(path: Path) -> Iterator[_Row]:
     with open_text(path) as lines:
         for number, line in enumerate(lines, 1):
             if not line.strip():
@@ -50,10 +85,10 @@ def _json_rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
                 row = None
             if not isinstance(row, dict):
                 raise ConfigError(f"line {number} is not a JSON object; {_EXPECTED}")
-            yield f"line {number}", row
+            yield f"line {number}", row, 0
 
 
-def _parquet_rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+def _parquet_rows(path: Path) -> Iterator[_Row]:
     # pyarrow is slow to import.
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -67,7 +102,7 @@ def _parquet_rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
             as_json = json_columns(file.schema_arrow)
             rows = (nested(cells, as_json) for batch in file.iter_batches(1024) for cells in batch.to_pylist())
             for number, row in enumerate(rows, 1):
-                yield f"row {number}", _restored(row)
+                yield f"row {number}", _restored(row), 0
     except pa.ArrowException as error:
         raise ConfigError(str(error)) from None
 

@@ -1,36 +1,33 @@
-"""`clipmill export`: write the committed results to a file."""
+"""`clipmill export`: write results to one file."""
 
-from pathlib import Path
+from pathlib import PurePath
 from typing import Annotated
 
 import typer
 
 from clipmill.campaign.export import Filters, Format, export
 from clipmill.cli import new_app, options
-from clipmill.progress import rows, warn
-
-_Names = list[str] | None
+from clipmill.cli.filter_options import with_filters
+from clipmill.storage.output import locate
 
 app = new_app()
 
 
 @app.command()
+@with_filters
 def main(
-    out: Annotated[Path, typer.Argument(metavar="OUT", help="The file to write, ending in .parquet, .jsonl or .csv.")],
-    category: Annotated[_Names, typer.Option(metavar="NAME", help="Only this category. May be repeated.")] = None,
-    without_category: Annotated[
-        _Names, typer.Option(metavar="NAME", help="Not this category. May be repeated.")
+    out: Annotated[
+        str, typer.Argument(metavar="OUT", help="The path or store URL to write, ending in .parquet, .jsonl or .csv.")
+    ],
+    *,
+    source: Annotated[
+        str | None,
+        typer.Option(
+            "--from", metavar="LABELS", help="The output of `label`, an export or a sink's folder, instead of Kafka."
+        ),
     ] = None,
-    flag: Annotated[_Names, typer.Option(metavar="NAME", help="Only results with this flag. May be repeated.")] = None,
-    without_flag: Annotated[
-        _Names, typer.Option(metavar="NAME", help="No results with this flag. May be repeated.")
-    ] = None,
-    min_confidence: Annotated[
-        float | None, typer.Option(min=0, max=1, metavar="P", help="At least this confident.")
-    ] = None,
-    max_confidence: Annotated[
-        float | None, typer.Option(min=0, max=1, metavar="P", help="At most this confident.")
-    ] = None,
+    latest: Annotated[bool, typer.Option("--latest", help="One row a clip, whatever its recipe and model.")] = False,
+    filters: Filters,
     dead_letters: Annotated[
         bool, typer.Option("--dead-letters", help="Add the jobs that only failed, with their partial answers.")
     ] = False,
@@ -39,13 +36,10 @@ def main(
 ) -> None:
     """Write one row for each job, recipe and model; the latest wins. The file appears whole or not at all."""
     try:
-        form = Format(out.suffix.lower().removeprefix("."))
+        form = Format(PurePath(out).suffix.lower().removeprefix("."))
     except ValueError:
-        raise typer.BadParameter(f"{out.name!r} must end in .parquet, .jsonl or .csv") from None
-    filters = Filters(
-        category or (), without_category or (), flag or (), without_flag or (), min_confidence, max_confidence
-    )
-    tally = export(options.configure(config, overrides).kafka, out, form, filters, dead_letters=dead_letters)
-    for doubt in filters.doubts():
-        warn(doubt)
-    print(f"{out}: {rows(tally.written)}; {tally.superseded:,} superseded, {tally.filtered:,} filtered out")
+        raise typer.BadParameter(f"{PurePath(out).name!r} must end in .parquet, .jsonl or .csv") from None
+    settings = options.configure(config, overrides)
+    file = locate(out, settings.sources)
+    tally = export(source, file, form, settings, filters, latest=latest, dead_letters=dead_letters)
+    print(f"{file}: {tally}")
