@@ -7,7 +7,7 @@ from clipmill.errors import Code, JobError, Stage
 from clipmill.kafka import DeadLetter, Record
 from clipmill.kafka.consumer.outcomes import encode
 from clipmill.kafka.dlq.letters import dead_letter
-from clipmill.kafka.dlq.replay import marker
+from clipmill.kafka.dlq.states import marker
 from clipmill.messages import Failure, Result
 from clipmill.settings.kafka import KafkaSettings
 from devtools.places import ROOT

@@ -171,10 +171,10 @@ def test_list_counts_by_code_and_host_and_show_hides_credentials(topics, workers
     replay(topics.settings, Selection(job_ids={"job-10"}))
 
     assert json.loads(workers.clipmill("dlq", "list", "--json", "--since", "1h").stdout) == [
-        {"code": "source_denied", "host": "host-0.test", "waiting": 2, "replayed": 1},
-        {"code": "invalid_job", "host": "(unknown)", "waiting": 2, "replayed": 0},
-        {"code": "source_denied", "host": "host-1.test", "waiting": 2, "replayed": 0},
-        {"code": "invalid_job", "host": "host.test", "waiting": 1, "replayed": 0},
+        {"code": "source_denied", "host": "host-0.test", "waiting": 2, "replayed": 1, "closed": 0},
+        {"code": "invalid_job", "host": "(unknown)", "waiting": 2, "replayed": 0, "closed": 0},
+        {"code": "source_denied", "host": "host-1.test", "waiting": 2, "replayed": 0, "closed": 0},
+        {"code": "invalid_job", "host": "host.test", "waiting": 1, "replayed": 0, "closed": 0},
     ]
     assert workers.clipmill("dlq", "list").stdout.split()[-3:] == ["total", "7", "1"]
     shown = workers.clipmill("dlq", "show", "--code", "invalid_job").stdout

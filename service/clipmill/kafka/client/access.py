@@ -39,7 +39,7 @@ def access_problems(settings: KafkaSettings) -> list[str]:
 
 def _check_topic(admin: Any, name: str, operation: str, *, keys_may_be_null: bool = False) -> None:
     topic = describe(admin, name)
-    if topic.allowed is not None and operation.upper() not in topic.allowed:
+    if not topic.allows(operation):
         raise ConfigError(f"an ACL denies {operation} on the topic {name}; grant it")
     if keys_may_be_null and "compact" in topic.config.get("cleanup.policy", ""):
         raise ConfigError(f"the topic {name} is compacted, which loses or refuses letters; set cleanup.policy=delete")

@@ -1,5 +1,6 @@
 """Records as they are read, and messages as they are written."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,8 +12,15 @@ SUBMISSION_HEADER = f"{RESERVED_PREFIX}submission"
 """The submission's name, on its jobs, their shots and their dead letters."""
 DEFERRED_FROM_HEADER = f"{RESERVED_PREFIX}deferred_from"
 """On a deferred job: `topic:partition:offset` of the record that first held it."""
+WAITING_FOR_HEADER = f"{RESERVED_PREFIX}waiting_for"
+WAITING_SINCE_HEADER = f"{RESERVED_PREFIX}waiting_since"
+"""On a deferred job: the source that is down, and since when the job has waited, in whole seconds of Unix time."""
+REPLAYS_HEADER = f"{RESERVED_PREFIX}replays"
+RECIPE_HEADER = f"{RESERVED_PREFIX}recipe"
+"""On a result whose job named a recipe: the job's own word for it."""
 VIDEO_HEADER = f"{RESERVED_PREFIX}video"
 """On a shot's job: `topic:partition:offset` of its video's record."""
+_SOURCE = re.compile(r"([\w.-]+):(\d{1,9}):(\d{1,19})", re.ASCII)
 # Bounds on what Kafka's format adds to a batch of one record, and to each header.
 _RECORD_OVERHEAD = 128
 _HEADER_OVERHEAD = 10
@@ -32,7 +40,21 @@ class Record:
 
     @property
     def source(self) -> Source:
-        return Source(topic=self.topic, partition=self.partition, offset=self.offset)
+        """Where the job first stood: here, unless it has been deferred."""
+        first = self.named_source(DEFERRED_FROM_HEADER) if self.topic.endswith(".deferred") else None
+        return first or Source(topic=self.topic, partition=self.partition, offset=self.offset)
+
+    def named_source(self, header: str) -> Source | None:
+        match = _SOURCE.fullmatch(self.header(header) or "")
+        return Source(topic=match[1], partition=int(match[2]), offset=int(match[3])) if match else None
+
+    def number(self, header: str) -> int | None:
+        text = self.header(header)
+        return int(text) if text and text.isascii() and text.isdigit() and len(text) < 20 else None
+
+    def kept_headers(self, *names: str) -> list[tuple[str, bytes]]:
+        """Those of our own headers that go on to a copy."""
+        return [(name, text.encode()) for name in names if (text := self.header(name))]
 
     def header(self, name: str) -> str | None:
         """The text of the last header of that name."""

@@ -15,6 +15,7 @@ from clipmill.settings.kafka import KafkaSettings
 _FOR_EVER = {"retention.ms": "-1", "retention.bytes": "-1", "cleanup.policy": "delete"}
 _COMPACTED = {"cleanup.policy": "compact"}
 _KAFKA_MAX_MESSAGE_BYTES = 1048588
+_DEFERRAL_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,10 @@ class Topic:
     """Such as `retention.ms`. Empty if an ACL hides it."""
     allowed: frozenset[str] | None
     """The operations that the ACLs grant, such as `READ`. None if the broker does not say."""
+    replication_factor: int | None = None
+
+    def allows(self, operation: str) -> bool:
+        return self.allowed is None or operation.upper() in self.allowed
 
     @property
     def max_message_bytes(self) -> int:
@@ -38,7 +43,8 @@ class MissingTopic(ConfigError):
 def create_topics(settings: KafkaSettings, partitions: int, replication_factor: int | None = None) -> list[str]:
     """Create the topics that are missing, to be kept for ever, and return their names.
 
-    The jobs and results topics get `partitions`. The default replication factor is the broker's.
+    The jobs and results topics get `partitions`. The default replication factor is the broker's. An optional topic that
+    an ACL denies is left out.
     """
     shapes = {
         settings.jobs_topic: (partitions, _FOR_EVER),
@@ -46,7 +52,41 @@ def create_topics(settings: KafkaSettings, partitions: int, replication_factor: 
         settings.dead_letters_topic: (1, _FOR_EVER),
         settings.replays_topic: (1, _COMPACTED),
     }
-    return _create_missing(settings, shapes, replication_factor)
+    created = _create_missing(settings, shapes, replication_factor)
+    with suppress(ConfigError):
+        created += ensure_topics(settings)
+    return created
+
+
+def ensure_topics(settings: KafkaSettings, *names: str) -> list[str]:
+    """Create these optional topics, shaped like the jobs topic, and return those that were missing.
+
+    The default is all that workers use. `splitter_topics` names the rest.
+    """
+    jobs = describe_topic(settings, settings.jobs_topic)
+    compacted = (
+        settings.recipes_topic,
+        settings.cancellations_topic,
+        *map(notices_topic, (settings, settings.splitter)),
+    )
+
+    def shape(name: str) -> tuple[int, Mapping[str, str]]:
+        # A deferred job is copied with a few more headers.
+        spare = _DEFERRAL_BYTES if name in (settings.deferred_topic, settings.splitter.deferred_topic) else 0
+        like_jobs = {**_FOR_EVER, "max.message.bytes": str(jobs.max_message_bytes + spare)}
+        return (1, _COMPACTED) if name in compacted else (jobs.partitions, like_jobs)
+
+    wanted = names or (settings.urgent_topic, settings.deferred_topic, *compacted[:3])
+    return _create_missing(settings, {name: shape(name) for name in wanted}, jobs.replication_factor)
+
+
+def notices_topic(settings: KafkaSettings) -> str:
+    return f"{settings.jobs_topic}.notices"
+
+
+def splitter_topics(settings: KafkaSettings) -> tuple[str, ...]:
+    splitter = settings.splitter
+    return *splitter.job_topics, splitter.results_topic, notices_topic(splitter)
 
 
 def create_compacted_topic(settings: KafkaSettings, name: str) -> None:
@@ -86,7 +126,8 @@ def describe(admin: Any, name: str) -> Topic:
     entries = admin.describe_configs([ConfigResource("topic", name)], config_filter="all")["topic"][name]
     config = {key: entry["value"] for key, entry in entries.items() if entry["value"] is not None}
     allowed = topic.get("authorized_operations")
-    return Topic(name, len(topic["partitions"]), config, frozenset(allowed) if allowed else None)
+    replicas = min((len(partition["replica_nodes"]) for partition in topic["partitions"]), default=None)
+    return Topic(name, len(topic["partitions"]), config, frozenset(allowed) if allowed else None, replicas)
 
 
 def topic_offsets(settings: KafkaSettings, name: str) -> dict[int, range]:
@@ -95,6 +136,14 @@ def topic_offsets(settings: KafkaSettings, name: str) -> dict[int, range]:
         places = [TopicPartition(name, number) for number in range(describe(admin, name).partitions)]
         starts, ends = (_offsets(admin, places, end) for end in (OffsetSpec.EARLIEST, OffsetSpec.LATEST))
     return {number: range(start, end) for number, (start, end) in enumerate(zip(starts, ends, strict=True))}
+
+
+def offsets_since(settings: KafkaSettings, name: str, timestamp_ms: int) -> dict[int, range]:
+    """Of each partition, the offsets from the first record that is as young as that."""
+    held = topic_offsets(settings, name)
+    with admin_client(settings, f"find the latest records of {name}") as admin:
+        starts = _offsets(admin, [TopicPartition(name, number) for number in held], max(timestamp_ms, 0))
+    return {number: range(start, held[number].stop) for number, start in enumerate(starts) if start >= 0}
 
 
 def _offsets(admin: Any, places: Sequence[Any], end: Any) -> list[int]:

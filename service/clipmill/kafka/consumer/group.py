@@ -17,8 +17,8 @@ class GroupMember:
     partitions: tuple[int, ...]
 
 
-def group_ledgers(settings: KafkaSettings) -> dict[int, Ledger]:
-    """The ledger of each partition of the jobs topic that has a commit. `is_finished(offset)` says what is done."""
+def group_ledgers(settings: KafkaSettings, topic: str | None = None) -> dict[int, Ledger]:
+    """The ledger of each partition that has a commit, by default of the jobs topic."""
     with admin_client(settings, f"read the commits of the group {settings.group_id}") as admin:
         try:
             commits = admin.list_group_offsets(settings.group_id)[settings.group_id]
@@ -29,7 +29,7 @@ def group_ledgers(settings: KafkaSettings) -> dict[int, Ledger]:
     return {
         place.partition: Ledger.inherit(Commit(commit.offset, commit.metadata or ""))
         for place, commit in sorted(commits.items())
-        if place.topic == settings.jobs_topic and commit.offset >= 0
+        if place.topic == (topic or settings.jobs_topic) and commit.offset >= 0
     }
 
 

@@ -7,29 +7,30 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from clipmill.kafka.client.reader import read_topic
-from clipmill.kafka.client.records import RESERVED_PREFIX, Message, Record
+from clipmill.kafka.client.records import REPLAYS_HEADER, RESERVED_PREFIX, SUBMISSION_HEADER, Message, Record
 from clipmill.messages import Diagnosis, Failure, Source
 from clipmill.redact import redact_url
 from clipmill.settings.kafka import KafkaSettings
 
-REPLAYS_HEADER = f"{RESERVED_PREFIX}replays"
 _VERSION = 1
 _PARTIAL_ANSWERS_BYTES = 16 << 10
 
 
 def dead_letter(record: Record, failure: Failure, topic: str, fits: Callable[[Message], bool]) -> Message:
     """The fullest letter that fits."""
+    source = record.source
     essentials = {
         "schema_version": _VERSION,
         "error.code": failure.error.code,
-        "source.topic": record.topic,
-        "source.partition": record.partition,
-        "source.offset": record.offset,
-        "replays": _count(record.header(REPLAYS_HEADER)) or 0,
+        "source.topic": source.topic,
+        "source.partition": source.partition,
+        "source.offset": source.offset,
+        "replays": record.number(REPLAYS_HEADER) or 0,
     }
     diagnosis = {
         **essentials,
         "job_id": failure.job_id,
+        "submission": record.header(SUBMISSION_HEADER),
         "error.message": failure.error.message,
         "error.stage": failure.error.stage,
         "error.task": failure.error.task,
@@ -60,16 +61,18 @@ def _bounded(answers: Mapping[str, Any]) -> str | None:
     return text if kept else None
 
 
-def _count(text: str | None) -> int | None:
-    return int(text) if text and text.isascii() and text.isdigit() and len(text) < 20 else None
-
-
 def json_object(text: bytes | str | None) -> dict[str, Any]:
     """The fields of what may be a JSON object; none if it is not."""
     with suppress(ValueError, RecursionError):
         if isinstance(fields := json.loads(text or ""), dict):
             return fields
     return {}
+
+
+def named_recipe(job: Record) -> str | None:
+    """The job's `recipe`, read as cheaply as can be."""
+    named = json_object(job.value).get("recipe") if b'"recipe"' in (job.value or b"") else None
+    return named if isinstance(named, str) else None
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,10 @@ class DeadLetter:
     """How often the job had been replayed before it failed this time."""
     incomplete: bool
 
+    @property
+    def submission(self) -> str | None:
+        return self.record.header(SUBMISSION_HEADER)
+
     @classmethod
     def of(cls, record: Record) -> Self:
         """Any record can be read as a letter. One without a diagnosis has the code `unknown`."""
@@ -91,13 +98,16 @@ class DeadLetter:
             return record.header(RESERVED_PREFIX + name)
 
         topic = field("source.topic")
-        partition, offset = _count(field("source.partition")), _count(field("source.offset"))
+        partition, offset = (
+            record.number(RESERVED_PREFIX + "source.partition"),
+            record.number(RESERVED_PREFIX + "source.offset"),
+        )
         source = None
         if (
             topic
             and partition is not None
             and offset is not None
-            and (_count(field("schema_version")) or 1) <= _VERSION
+            and (record.number(RESERVED_PREFIX + "schema_version") or 1) <= _VERSION
         ):
             source = Source(topic=topic, partition=partition, offset=offset)
         url = json_object(record.value).get("url")
@@ -113,7 +123,9 @@ class DeadLetter:
             ),
             partial_answers=json_object(field("partial_answers")) or None,
         )
-        return cls(record, failure, source, _count(field("replays")) or 0, field("incomplete") is not None)
+        return cls(
+            record, failure, source, record.number(RESERVED_PREFIX + "replays") or 0, field("incomplete") is not None
+        )
 
 
 def read_dead_letters(settings: KafkaSettings, offsets: Mapping[int, range] | None = None) -> Iterator[DeadLetter]:

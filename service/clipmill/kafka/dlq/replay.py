@@ -1,24 +1,26 @@
-"""Send dead letters back to the jobs topic, each once.
+"""Send dead letters back to their topic, each once, or dismiss them.
 
 A marker in the replays topic is written in the transaction that republishes its letter. Offsets would not do: a
 filtered replay must leave the letters between its own replayable.
 """
 
 import gzip
-import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
+from functools import cache
 
+from clipmill.errors import Code
 from clipmill.kafka.client.connection import BrokerError
 from clipmill.kafka.client.publisher import Fenced, Publisher, transactional_id
 from clipmill.kafka.client.reader import read_topic
-from clipmill.kafka.client.records import Message, Record
-from clipmill.kafka.client.topics import MissingTopic, create_compacted_topic, describe_topic, topic_offsets
-from clipmill.kafka.dlq.letters import REPLAYS_HEADER, DeadLetter, read_dead_letters
+from clipmill.kafka.client.records import REPLAYS_HEADER, SUBMISSION_HEADER, Message, Record
+from clipmill.kafka.client.topics import create_compacted_topic, describe_topic, topic_offsets
+from clipmill.kafka.dlq.letters import DeadLetter, read_dead_letters
+from clipmill.kafka.dlq.states import LetterState, marker, read_markers, read_states
 from clipmill.settings.kafka import KafkaSettings
 
 MAX_REPLAYS = 3
@@ -35,6 +37,16 @@ class ReplayStatus(StrEnum):
     FOREIGN = "foreign"
     SOURCE_GONE = "source_gone"
     TOO_LARGE = "too_large"
+    CANCELLED = "cancelled"
+    DISMISSED = "dismissed"
+    LABELLED = "labelled"
+
+
+_CLOSED = {
+    LetterState.REPLAYED: ReplayStatus.ALREADY_REPLAYED,
+    LetterState.DISMISSED: ReplayStatus.DISMISSED,
+    LetterState.LABELLED: ReplayStatus.LABELLED,
+}
 
 
 @dataclass(frozen=True)
@@ -45,36 +57,23 @@ class Selection:
     job_ids: frozenset[str] = frozenset()
     since: datetime | None = None
     until: datetime | None = None
+    submissions: frozenset[str] = frozenset()
 
     def __contains__(self, letter: DeadLetter) -> bool:
         seconds = letter.record.timestamp_ms / 1000
         return (
             (not self.codes or letter.failure.error.code in self.codes)
             and (not self.job_ids or letter.failure.job_id in self.job_ids)
+            and (not self.submissions or letter.submission in self.submissions)
             and (self.since is None or seconds >= self.since.timestamp())
             and (self.until is None or seconds < self.until.timestamp())
         )
 
 
-def _marker_key(letter: DeadLetter) -> bytes:
-    # The time tells a letter from one at the same offset of an earlier topic of the same name.
-    return f"{letter.record.source}:{letter.record.timestamp_ms}".encode()
-
-
-def marker(letter: DeadLetter, topic: str, now: datetime) -> Message:
-    fields = {"schema_version": 1, "job_id": letter.failure.job_id, "replayed_at": now.isoformat(timespec="seconds")}
-    return Message(topic, _marker_key(letter), json.dumps(fields).encode())
-
-
 def read_replayed(settings: KafkaSettings) -> Callable[[DeadLetter], bool]:
-    """A test of whether a letter had been replayed by the time of this call."""
-    keys = set()
-    try:
-        for record in read_topic(settings, settings.replays_topic):
-            keys.add(record.key)
-    except MissingTopic:
-        pass
-    return lambda letter: _marker_key(letter) in keys
+    """A test of whether a letter had been replayed or dismissed by the time of this call."""
+    state = read_markers(settings)
+    return lambda letter: state(letter) is not LetterState.OPEN
 
 
 def replay(
@@ -87,14 +86,59 @@ def replay(
 ) -> Counter[ReplayStatus]:
     """Replay up to `limit` of the selected letters that exist now, and count what became of each."""
     statuses: Counter[ReplayStatus] = Counter()
+    topics = {topic for view in (settings, settings.splitter) for topic in (view.jobs_topic, view.urgent_topic)}
+    max_bytes = cache(lambda topic: describe_topic(settings, topic).max_message_bytes)
+    # A scheduled replay of everything must not undo a cancellation.
+    asked_for = bool(selection.codes or selection.job_ids or selection.submissions)
+
+    def pairs() -> Iterator[tuple[Message | None, Message]]:
+        for letter, state in selected_letters(settings, selection):
+            if statuses[ReplayStatus.REPLAYED] == limit:
+                return
+            if state is not LetterState.OPEN:
+                statuses[_CLOSED[state]] += 1
+            elif letter.source is None or letter.source.topic not in topics:
+                statuses[ReplayStatus.FOREIGN] += 1
+            elif letter.failure.error.code == Code.CANCELLED and not asked_for:
+                statuses[ReplayStatus.CANCELLED] += 1
+            elif letter.replays >= MAX_REPLAYS and not force:
+                statuses[ReplayStatus.CAPPED] += 1
+            elif (record := job_record(settings, letter)) is None:
+                statuses[ReplayStatus.SOURCE_GONE] += 1
+            elif not _fits(job := _job(record, letter, letter.source.topic), max_bytes(job.topic)):
+                statuses[ReplayStatus.TOO_LARGE] += 1
+            else:
+                statuses[ReplayStatus.REPLAYED] += 1
+                yield job, marker(letter, settings.replays_topic, datetime.now(UTC))
+
+    _publish(settings, pairs(), dry_run)
+    return statuses
+
+
+def dismiss(settings: KafkaSettings, selection: Selection, *, dry_run: bool = False) -> int:
+    """Close the selected letters that are open, without running their jobs. Returns how many."""
+    letters = (letter for letter, state in selected_letters(settings, selection) if state is LetterState.OPEN)
+    markers = (marker(letter, settings.replays_topic, datetime.now(UTC), LetterState.DISMISSED) for letter in letters)
+    return _publish(settings, ((None, its_marker) for its_marker in markers), dry_run)
+
+
+def selected_letters(settings: KafkaSettings, selection: Selection) -> Iterator[tuple[DeadLetter, LetterState]]:
+    """The selected letters that exist at the first step."""
     offsets = topic_offsets(settings, settings.dead_letters_topic)
-    # A generator: it reads the markers at its first step, when an earlier run has been fenced and can add none.
-    pairs = _pairs(settings, offsets, selection, limit, force, statuses)
+
+    def letters() -> Iterator[DeadLetter]:
+        return (letter for letter in read_dead_letters(settings, offsets) if letter in selection)
+
+    state = read_states(settings, letters())
+    yield from ((letter, state(letter)) for letter in letters())
+
+
+def _publish(settings: KafkaSettings, pairs: Iterator[tuple[Message | None, Message]], dry_run: bool) -> int:
+    """`pairs` is lazy: it reads the markers at its first step, when an earlier run is fenced and can add none."""
     if dry_run:
-        for _ in pairs:
-            pass
-        return statuses
+        return sum(1 for _ in pairs)
     create_compacted_topic(settings, settings.replays_topic)
+    count = 0
     with Publisher(settings, transactional_id(settings, "replay"), compress=True) as publisher:
         try:
             for jobs, markers in _batches(pairs):
@@ -103,41 +147,11 @@ def replay(
                 else:
                     publisher.publish(jobs)
                     publisher.publish(markers)
+                count += len(markers)
         except BrokerError as error:
             cause = "another replay has taken over" if isinstance(error, Fenced) else error
             raise BrokerError(f"the replay stopped early: {cause}. It is safe to run it again") from error
-    return statuses
-
-
-def _pairs(
-    settings: KafkaSettings,
-    offsets: dict[int, range],
-    selection: Selection,
-    limit: int | None,
-    force: bool,
-    statuses: Counter[ReplayStatus],
-) -> Iterator[tuple[Message, Message]]:
-    """Each job to send, with its marker."""
-    max_bytes = describe_topic(settings, settings.jobs_topic).max_message_bytes
-    was_replayed = read_replayed(settings)
-    for letter in read_dead_letters(settings, offsets):
-        if statuses[ReplayStatus.REPLAYED] == limit:
-            return
-        if letter not in selection:
-            continue
-        if was_replayed(letter):
-            statuses[ReplayStatus.ALREADY_REPLAYED] += 1
-        elif letter.source is None or letter.source.topic != settings.jobs_topic:
-            statuses[ReplayStatus.FOREIGN] += 1
-        elif letter.replays >= MAX_REPLAYS and not force:
-            statuses[ReplayStatus.CAPPED] += 1
-        elif (record := job_record(settings, letter)) is None:
-            statuses[ReplayStatus.SOURCE_GONE] += 1
-        elif not _fits(job := _job(record, letter, settings.jobs_topic), max_bytes):
-            statuses[ReplayStatus.TOO_LARGE] += 1
-        else:
-            statuses[ReplayStatus.REPLAYED] += 1
-            yield job, marker(letter, settings.replays_topic, datetime.now(UTC))
+    return count
 
 
 def job_record(settings: KafkaSettings, letter: DeadLetter) -> Record | None:
@@ -155,7 +169,8 @@ def job_record(settings: KafkaSettings, letter: DeadLetter) -> Record | None:
 
 
 def _job(record: Record, letter: DeadLetter, topic: str) -> Message:
-    return record.copy_to(topic, [(REPLAYS_HEADER, str(letter.replays + 1).encode())])
+    replays = (REPLAYS_HEADER, str(letter.replays + 1).encode())
+    return record.copy_to(topic, [replays, *record.kept_headers(SUBMISSION_HEADER)])
 
 
 def _fits(job: Message, max_bytes: int) -> bool:
@@ -164,16 +179,17 @@ def _fits(job: Message, max_bytes: int) -> bool:
     return job.size <= max_bytes or job.size - len(value) + 1.01 * len(gzip.compress(value)) <= max_bytes
 
 
-def _batches(pairs: Iterable[tuple[Message, Message]]) -> Iterator[tuple[list[Message], list[Message]]]:
+def _batches(pairs: Iterable[tuple[Message | None, Message]]) -> Iterator[tuple[list[Message], list[Message]]]:
     jobs: list[Message] = []
     markers: list[Message] = []
     size = 0
     for job, its_marker in pairs:
-        jobs.append(job)
         markers.append(its_marker)
-        size += job.size
-        if len(jobs) == _LETTERS_A_TRANSACTION or size >= _BYTES_A_TRANSACTION:
+        if job is not None:
+            jobs.append(job)
+            size += job.size
+        if len(markers) == _LETTERS_A_TRANSACTION or size >= _BYTES_A_TRANSACTION:
             yield jobs, markers
             jobs, markers, size = [], [], 0
-    if jobs:
+    if markers:
         yield jobs, markers

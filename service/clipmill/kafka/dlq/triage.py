@@ -1,14 +1,15 @@
 """Dead letters as a person may see them: counted, or one by one without credentials."""
 
 import json
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from clipmill.kafka.client.records import Record
 from clipmill.kafka.dlq.letters import DeadLetter, json_object
+from clipmill.kafka.dlq.states import LetterState
 from clipmill.messages import MAX_NESTING
 from clipmill.redact import redact_text, redact_url
 
@@ -22,13 +23,19 @@ class Count(NamedTuple):
     host: str
     waiting: int
     replayed: int
+    closed: int
+    """Dismissed, or labelled since."""
 
 
-def count_letters(letters: Iterable[DeadLetter], was_replayed: Callable[[DeadLetter], bool]) -> list[Count]:
+def count_letters(letters: Iterable[tuple[DeadLetter, LetterState]]) -> list[Count]:
     """By code and host, the most numerous first."""
-    counts = Counter((letter.failure.error.code, _host(letter.failure.url), was_replayed(letter)) for letter in letters)
-    kinds = {(code, host) for code, host, _ in counts}
-    rows = [Count(code, host, counts[code, host, False], counts[code, host, True]) for code, host in kinds]
+    kinds = defaultdict[tuple[str, str], Counter[LetterState]](Counter)
+    for letter, state in letters:
+        kinds[letter.failure.error.code, _host(letter.failure.url)][state] += 1
+    rows = []
+    for (code, host), states in kinds.items():
+        waiting, replayed = states[LetterState.OPEN], states[LetterState.REPLAYED]
+        rows.append(Count(code, host, waiting, replayed, states.total() - waiting - replayed))
     return sorted(rows, key=lambda row: (-row.waiting, -row.replayed, row.code, row.host))
 
 
@@ -42,7 +49,7 @@ def _host(url: str | None) -> str:
     return (parts.hostname if "://" in url else None) or "(local)"
 
 
-def describe_letter(letter: DeadLetter, job: Record | None, *, replayed: bool) -> dict[str, Any]:
+def describe_letter(letter: DeadLetter, job: Record | None, state: LetterState) -> dict[str, Any]:
     """`job` is the record that failed. Its headers are only named, since any of them may be a secret."""
     failed_at = _EPOCH + timedelta(milliseconds=min(max(letter.record.timestamp_ms, 0), _LAST_MS))
     return {
@@ -57,7 +64,9 @@ def describe_letter(letter: DeadLetter, job: Record | None, *, replayed: bool) -
         "letter": str(letter.record.source),
         "incomplete": letter.incomplete,
         "replays": letter.replays,
-        "replayed": replayed,
+        "replayed": state is LetterState.REPLAYED,
+        "state": state,
+        "submission": letter.submission,
     }
 
 

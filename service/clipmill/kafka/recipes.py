@@ -1,0 +1,61 @@
+"""Published recipes: a compacted topic, on which each recipe stands under its hash."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from pydantic import ValidationError
+
+from clipmill.kafka.client.publisher import Publisher
+from clipmill.kafka.client.reader import read_topic
+from clipmill.kafka.client.records import Message, Record
+from clipmill.kafka.client.topics import MissingTopic, ensure_topics
+from clipmill.kafka.dlq.letters import json_object
+from clipmill.messages import explain
+from clipmill.recipes import Recipe
+from clipmill.settings.kafka import KafkaSettings
+
+
+@dataclass
+class PublishedRecipes:
+    by_hash: dict[str, Recipe] = field(default_factory=dict)
+    by_name: dict[str, Recipe] = field(default_factory=dict)
+    """The latest of each name."""
+    unreadable: dict[str, str] = field(default_factory=dict)
+    """Why a hash's record is of no use, such as a key that only a later release knows."""
+
+    def find(self, name_or_hash: str) -> Recipe | None:
+        return self.by_hash.get(name_or_hash) or self.by_name.get(name_or_hash)
+
+    def add(self, record: Record) -> None:
+        """A record counts only if its recipe has the hash that it stands under, so a hash never changes its meaning."""
+        key, fields = (record.key or b"").decode(errors="replace"), json_object(record.value)
+        try:
+            recipe = Recipe.model_validate(fields.get("recipe"))
+        except ValidationError as error:
+            self.unreadable[key] = f"this release cannot read it ({explain(error)})"
+            return
+        if recipe.hash != key:
+            self.unreadable[key] = f"what is published under it has the hash {recipe.hash}"
+            return
+        self.by_hash[key] = self.by_name[recipe.name] = recipe
+
+
+def recipe_message(settings: KafkaSettings, recipe: Recipe) -> Message:
+    fields = {"schema_version": 1, "recipe": recipe.model_dump(mode="json", by_alias=True, exclude_unset=True)}
+    return Message(settings.recipes_topic, recipe.hash.encode(), json.dumps(fields).encode())
+
+
+def publish_recipe(settings: KafkaSettings, recipe: Recipe) -> None:
+    ensure_topics(settings, settings.recipes_topic)
+    with Publisher(settings) as publisher:
+        publisher.publish([recipe_message(settings, recipe)])
+
+
+def read_recipes(settings: KafkaSettings) -> PublishedRecipes:
+    """Empty if the topic does not exist."""
+    published = PublishedRecipes()
+    with suppress(MissingTopic):
+        for record in read_topic(settings, settings.recipes_topic):
+            published.add(record)
+    return published
