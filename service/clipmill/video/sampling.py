@@ -6,29 +6,37 @@ from dataclasses import replace
 import numpy as np
 
 from clipmill.clip import Clip, Planner, SpanInfo, Split
+from clipmill.messages import VideoInfo
 from clipmill.video.decode.reader import Reader
+from clipmill.video.demux.container import Container, fraction
+from clipmill.video.image.measure import Meter
 from clipmill.video.image.stillness import Stillness
 from clipmill.video.image.transform import Decoded, deinterlace, to_rgb
 from clipmill.video.timeline import Timeline, choose, split
 
+# Matroska and FLV round both ends of a span to the millisecond.
+_ROUNDED_SECONDS = 0.002
+
 
 def sample_frames(
-    reader: Reader, frames: Timeline, planner: Planner, size: tuple[int, int] | None = None
+    container: Container, reader: Reader, frames: Timeline, planner: Planner, size: tuple[int, int] | None = None
 ) -> Clip | Split:
     """The clip has no key yet."""
     display_size = size or reader.opening.display_size
     plan = planner(SpanInfo(frames.count, frames.duration, *display_size))
+    video = _describe(container, frames, display_size)
     if plan.windows > 1:
-        return Split(frames.first, frames.last, split(frames, plan.windows), plan.flags)
+        return Split(frames.first, frames.last, split(frames, plan.windows), plan.flags, video=video)
     numbers = choose(frames, plan.count)
-    stillness = Stillness()
+    stillness, meter = Stillness(), Meter()
     pixels = np.empty((len(numbers), plan.height, plan.width, 3), np.uint8)
-    for rgb, decoded in zip(pixels, _progressive(reader, frames, numbers), strict=True):
+    for rgb, decoded in zip(pixels, progressive(reader, frames, numbers), strict=True):
         if size is None and decoded.number == numbers[0] and decoded.display_size != display_size:
             # The video has changed its size since its first frame.
-            return sample_frames(reader, frames, planner, decoded.display_size)
+            return sample_frames(container, reader, frames, planner, decoded.display_size)
         rgb[:] = to_rgb(decoded, display_size, plan.width, plan.height)
         stillness.see(rgb)
+        meter.see(rgb)
     return Clip(
         pixels=pixels,
         indices=tuple(numbers),
@@ -38,10 +46,26 @@ def sample_frames(
         duration=frames.duration,
         key="",
         flags=plan.flags + stillness.flags,
+        video=video,
+        measurements=meter.measurements(),
     )
 
 
-def _progressive(reader: Reader, frames: Timeline, numbers: Sequence[int]) -> Iterator[Decoded]:
+def _describe(container: Container, frames: Timeline, size: tuple[int, int]) -> VideoInfo:
+    """The frame rate is the stream's own if these frames keep to it, and else their average."""
+    stated = filter(None, map(fraction, (container.stream.guessed_rate, container.stream.average_rate)))
+    kept = (rate for rate in stated if abs(frames.count / rate - frames.duration) < _ROUNDED_SECONDS)
+    return VideoInfo(
+        width=size[0],
+        height=size[1],
+        fps=round(float(next(kept, frames.count / frames.duration)), 3),
+        codec=container.codec,
+        start_seconds=round(frames.start, 6),
+        end_seconds=round(frames.end, 6),
+    )
+
+
+def progressive(reader: Reader, frames: Timeline, numbers: Sequence[int]) -> Iterator[Decoded]:
     """The frames with these numbers. From the first interlaced one on, their neighbours are decoded too."""
     if not reader.opening.frame.interlaced_frame:
         for done, decoded in enumerate(reader.frames(numbers)):  # noqa: B007

@@ -37,6 +37,11 @@ class Timeline:
         return self.seconds(self.last + 1)
 
     @property
+    def start(self) -> float:
+        """When the first frame here appears, counted from the video's first."""
+        return float(self.ticks[0] * self.tick)
+
+    @property
     def end(self) -> float:
         """When the last frame here ends, counted from the video's first."""
         return float(self.ticks[-1] * self.tick)

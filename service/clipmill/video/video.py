@@ -2,7 +2,9 @@
 
 import hashlib
 import time
+from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeVar
 
 import av
 
@@ -17,7 +19,9 @@ from clipmill.video.demux.diagnosis import cut_off, unreadable
 from clipmill.video.demux.index import SeekUnreliable
 from clipmill.video.fallback import Fallback, Reason
 from clipmill.video.sampling import sample_frames
-from clipmill.video.timeline import cut, reaches_end, starts_by
+from clipmill.video.timeline import Timeline, cut, reaches_end, starts_by
+
+_T = TypeVar("_T")
 
 
 class Video:
@@ -30,12 +34,12 @@ class Video:
         self._seeking: SeekingReader | Reason  # or why the video cannot be sought
         self._sequential: SequentialReader | None = None
         try:
-            self._container = Container(source, max_pixels)
+            self.container = Container(source, max_pixels)
         except BaseException:
             source.close()
             raise
         try:
-            self._seeking = SeekingReader(self._container)
+            self._seeking = SeekingReader(self.container)
         except SeekUnreliable as error:
             self._seeking = error.reason
         except BaseException:
@@ -43,20 +47,28 @@ class Video:
             raise
 
     def sample(self, span: Span, planner: Planner) -> Clip | Split:
-        if span.end_frame is None and span.end_seconds is None:
-            self._refuse_if_cut_off()
+        self._refuse_open_end_if_cut_off(span)
+        seeking = self._seeking
+        if self._nvdec and not isinstance(seeking, Reason) and (clip := self._sample_on_gpu(seeking, span, planner)):
+            return clip
+        return self._with_reader(lambda reader: self._sample(reader, span, planner))
+
+    def read(self, span: Span, work: Callable[[Reader, Timeline], _T]) -> _T:
+        """What `work` makes of the span's frames, on the CPU. It is called anew if seeking proves unreliable."""
+        self._refuse_open_end_if_cut_off(span)
+        return self._with_reader(lambda reader: work(reader, self._cut(reader, span)[0]))
+
+    def _with_reader(self, work: Callable[[Reader], _T]) -> _T:
         if isinstance(self._seeking, Reason):
             reason = self._seeking
         else:
-            if self._nvdec is not None and (clip := self._sample_on_gpu(self._seeking, span, planner)):
-                return clip
             try:
-                return self._sample(self._seeking, span, planner)
+                return work(self._seeking)
             except SeekUnreliable as error:
                 reason = error.reason
         self.fallbacks.append(Fallback("seeking", reason))
-        self._sequential = self._sequential or SequentialReader(self._container)
-        return self._sample(self._sequential, span, planner)
+        self._sequential = self._sequential or SequentialReader(self.container)
+        return work(self._sequential)
 
     def _sample_on_gpu(self, reader: SeekingReader, span: Span, planner: Planner) -> Clip | Split | None:
         reason = Reason.INTERLACED
@@ -73,26 +85,33 @@ class Video:
         return None
 
     def _sample(self, reader: Reader, span: Span, planner: Planner) -> Clip | Split:
-        timeline = reader.timeline(span)
-        if reaches_end(timeline, span):
-            self._refuse_if_cut_off()
-            if starts_by(span, timeline.last + 1, timeline.end) and reader.is_damaged(timeline.last, timeline.last):
-                raise unreadable(f"the file is damaged, and cannot be read past frame {timeline.last}")
-        frames, clamped = cut(timeline, span)
+        frames, clamped = self._cut(reader, span)
         holds = {Flag.RANGE_CLAMPED: clamped, Flag.DAMAGED_FRAMES: reader.is_damaged(frames.first, frames.last)}
-        clip = sample_frames(reader, frames, planner)
+        clip = sample_frames(self.container, reader, frames, planner)
         flags = (*(flag for flag, raised in holds.items() if raised), *clip.flags)
         if isinstance(clip, Split):
             return replace(clip, flags=flags)
         identity = (self.source.fingerprint, frames.first, frames.last, clip.indices, clip.seconds, clip.pixels.shape)
         return replace(clip, flags=flags, key=hashlib.sha256(ascii(identity).encode()).hexdigest()[:32])
 
+    def _cut(self, reader: Reader, span: Span) -> tuple[Timeline, bool]:
+        timeline = reader.timeline(span)
+        if reaches_end(timeline, span):
+            self._refuse_if_cut_off()
+            if starts_by(span, timeline.last + 1, timeline.end) and reader.is_damaged(timeline.last, timeline.last):
+                raise unreadable(f"the file is damaged, and cannot be read past frame {timeline.last}")
+        return cut(timeline, span)
+
+    def _refuse_open_end_if_cut_off(self, span: Span) -> None:
+        if span.end_frame is None and span.end_seconds is None:
+            self._refuse_if_cut_off()
+
     def _refuse_if_cut_off(self) -> None:
-        if self._container.is_cut_off():
+        if self.container.is_cut_off():
             raise unreadable(cut_off(self.source.size))
 
     def close(self) -> None:
         if self._sequential is not None:
             self._sequential.close()
-        self._container.close()
+        self.container.close()
         self.source.close()

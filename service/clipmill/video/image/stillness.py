@@ -5,8 +5,8 @@ from numpy.typing import NDArray
 
 from clipmill.clip import Flag
 
-_BLACK_LEVEL = 24
-_NOISE_LEVELS = 12
+BLACK_LEVEL = 24
+NOISE_LEVELS = 12
 _STRAY_SHARE = 0.0002
 
 
@@ -22,12 +22,12 @@ class Stillness:
         rows = rgb[::2]
         strays = rows.size * _STRAY_SHARE
         self._count += 1
-        self._black = self._black and bool(np.count_nonzero(rows > _BLACK_LEVEL) <= strays)
+        self._black = self._black and bool(np.count_nonzero(rows > BLACK_LEVEL) <= strays)
         if self._first is None:
             self._first = rows
         elif self._frozen:
             change = np.maximum(rows, self._first) - np.minimum(rows, self._first)
-            self._frozen = bool(np.count_nonzero(change > _NOISE_LEVELS) <= strays)
+            self._frozen = bool(np.count_nonzero(change > NOISE_LEVELS) <= strays)
 
     @property
     def flags(self) -> tuple[str, ...]:
