@@ -12,6 +12,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_
 from clipmill.errors import Code, JobError, Stage
 from clipmill.messages import RESERVED_NAMES
 from clipmill.nearest import unknown
+from clipmill.recipes.skip import SkipRules
 from clipmill.recipes.task import Task
 from clipmill.recipes.taxonomy import Text
 from clipmill.settings.section import Section
@@ -59,6 +60,8 @@ class Recipe(Section):
     name: Text
     """Shown in every result. The default is the file's name."""
     sampling: Sampling = Sampling()
+    skip: SkipRules = Field(default_factory=dict)
+    """Rules on `details.measurements`, by measurement. The first that matches ends the job before the engine."""
     tasks: dict[Text, Task] = Field(min_length=1)
     """Each answer stands in the result under its task's name."""
 
