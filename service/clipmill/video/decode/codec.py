@@ -13,14 +13,23 @@ from av import VideoFrame
 from av.video.codeccontext import VideoCodecContext
 
 from clipmill.video.demux.container import Container, Packet, fraction, padded_pixels
+from clipmill.video.image.transform import Decoded, Orientation
 
 _OVERSIZE = re.compile(r"Picture size (\d+)x(\d+) ")
+
+
+def _new_context(container: Container) -> VideoCodecContext:
+    context = av.CodecContext.create(container.decoder, "r")
+    assert isinstance(context, VideoCodecContext)
+    return context
 
 
 class Codec:
     def __init__(self, container: Container, context: VideoCodecContext | None = None) -> None:
         """By default this is the stream's own decoder, whose frames also carry what the container knows."""
         self._container = container
+        if context is None and container.decoder != container.stream.codec_context.name:
+            context = _new_context(container)
         self.context = context or container.stream.codec_context
         if context is not None:
             for name, value in container.parameters.items():
@@ -42,9 +51,7 @@ class Codec:
     @classmethod
     def fresh(cls, container: Container) -> Self:
         """A decoder that remembers no other part of the stream."""
-        context = av.CodecContext.create(container.stream.codec_context.name, "r")
-        assert isinstance(context, VideoCodecContext)
-        return cls(container, context)
+        return cls(container, _new_context(container))
 
     @property
     def pixels(self) -> int:
@@ -85,6 +92,9 @@ class Codec:
             # FFmpeg often reports a lack of memory as invalid data. This raises MemoryError if that was the cause.
             np.empty(8 * self.pixels, np.uint8)
         return frames
+
+    def shown(self, number: int, frame: VideoFrame, orientation: Orientation) -> Decoded:
+        return Decoded(number, frame, self.pixel_aspect(frame), orientation, self._container.presentation)
 
     def pixel_aspect(self, frame: VideoFrame) -> Fraction:
         """The container's word counts, unless the stream has changed its own since the start."""

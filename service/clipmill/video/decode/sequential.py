@@ -52,7 +52,7 @@ class _Pass:
                 if frame.is_corrupt:
                     self.bad.add(self.sources[-1])
                 orientation = orientation or Orientation.of(frame)
-                yield Decoded(len(self.sources) - 1, frame, codec.pixel_aspect(frame), orientation)
+                yield codec.shown(len(self.sources) - 1, frame, orientation)
             if packet is None:
                 return
 
@@ -74,6 +74,12 @@ class SequentialReader:
             on_error.pop_all()
         self.opening = opening
         self._ended = False
+
+    def every_frame(self) -> Iterator[Decoded]:
+        """All frames, with rough pixels, from the pass that learns their times. Only for a reader not yet used."""
+        yield self.opening
+        yield from self._timing.frames
+        self._ended = True
 
     def timeline(self, span: Span) -> Timeline:
         while True:

@@ -15,6 +15,7 @@ from clipmill.errors import Code, JobError, Stage
 from clipmill.storage.source import ByteSource
 from clipmill.video.demux.bitstream import Bitstream
 from clipmill.video.demux.diagnosis import cut_off, misjudged_format, promised_size, unreadable, why_not_video
+from clipmill.video.demux.presentation import Presentation, decoder_for, preference
 
 # No playlists, scripts or image sequences, which name other files. Audio is opened only to say what it is.
 _FORMATS = (
@@ -69,7 +70,7 @@ class _File:
 
 
 class Container:
-    """The packets of a file's first video stream."""
+    """The packets of a file's main video stream."""
 
     def __init__(self, source: ByteSource, max_pixels: int) -> None:
         self._source = source
@@ -77,9 +78,11 @@ class Container:
         self.faults = 0  # how often the demuxer has complained
         self.parameters_change = False  # the demuxer says so once, and not when the same packets are read again
         self._open()
-        self.format = self._input.format.name.partition(",")[0]
+        self.format = self.input.format.name.partition(",")[0]
         context = self.stream.codec_context
         self.codec = context.codec.canonical_name
+        self.decoder = decoder_for(self.stream)
+        self.presentation = Presentation.of(self.input, self.stream)
         self.parameters = {name: getattr(context, name) for name in _DECODER_PARAMETERS}
         self.bitstream = Bitstream(self.codec, context.extradata)
         self.pixel_aspect = fraction(self.stream.sample_aspect_ratio) or Fraction(1)
@@ -92,10 +95,10 @@ class Container:
         self.frame_ticks = max(round(1 / rate / self.tick), 1)  # how long a frame usually lasts
 
     def _open(self) -> None:
-        self._file = _File(self._source)
+        self.file = _File(self._source)
         try:
-            self._input = av.open(
-                self._file,
+            self.input = av.open(
+                self.file,
                 "r",
                 format=misjudged_format(self._source),
                 buffer_size=1 << 16,
@@ -104,10 +107,10 @@ class Container:
                 **_LENIENT_TAGS,
             )
         except av.FFmpegError:
-            self._file.raise_error()
+            self.file.raise_error()
             raise unreadable(why_not_video(self._source)) from None
         try:
-            self._file.raise_error()
+            self.file.raise_error()
             self.stream = self._video_stream()
             self.check_size(self.stream.codec_context.width, self.stream.codec_context.height)
         except BaseException:
@@ -124,12 +127,9 @@ class Container:
         return Container(self._source, self.max_pixels)
 
     def _video_stream(self) -> VideoStream:
-        streams = self._input.streams
+        streams = self.input.streams
         moving = [stream for stream in streams.video if not stream.disposition & _STILLS]
-        # A broadcast may announce a stream that it never sends.
-        video: VideoStream | None = min(
-            moving, key=lambda stream: not (stream.codec_context and stream.codec_context.width), default=None
-        )
+        video: VideoStream | None = max(moving, key=preference, default=None)
         if video is None and streams.audio:
             raise unreadable(f"the file holds {'audio and cover art' if streams.video else 'audio only'}, no video")
         if video is None:
@@ -150,10 +150,10 @@ class Container:
         """From where the container stands, to the end or to where the demuxer gives up."""
         errors = av.logging.get_last_error()[0]
         try:
-            for packet in self._input.demux(self.stream):
-                self._file.raise_error()
+            for packet in self.input.demux(self.stream):
+                self.file.raise_error()
                 count, last = av.logging.get_last_error()
-                self.faults += count != errors and last is not None and last[1] == self._input.format.name
+                self.faults += count != errors and last is not None and last[1] == self.input.format.name
                 if packet.has_sidedata("new_extradata"):
                     new = bytes(packet.get_sidedata("new_extradata"))
                     self.parameters_change |= new != self.parameters["extradata"]
@@ -164,8 +164,8 @@ class Container:
             self.faults += 1
         except IndexError:
             pass  # PyAV trips at the end of a file in which a stream appeared late
-        self.faults += self._file.tell() > self._source.size  # a wrong length has sent the demuxer past the end
-        self._file.raise_error()
+        self.faults += self.file.tell() > self._source.size  # a wrong length has sent the demuxer past the end
+        self.file.raise_error()
 
     def expect(self, start: int, stamp: int | None = None, number: int | None = None, spare: int = 0) -> None:
         """Tell the source that packets will be read up to a stamp or a number, and some more; or else to the end."""
@@ -181,12 +181,12 @@ class Container:
         """Go to about the keyframe that has this stamp and byte position. The caller checks where it landed."""
         try:
             if self.format == "mpegts" and position is not None:
-                self._input.seek(position, unsupported_byte_offset=True)
+                self.input.seek(position, unsupported_byte_offset=True)
             else:
-                self._input.seek(stamp, stream=self.stream)
+                self.input.seek(stamp, stream=self.stream)
         except av.FFmpegError:
             pass
-        self._file.raise_error()
+        self.file.raise_error()
 
     @property
     def longest_gap(self) -> float:
@@ -208,7 +208,7 @@ class Container:
         return f"no frame of the {self.codec} video can be decoded: it is empty, cut off, damaged or encrypted"
 
     def close(self) -> None:
-        self._input.close()
+        self.input.close()
 
 
 def padded_pixels(max_pixels: int) -> int:

@@ -2,9 +2,9 @@
 
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Self, cast
+from typing import Any, Self, cast
 
 import av.filter
 import numpy as np
@@ -12,6 +12,7 @@ from av import VideoFrame
 from av.video.reformatter import Colorspace, Interpolation, VideoReformatter
 from numpy.typing import NDArray
 
+from clipmill.video.demux.presentation import Presentation
 from clipmill.video.image.tonemap import HLG, PQ, tone_map
 
 # Matrices as H.273 numbers them. The scaler refuses the rest, or takes them for BT.601.
@@ -61,13 +62,29 @@ class Decoded:
     frame: VideoFrame
     pixel_aspect: Fraction
     orientation: Orientation
+    presentation: Presentation = field(default_factory=Presentation)
 
     @property
     def display_size(self) -> tuple[int, int]:
-        return self.orientation.size(max(round(self.frame.width * self.pixel_aspect), 1), self.frame.height)
+        columns, rows = self.presentation.visible(self.frame.width, self.frame.height)
+        return self.orientation.size(max(round(len(columns) * self.pixel_aspect), 1), len(rows))
+
+    @property
+    def is_hdr(self) -> bool:
+        return self.frame.color_trc in (PQ, HLG)
+
+    @property
+    def has_alpha(self) -> bool:
+        layout = self.frame.format
+        return not self.presentation.opaque and (layout.has_palette or any(c.is_alpha for c in layout.components))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the stored planes are the picture, but for scaling and orientation."""
+        return not (self.is_hdr or self.has_alpha or any(self.presentation.crop))
 
 
-_scaler = VideoReformatter()
+_scaler, _converter = VideoReformatter(), VideoReformatter()  # Each keeps the tables for its last sizes.
 
 
 def to_rgb(decoded: Decoded, display_size: tuple[int, int], width: int, height: int) -> NDArray[np.uint8]:
@@ -84,9 +101,8 @@ def to_rgb(decoded: Decoded, display_size: tuple[int, int], width: int, height: 
 
 
 def _upright(decoded: Decoded, width: int, height: int) -> NDArray[np.uint8]:
-    frame = decoded.frame
+    frame, hdr = _visible_part(decoded), decoded.is_hdr
     width, height = decoded.orientation.size(width, height)
-    hdr = frame.color_trc in (PQ, HLG)
     # Averaging costs half of what bicubic does, and looks the same once a picture shrinks this much.
     shrinks = frame.width >= 1.5 * width and frame.height >= 1.5 * height
     rgb = _scaler.reformat(
@@ -94,16 +110,36 @@ def _upright(decoded: Decoded, width: int, height: int) -> NDArray[np.uint8]:
         width,
         height,
         "rgb48le" if hdr else "rgb24",
-        src_colorspace=_matrix(frame, hdr),
+        src_colorspace=matrix(decoded.frame, hdr),
         interpolation=Interpolation.AREA if shrinks else Interpolation.BICUBIC,
         threads=1,
     ).to_ndarray()
     if hdr:
-        rgb = tone_map(cast(NDArray[np.uint16], rgb), frame.color_trc, frame.color_primaries != _BT709_PRIMARIES)
+        wide_gamut = decoded.frame.color_primaries != _BT709_PRIMARIES
+        rgb = tone_map(cast(NDArray[np.uint16], rgb), decoded.frame.color_trc, wide_gamut)
     return decoded.orientation.apply(cast(NDArray[np.uint8], rgb))
 
 
-def _matrix(frame: VideoFrame, hdr: bool) -> Colorspace:
+def _visible_part(decoded: Decoded) -> VideoFrame:
+    """Cropped, and laid over grey. Both come before scaling, which would smear hidden pixels into their neighbours."""
+    frame, hdr, cropped = decoded.frame, decoded.is_hdr, any(decoded.presentation.crop)
+    if not (cropped or decoded.has_alpha):
+        return frame
+    columns, rows = decoded.presentation.visible(frame.width, frame.height)
+    whole = _converter.reformat(
+        frame, format="rgba64le" if hdr else "rgba", src_colorspace=matrix(frame, hdr), threads=1
+    )
+    rgba: NDArray[Any] = whole.to_ndarray()[rows.start : rows.stop, columns.start : columns.stop]
+    rgb, alpha, full = rgba[..., :3], rgba[..., 3:], np.iinfo(rgba.dtype).max
+    if decoded.has_alpha and alpha.min() < full:
+        grey = np.float32(full // 2 + 1)
+        rgb = (grey + (rgb - grey) * (alpha / np.float32(full)) + 0.5).astype(rgba.dtype)
+    elif not cropped:
+        return frame
+    return VideoFrame.from_ndarray(np.ascontiguousarray(rgb), format="rgb48le" if hdr else "rgb24")
+
+
+def matrix(frame: VideoFrame, hdr: bool = False) -> Colorspace:
     """The tagged matrix, or the one that players assume."""
     high_definition = frame.width >= 1280 or frame.height > 576
     assumed = Colorspace.BT2020 if hdr else Colorspace.ITU709 if high_definition else Colorspace.ITU601
