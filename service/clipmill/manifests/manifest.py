@@ -108,9 +108,9 @@ class Manifest:
     def _raw_rows(self) -> Iterator[RawRow]:
         # The store client and pyarrow are slow to import, and most manifests need neither.
         if self._path is None:
-            from clipmill.storage.stores import list_store
+            from clipmill.storage.listing import list_store
 
-            yield from video_rows(list_store(self._options.sources, self._source), self._note)
+            yield from video_rows(list_store(self._options.sources, self._source, self._note), self._note)
         elif self._path.is_dir():
             yield from video_rows(files_under(Path(self.identity)), self._note)
         elif _is_parquet(self._path):

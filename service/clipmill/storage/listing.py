@@ -1,0 +1,89 @@
+"""List the objects under a store's prefix, past a busy spell and past keys that cannot be fetched."""
+
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+
+from clipmill.errors import ConfigError, JobError
+from clipmill.settings.sources import SourceSettings, StoreSettings
+from clipmill.storage.stores import _FAILURES, Store, Stores, _check_key, _Refusal
+
+_PAUSES = (0.5, 1, 2, 4, 8, 16)
+# What obstore says of a key that it cannot represent.
+_ODD_KEY = re.compile(r'invalid path: .*?(?:Path|parsing Path) "(.*?)"(?: contained|:)', re.DOTALL)
+
+
+def list_store(settings: SourceSettings, url: str, note: Callable[[str], None]) -> Iterator[str]:
+    """The URLs of the objects in a folder, at any depth; or else of those whose keys start so. Raises ConfigError."""
+    try:
+        store, bucket, prefix = Stores(settings).find(url)
+    except JobError as error:
+        raise ConfigError(str(error)) from None
+    scheme, found = url.partition("://")[0], False
+    # obstore lists only whole folders.
+    for folder in dict.fromkeys([prefix.rstrip("/"), prefix.rpartition("/")[0]]):
+        for key in _keys(store, bucket, folder, f"cannot list {url}: the store {store.name!r}"):
+            if not key.startswith(prefix) or key.endswith("/"):
+                continue
+            found = True
+            try:
+                _check_key(key)
+            except JobError as error:
+                note(f"left out: {error.message}")
+            else:
+                yield f"{scheme}://{bucket}/{key}"
+        if found:
+            return
+
+
+def _keys(store: Store, bucket: str, folder: str, failure: str) -> Iterator[str]:
+    """Stores list in the order of their keys, so after a failure the listing goes on from the last one."""
+    last, pauses = None, iter(_PAUSES)
+    while True:
+        try:
+            for page in store.client(bucket).list(folder or None, offset=last, chunk_size=1000):
+                yield from (entry["path"] for entry in page)
+                last, pauses = page[-1]["path"], iter(_PAUSES)
+            return
+        except _FAILURES as error:
+            odd, refusal = _ODD_KEY.search(str(error)), _Refusal.of(error)
+        if odd and store.settings.kind == "s3":
+            yield from _raw_s3_keys(store.settings, bucket, folder, last, failure)
+            return
+        if odd:
+            raise ConfigError(f"{failure} holds the key {odd[1]!r}, which ends a listing; rename it, or use a manifest")
+        passing = refusal.status == 429 or (refusal.status or 0) >= 500 or (last and refusal.status is None)
+        if not passing or (pause := next(pauses, None)) is None:
+            raise ConfigError(f"{failure} answered {refusal}")
+        time.sleep(pause)
+
+
+def _raw_s3_keys(store: StoreSettings, bucket: str, folder: str, after: str | None, failure: str) -> Iterator[str]:
+    """obstore loses the whole page that holds an odd key. botocore takes any key, but is slower."""
+    import botocore.session  # type: ignore[import-untyped]
+    from botocore import UNSIGNED
+    from botocore.config import Config  # type: ignore[import-untyped]
+    from botocore.exceptions import BotoCoreError, ClientError  # type: ignore[import-untyped]
+
+    keys = {
+        f"aws_{name}": secret.get_secret_value()
+        for name in ("access_key_id", "secret_access_key", "session_token")
+        if (secret := getattr(store, name))
+    }
+    config = Config(
+        signature_version=UNSIGNED if store.anonymous else "s3v4",
+        s3={"addressing_style": store.addressing},
+        retries={"mode": "standard", "max_attempts": len(_PAUSES)},
+    )
+    endpoint = store.endpoint or os.environ.get("AWS_ENDPOINT")  # a variable that only obstore knows
+    region = store.region or os.environ.get("AWS_REGION")
+    try:
+        client = botocore.session.Session().create_client("s3", region, endpoint_url=endpoint, config=config, **keys)
+        pages = client.get_paginator("list_objects_v2")
+        for page in pages.paginate(Bucket=bucket, Prefix=folder and f"{folder}/", StartAfter=after or ""):
+            yield from (entry["Key"] for entry in page.get("Contents", ()))
+    except ClientError as error:  # Its text may quote the credentials.
+        raise ConfigError(f"{failure} answered {error.response['Error'].get('Code')}") from None
+    except BotoCoreError as error:
+        raise ConfigError(f"{failure} gave no usable answer ({type(error).__name__})") from None
