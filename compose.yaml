@@ -8,11 +8,12 @@ x-clipmill: &clipmill
   env_file:
     # Any further CLIPMILL_ settings, and HF_TOKEN.
     - {path: .env, required: false}
+  # These win over env_file, so a default must first ask for the variable, which Compose also reads from .env.
   environment:
     CLIPMILL_KAFKA__BOOTSTRAP_SERVERS: kafka:19092
-    CLIPMILL_ENGINE__MODEL: ${MODEL:-Qwen/Qwen3-VL-8B-Instruct}
-    CLIPMILL_ENGINE__TENSOR_PARALLEL_SIZE: ${GPUS:-1}
-    CLIPMILL_SOURCES__LOCAL_ROOTS: '["/videos"]'
+    CLIPMILL_ENGINE__MODEL: ${MODEL:-${CLIPMILL_ENGINE__MODEL:-Qwen/Qwen3-VL-8B-Instruct}}
+    CLIPMILL_ENGINE__TENSOR_PARALLEL_SIZE: ${GPUS:-${CLIPMILL_ENGINE__TENSOR_PARALLEL_SIZE:-1}}
+    CLIPMILL_SOURCES__LOCAL_ROOTS: '${CLIPMILL_SOURCES__LOCAL_ROOTS:-["/videos"]}'
 
 services:
   kafka:
