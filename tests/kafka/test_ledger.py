@@ -125,15 +125,16 @@ TestEveryRecordIsPublishedOnce.settings = settings(
 
 
 @pytest.mark.parametrize("gap", [1, 1000, 10**15])
-def test_the_metadata_stays_within_the_brokers_limit(gap):
+@pytest.mark.parametrize("limit", [METADATA_LIMIT, 1024])
+def test_the_metadata_stays_within_the_brokers_limit(gap, limit):
     ledger = Ledger(10**18)
-    while room := ledger.room():
+    while room := ledger.room(limit):
         for _ in range(room):
             ledger.start(ledger.end + gap - 1)
     ledger.pass_over(2**63 - 1, ledger.pending)
 
-    assert len(ledger.pending) > 200
-    assert len(ledger.commit().metadata) <= METADATA_LIMIT
+    assert len(ledger.pending) > limit / 20
+    assert len(ledger.commit().metadata) <= limit
 
 
 def test_its_size_follows_the_jobs_in_flight_and_not_those_finished_behind_them():

@@ -3,6 +3,8 @@
 import base64
 import http.server
 import json
+import os
+import re
 import subprocess
 import threading
 import time
@@ -11,10 +13,13 @@ from collections import Counter
 
 import pytest
 from confluent_kafka import admin
+from kafka.net.sasl import get_sasl_mechanism
 from pydantic import ValidationError
 
+from clipmill.errors import ConfigError
 from clipmill.kafka import access_problems
 from clipmill.kafka.client import connection
+from clipmill.kafka.client.security import security_options
 from clipmill.settings.kafka import KafkaSettings
 from devtools.broker import Broker
 from tests.support.programs import need
@@ -175,12 +180,43 @@ def test_oauth_takes_its_token_from_a_file_or_an_endpoint(secure, topics, tmp_pa
         server.shutdown()
 
 
+def test_oauth_sends_its_extensions_in_a_form_that_the_broker_reads(secure, topics):
+    extensions = {"logicalCluster": "lkc-1", "identityPoolId": "pool-2"}
+    login = {**secure.login, "sasl_mechanism": "OAUTHBEARER", "sasl_password": unsigned_token()}
+    assert problems(topics, **login, sasl_extensions=extensions) == ""
+    options = security_options(KafkaSettings(**login, sasl_extensions=extensions))
+    greeting = get_sasl_mechanism("OAUTHBEARER")(**options).auth_bytes()
+    assert greeting.endswith(b"\x01logicalCluster=lkc-1\x01identityPoolId=pool-2\x01\x01")
+
+
+def test_msk_signs_its_login_with_the_aws_credentials_or_says_what_it_lacks(monkeypatch, tmp_path):
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
+        monkeypatch.setenv(name, str(tmp_path / "absent"))
+    settings = KafkaSettings(security_protocol="SASL_SSL", sasl_mechanism="AWS_MSK_IAM")
+    with pytest.raises(ConfigError, match="set AWS_DEFAULT_REGION"):
+        security_options(settings)
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "eu-west-1")
+    with pytest.raises(ConfigError, match="no AWS credentials"):
+        security_options(settings)
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "key")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "secret")
+    options = security_options(settings)
+    login = json.loads(get_sasl_mechanism(options["sasl_mechanism"])(host="broker.test", **options).auth_bytes())
+    assert re.fullmatch(r"key/\d{8}/eu-west-1/kafka-cluster/aws4_request", login["x-amz-credential"])
+
+
 @pytest.mark.parametrize(
     ("settings", "reason"),
     [
         ({"sasl_password": "x"}, "PLAINTEXT would ignore it"),
         ({"security_protocol": "SASL_SSL"}, "needs sasl_mechanism"),
         ({"security_protocol": "SASL_SSL", "sasl_mechanism": "PLAIN", "sasl_password": "x"}, "needs sasl_username"),
+        ({"security_protocol": "SASL_PLAINTEXT", "sasl_mechanism": "AWS_MSK_IAM"}, "needs security_protocol SASL_SSL"),
+        ({"security_protocol": "SASL_SSL", "sasl_mechanism": "AWS_MSK_IAM", "sasl_password": "x"}, "would ignore it"),
+        ({"sasl_extensions": {"a": "b\x01c"}}, "should match pattern"),
         ({"results_topic": "clipmill.jobs"}, "four different names"),
     ],
 )

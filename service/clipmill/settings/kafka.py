@@ -8,6 +8,9 @@ from pydantic import Field, PositiveInt, SecretStr, model_validator
 from clipmill.settings.section import Section
 
 _Topic = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
+# RFC 7628, section 3.1.
+_ExtensionName = Annotated[str, Field(pattern=r"^[A-Za-z]+$")]
+_ExtensionValue = Annotated[str, Field(pattern=r"^[ -~]+$")]
 _PREFIXED = ("group_id", "jobs_topic", "results_topic", "dead_letters_topic", "replays_topic")
 
 
@@ -36,6 +39,14 @@ class KafkaSettings(Section):
     """What transactional ids start with, for ACLs. The default is the group id."""
     accept_lost_jobs: bool = False
     """Carry on from the start of the log when retention has deleted unfinished jobs, instead of stopping."""
+    max_commit_metadata_bytes: int = Field(default=4096, ge=256)
+    """The broker's `offset.metadata.max.bytes`. Event Hubs allows 1024."""
+    max_request_bytes: int = Field(default=64 << 20, ge=1 << 16)
+    """The most to send in one request, and so in one message. For Event Hubs, 1000000."""
+    max_idle_seconds: int = Field(default=540, ge=60)
+    """An idle connection is closed after this, before the network drops it. For Event Hubs, 180."""
+    compression: bool = True
+    """Whether submitted and replayed jobs are compressed with gzip. Turn it off for a service that refuses them."""
 
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
     """Whether to use TLS, SASL or both."""
@@ -45,8 +56,8 @@ class KafkaSettings(Section):
     """A client certificate, as PEM, for mutual TLS."""
     ssl_key_file: Path | None = None
     """Its private key, as PEM without a passphrase, unless `ssl_cert_file` holds that too."""
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] | None = None
-    """How to authenticate."""
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"] | None = None
+    """How to authenticate. AWS_MSK_IAM takes AWS's usual credentials and region, and no user or password."""
     sasl_username: str | None = None
     """The user; for OAUTHBEARER with `sasl_token_url`, the client id."""
     sasl_password: SecretStr | None = None
@@ -57,6 +68,8 @@ class KafkaSettings(Section):
     """An OAuth token endpoint, asked for tokens with the client-credentials grant."""
     sasl_token_scope: str | None = None
     """The scope to ask it for."""
+    sasl_extensions: dict[_ExtensionName, _ExtensionValue] | None = None
+    """Sent with an OAUTHBEARER login, such as Confluent Cloud's `logicalCluster` and `identityPoolId`. As JSON."""
 
     @property
     def urgent_topic(self) -> str:
@@ -111,10 +124,17 @@ class KafkaSettings(Section):
             return self
         if self.sasl_mechanism is None:
             raise ValueError(f"security_protocol {self.security_protocol} needs sasl_mechanism")
+        if self.sasl_mechanism == "AWS_MSK_IAM":
+            if self.security_protocol != "SASL_SSL":
+                raise ValueError("sasl_mechanism AWS_MSK_IAM needs security_protocol SASL_SSL")
+            if unused := sorted(name for name in given - {"sasl_mechanism"} if name.startswith("sasl_")):
+                raise ValueError(f"{unused[0]} is set, but sasl_mechanism AWS_MSK_IAM would ignore it")
+            return self
         if len(given & {"sasl_password", "sasl_password_file"}) != 1:
             raise ValueError("SASL needs one of sasl_password and sasl_password_file")
-        if self.sasl_token_url and self.sasl_mechanism != "OAUTHBEARER":
-            raise ValueError("sasl_token_url needs sasl_mechanism OAUTHBEARER")
+        for name in ("sasl_token_url", "sasl_extensions"):
+            if getattr(self, name) and self.sasl_mechanism != "OAUTHBEARER":
+                raise ValueError(f"{name} needs sasl_mechanism OAUTHBEARER")
         if not self.sasl_username and (self.sasl_mechanism != "OAUTHBEARER" or self.sasl_token_url):
             raise ValueError(f"sasl_mechanism {self.sasl_mechanism} needs sasl_username")
         return self

@@ -1,8 +1,9 @@
 """Every use of the internals of kafka-python 3.0.12. Check each of them before allowing another version."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from kafka import KafkaProducer, errors
 from kafka.consumer.fetcher import Fetcher
@@ -13,6 +14,7 @@ from kafka.record import MemoryRecords
 from kafka.record.default_records import DefaultRecordBatch
 
 LOGIN_ERRORS = (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError)
+FIRST_TRY_SECONDS = 3
 _FETCH_BYTES = 4 << 20
 _READ_COMMITTED = 1
 
@@ -55,12 +57,44 @@ def patch() -> None:
     Fetcher.PartitionRecords._contains_abort_marker = _holds_abort_marker_unless_empty
 
 
+class _BootstrapOrder:
+    """The client draws a bootstrap server at random and gives it all the time there is, even if it never answers."""
+
+    # A command makes many clients, and only the first should wait for a silent server.
+    _failures: ClassVar = Counter[tuple[str, int]]()
+
+    def __init__(self, manager: Any) -> None:
+        self._servers = {server.node_id: server for server in manager.cluster.bootstrap_brokers()}
+        self._untried = set(self._servers)
+        self._get_connection = manager.get_connection
+        manager.cluster.bootstrap_brokers = self._most_promising
+        manager.get_connection = self._connection
+
+    def _address(self, node_id: str) -> tuple[str, int]:
+        return self._servers[node_id].host, self._servers[node_id].port
+
+    def _most_promising(self) -> list[Any]:
+        failures = {node: self._failures[self._address(node)] for node in self._untried or self._servers}
+        return [self._servers[node] for node, count in failures.items() if count == min(failures.values())]
+
+    def _connection(self, node_id: Any, timeout_ms: float | None = None, **options: Any) -> Any:
+        if node_id not in self._servers:
+            return self._get_connection(node_id, timeout_ms, **options)
+        if node_id in self._untried and len(self._servers) > 1:
+            timeout_ms = FIRST_TRY_SECONDS * 1000
+        self._untried.discard(node_id)
+        connection = self._get_connection(node_id, timeout_ms, **options)
+        connection.init_future.add_errback(lambda _: self._failures.update([self._address(node_id)]))
+        return connection
+
+
 class WatchedNetwork(KafkaNetClient):  # type: ignore[misc]
     """The client only logs why it cannot connect, and retries even a refused login until its time is up."""
 
     def __init__(self, **config: Any) -> None:
         super().__init__(**config)
         self.last_failure: Exception | None = None
+        _BootstrapOrder(self._manager)
         self._get_connection = self._manager.get_connection
         self._manager.get_connection = self._watched_connection
 
@@ -79,7 +113,7 @@ class WatchedNetwork(KafkaNetClient):  # type: ignore[misc]
         self.last_failure = error
 
     def stop_watching(self) -> None:
-        del self._manager.get_connection
+        self._manager.get_connection = self._get_connection
 
 
 class Producer(KafkaProducer):  # type: ignore[misc]

@@ -42,9 +42,9 @@ class Publisher:
             max_block_ms=TRANSACTION_SECONDS * 1000,
             retry_backoff_ms=20,
             linger_ms=50,
-            batch_size=256 << 10,
-            max_request_size=64 << 20,
-            compression_type="gzip" if compress else None,
+            batch_size=min(256 << 10, settings.max_request_bytes),
+            max_request_size=settings.max_request_bytes,
+            compression_type="gzip" if compress and settings.compression else None,
             allow_auto_create_topics=False,
             metrics_enabled=False,
         )

@@ -21,6 +21,9 @@ def security_options(settings: KafkaSettings) -> dict[str, Any]:
         tokens = _Tokens(settings)
         tokens.token()  # A failure inside the client would only be logged.
         options.update(sasl_mechanism="OAUTHBEARER", sasl_oauth_token_provider=tokens)
+    elif settings.sasl_mechanism == "AWS_MSK_IAM":
+        _check_aws_login()
+        options["sasl_mechanism"] = settings.sasl_mechanism
     elif settings.sasl_mechanism is not None:
         options.update(
             sasl_mechanism=settings.sasl_mechanism,
@@ -28,6 +31,22 @@ def security_options(settings: KafkaSettings) -> dict[str, Any]:
             sasl_plain_password=_password(settings),
         )
     return options
+
+
+def _check_aws_login() -> None:
+    """The client asks botocore at each login, and would only log what is missing."""
+    from botocore.exceptions import BotoCoreError, ClientError  # type: ignore[import-untyped]
+    from botocore.session import Session  # type: ignore[import-untyped]
+
+    try:
+        session = Session()
+        if not session.get_config_variable("region"):
+            raise ConfigError("AWS_MSK_IAM needs the cluster's region; set AWS_DEFAULT_REGION")
+        if (credentials := session.get_credentials()) is None:
+            raise ConfigError("AWS_MSK_IAM finds no AWS credentials; give the process a role, a profile or keys")
+        credentials.get_frozen_credentials()
+    except (BotoCoreError, ClientError) as error:
+        raise ConfigError(f"AWS_MSK_IAM cannot get AWS credentials: {error}") from None
 
 
 def _tls(settings: KafkaSettings) -> ssl.SSLContext:
@@ -78,6 +97,9 @@ class _Tokens(AbstractTokenProvider):  # type: ignore[misc]
             self._token, lifetime = self._fetch(self._settings.sasl_token_url)
             self._renew_at = time.monotonic() + lifetime / 2
         return self._token
+
+    def extensions(self) -> dict[str, str]:
+        return self._settings.sasl_extensions or {}
 
     def _fetch(self, url: str) -> tuple[str, float]:
         import httpx  # Slow to import, and producers seldom need it.

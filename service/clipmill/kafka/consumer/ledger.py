@@ -17,7 +17,7 @@ from typing import Self
 from clipmill.errors import ConfigError
 from clipmill.kafka.client.records import Commit
 
-METADATA_LIMIT = 4096
+METADATA_LIMIT = 4096  # Kafka's default
 _NAME = "clipmill/"
 _VERSION = 1
 _DIGITS = 19  # Of the largest offset.
@@ -55,9 +55,9 @@ class Ledger:
             previous = offset
         return Commit(base, f"{_NAME}{_VERSION} {base} {self.end} {''.join(entries)}".rstrip())
 
-    def room(self) -> int:
+    def room(self, limit: int = METADATA_LIMIT) -> int:
         """How many new offsets, however far apart, may start before the metadata could outgrow its limit."""
-        return max(0, (METADATA_LIMIT - 2 * _DIGITS - len(self.commit().metadata)) // (_DIGITS + 1))
+        return max(0, (limit - 2 * _DIGITS - len(self.commit().metadata)) // (_DIGITS + 1))
 
     def is_finished(self, offset: int) -> bool:
         return offset < self.end and offset not in self.pending

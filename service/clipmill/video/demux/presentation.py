@@ -54,7 +54,7 @@ def _crop(container: InputContainer, stream: VideoStream) -> tuple[int, ...] | N
     level = av.logging.get_level()
     av.logging.set_level(av.logging.INFO)
     try:
-        summary = container.dumps_format()
+        summary = container.dumps_format()  # type: ignore[attr-defined]
     finally:
         av.logging.set_level(level)
     own = rf"^  Stream #0:{stream.index}\b.*\n(?:    .*\n)*?    Side data:\n(?:      .*\n)*?"
