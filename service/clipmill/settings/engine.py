@@ -26,6 +26,8 @@ class EngineSettings(Section):
     """How many clips a remote engine is given at once."""
     timeout_seconds: PositiveFloat = 600
     """How long a remote engine may take over one answer."""
+    check_frames: bool = True
+    """Stop if a remote engine's token counts show that the frames did not reach the model."""
 
     @field_validator("args")
     @classmethod

@@ -91,7 +91,7 @@ class Nvdec:
 
     def codec(self, container: Container) -> GpuCodec:
         """A decoder whose frames stay on the GPU until they are scaled."""
-        kind = (container.codec, container.stream.codec_context.pix_fmt)
+        kind = (container.decoder, container.stream.codec_context.pix_fmt)
         key = (*kind, *container.parameters.values())
         codec = self._kept.pop(key, None)
         if codec is None or not codec.is_as_new_for(container):

@@ -38,7 +38,7 @@ class SeekingReader:
         start = Keyframe(first.pos, 0, origin, first.pts)
         use_table = container.format == "mov" and not lost and not container.bitstream.may_hide_frames
         self.index = PacketIndex(container, start, max(shortest, 1), use_table)
-        self.opening = Decoded(0, frames[0], codec.pixel_aspect(frames[0]), Orientation.of(frames[0]))
+        self.opening = codec.shown(0, frames[0], Orientation.of(frames[0]))
         self.nvdec: Nvdec | None = None
 
     def timeline(self, span: Span) -> Timeline:
@@ -85,7 +85,7 @@ class SeekingReader:
                 raise SeekUnreliable(Reason.INTERLACED, "deinterlacing needs frames in main memory")
             previous = stamp
             if stamp in wanted:
-                yield Decoded(wanted.pop(stamp), frame, codec.pixel_aspect(frame), self.opening.orientation)
+                yield codec.shown(wanted.pop(stamp), frame, self.opening.orientation)
                 if not wanted and reordered:  # else the frames that follow may still show that its stamp is wrong
                     return
         if wanted:
