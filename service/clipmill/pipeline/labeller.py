@@ -9,15 +9,30 @@ from clipmill.clip import Clip, Split, Window
 from clipmill.concurrency import gather
 from clipmill.errors import JobError
 from clipmill.messages import Details, Failure, ModelName, Outcome, RecipeName, Result
+from clipmill.pipeline import canary
 from clipmill.pipeline.loader import DecodeRequest, FrameLoader
 from clipmill.pipeline.progress import Progress, Step
 from clipmill.pipeline.state import JobState
 from clipmill.pipeline.tasks import TaskRunner
 from clipmill.pipeline.windows import join_windows
+from clipmill.recipes.skip import SkipRules, first_match
 from clipmill.redact import redact_url
+from clipmill.video.image.measure import join_measurements
 
 # One long clip must not crowd out the other jobs.
 _WINDOWS_AT_ONCE = 4
+
+
+def _rules(state: JobState) -> SkipRules:
+    """There are none for one window of a clip, nor for the canary, which is there to test the engine."""
+    is_canary = (state.job.url, state.job.job_id) == (str(canary.CLIP), "canary")
+    return {} if state.window or is_canary else state.recipe.skip
+
+
+def _skip(state: JobState) -> bool:
+    """Whether a rule matches, which is noted in the state."""
+    state.skipped = state.measurements and first_match(_rules(state), state.measurements)
+    return state.skipped is not None
 
 
 @dataclass(frozen=True)
@@ -31,30 +46,48 @@ class Labeller:
         try:
             async with self.loader.frames(request, progress) as decoded:
                 state.add_decoded(decoded)
-                if isinstance(decoded, Clip):
+                if isinstance(decoded, Clip) and state.tasks and not _skip(state):
                     progress.move(Step.ENGINE)
                     await self.runner.run(state, decoded)
         except JobError as error:
             state.add_error(None, error)
             return
         if isinstance(decoded, Split):
-            await join_windows(self.runner, state, await self._label_windows(state, decoded, progress))
-            await self.runner.run(state, None)
+            await self._label_windows(state, decoded, progress)
 
-    async def _label_windows(self, whole: JobState, split: Split, progress: Progress) -> list[JobState]:
+    async def _label_windows(self, whole: JobState, split: Split, progress: Progress) -> None:
+        if _rules(whole):
+            # The rules judge the whole clip, whose frames do not fit in memory at once. So it is decoded twice.
+            parts = await self._each_window(whole, split, progress, measure_only=True)
+            if whole.measurements is None or _skip(whole):
+                for part in parts:
+                    whole.add_window(part)
+                return
+        await join_windows(self.runner, whole, await self._each_window(whole, split, progress))
+        await self.runner.run(whole, None)
+
+    async def _each_window(
+        self, whole: JobState, split: Split, progress: Progress, *, measure_only: bool = False
+    ) -> list[JobState]:
         """Once a window cannot be decoded the job is lost, so those that have not begun stay empty."""
         turns, lost = asyncio.Semaphore(_WINDOWS_AT_ONCE), asyncio.Event()
 
         async def label(window: Window) -> JobState:
             async with turns:
                 part = whole.for_window(window)
+                if measure_only:
+                    part.tasks = {}
                 if not lost.is_set():
                     await self.label(part, progress)
                 if part.frames is None:
                     lost.set()
                 return part
 
-        return await gather(map(label, split.windows))
+        parts = await gather(map(label, split.windows))
+        measured = [part.measurements for part in parts if part.measurements]
+        if len(measured) == len(parts):
+            whole.measurements = join_measurements(measured)
+        return parts
 
     def outcome(self, state: JobState) -> Outcome:
         job, model = state.job, self.runner.model
