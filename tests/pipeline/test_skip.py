@@ -9,7 +9,7 @@ from tests.support.reels import film, flat, scene, write_reel
 from tests.support.scripted import CAPTION, ScriptedEngine
 
 RULES = {"black_share": {"over": 0.5}, "motion": {"under": 0.002}}
-IN_WINDOWS = {"max_clip_tokens": 256, "window_seconds": 4}
+IN_WINDOWS = {"max_clip_tokens": 256, "window_seconds": 4, "min_fps": 1}
 
 
 @pytest.fixture(scope="module")
