@@ -6,7 +6,7 @@ from clipmill.kafka.client.records import Record
 from clipmill.kafka.consumer.ledger import Ledger
 from clipmill.kafka.consumer.partition import PartitionState
 from clipmill.kafka.consumer.quarantine import POISON
-from clipmill.kafka.consumer.scheduler import Scheduler
+from clipmill.kafka.consumer.scheduler import Scheduler, Waiting
 
 
 def state_of(partition, commit, count):
@@ -61,7 +61,7 @@ def test_an_engine_that_dies_on_every_job_blames_none_in_seventy_restarts():
 def test_partitions_take_turns_even_at_one_job_a_time():
     states, scheduler = [state_of(partition, None, 50) for partition in range(5)], Scheduler(3)
     for waiting in range(18):
-        scheduler.schedule(states, waiting=waiting, now=0)
+        scheduler.schedule(states, Waiting(range(waiting)), now=0)
     assert Counter(partition for partition, _ in running(states)) == dict.fromkeys(range(5), 4)
 
 
@@ -81,7 +81,7 @@ def test_a_suspect_that_waits_for_its_store_gives_way_and_gathers_no_strike():
 
     scheduler.schedule(states, now=0)
     assert running(states) == {(0, 0)}
-    scheduler.schedule(states, blocked=True, now=1)
+    scheduler.schedule(states, Waiting(blocked=True), now=1)
     assert running(states) == {(1, offset) for offset in range(5)}
     assert Ledger.inherit(states[0].ledger.commit()).pending == {0: 3}
     scheduler.schedule(states, now=60)

@@ -14,6 +14,7 @@ from clipmill.pipeline import Load
 from clipmill.settings import Settings
 from clipmill.worker import Phase, Worker, WorkerStatus
 from clipmill.worker.endpoints import endpoints
+from clipmill.worker.labelling import Labelling
 from devtools.broker import free_port
 from tests.support.monitoring import address_of, get, scrape
 from tests.support.scripted import ScriptedEngine
@@ -24,7 +25,7 @@ WELL = WorkerStatus(Phase.RUNNING, 0, Backlog(broker_reachable=True), LOAD)
 
 
 def verdicts(address):
-    return tuple(get(f"{address}/{probe}").text.strip() for probe in ("healthz", "readyz"))
+    return tuple(get(f"{address}/{probe}").text.splitlines()[0] for probe in ("healthz", "readyz"))
 
 
 @pytest.mark.parametrize(
@@ -94,7 +95,7 @@ async def test_a_stalled_engine_fails_the_health_check_while_closing_it_hangs(wo
             closing.set()
             await closed.wait()
 
-    worker = Worker(settings, engine=Stalled(lambda request: asyncio.sleep(3600)))
+    worker = Worker(settings, Labelling(settings, Stalled(lambda request: asyncio.sleep(3600))))
     workers.topics.submit(workers.job("any"))
     with endpoints(settings, worker.status, CollectorRegistry()):
         running = asyncio.create_task(worker.run())

@@ -13,6 +13,7 @@ from clipmill.kafka.client.records import Message, Record
 from clipmill.kafka.client.topics import notices_topic
 from clipmill.settings.kafka import KafkaSettings
 
+MOST_OUTAGES = 20
 REPEAT_SECONDS = 30
 """A worker repeats its outages this often, so that those of a dead worker are forgotten."""
 

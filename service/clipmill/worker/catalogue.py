@@ -6,11 +6,13 @@ from typing import Literal
 
 from clipmill.clip import Flag
 from clipmill.errors import Code
+from clipmill.messages import Measurements
 from clipmill.pipeline.progress import Step
 from clipmill.video.fallback import Reason
 from clipmill.worker.status import Phase
 
 OK = "ok"
+_RULES = tuple(name for name in Measurements.model_fields if name != "hash")
 
 
 @dataclass(frozen=True)
@@ -19,13 +21,16 @@ class Entry:
     meaning: str
     label: str | None = None
     values: tuple[str, ...] = ()
-    """All that the label can be. No other value is ever exported."""
+    """All that the label can be. No other value is ever exported, unless none is listed."""
 
 
 class Metric(Enum):
     OUTCOMES_TOTAL = Entry(
         "counter", "Committed outcomes: `ok` is a result, the rest dead letters.", "code", (OK, *Code)
     )
+    DEFERRED_TOTAL = Entry("counter", "Jobs that were put back through Kafka, to wait out an outage.")
+    SKIPPED_TOTAL = Entry("counter", "Results that a recipe's `skip` rule ended before the engine.", "rule", _RULES)
+    SHOTS_TOTAL = Entry("counter", "Jobs that a splitter has made of videos.")
     FLAGS_TOTAL = Entry("counter", "Results that carry a flag.", "flag", (*Flag,))
     TOKENS_TOTAL = Entry(
         "counter",
@@ -52,6 +57,7 @@ class Metric(Enum):
     BROKER_REACHABLE = Entry("gauge", "1 while the group's coordinator answers and commits succeed.")
     ENGINE_AVAILABLE = Entry("gauge", "1 while the engine answers.")
     STORES_DOWN = Entry("gauge", "Buckets and local folders whose jobs wait because their store or root is down.")
+    WAITING_FOR = Entry("gauge", "1 for each store, host, folder or engine that jobs wait for; 20 at most.", "source")
     PARTITIONS = Entry("gauge", "Partitions of the jobs topic that this worker owns.")
     LAG_OFFSETS = Entry("gauge", "Unfinished offsets of those partitions. Transaction markers count.")
     OLDEST_PENDING_SECONDS = Entry("gauge", "How long this worker has been running its oldest job.")

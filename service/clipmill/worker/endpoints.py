@@ -71,13 +71,15 @@ class _Handler(MetricsHandler):
             super().do_GET()
         elif path not in _PROBES:
             self._say(HTTPStatus.NOT_FOUND, "try /healthz, /readyz or /metrics")
-        elif reason := _PROBES[path](self.server.status(), time.monotonic(), self.server.patience_seconds):
-            self._say(HTTPStatus.SERVICE_UNAVAILABLE, reason)
         else:
-            self._say(HTTPStatus.OK, "ok")
+            status = self.server.status()
+            reason = _PROBES[path](status, time.monotonic(), self.server.patience_seconds)
+            outages = status.outages if path == "/readyz" else {}
+            lines = [reason or "ok", *(f"waiting for {name}: {why}" for name, why in outages.items())]
+            self._say(HTTPStatus.SERVICE_UNAVAILABLE if reason else HTTPStatus.OK, "\n".join(lines))
 
     def _say(self, status: HTTPStatus, text: str) -> None:
         self.send_response(status)
         self.send_header("Content-Type", "text/plain; charset=utf-8")
         self.end_headers()
-        self.wfile.write(f"{text}\n".encode())
+        self.wfile.write(f"{text}\n".encode(errors="backslashreplace"))

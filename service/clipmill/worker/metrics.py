@@ -7,7 +7,11 @@ from typing import Any
 
 from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics
 
-from clipmill.messages import Failure, Outcome
+from clipmill.messages import Failure
+from clipmill.kafka.consumer.outcomes import Ending, FollowUp
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+from dataclasses import dataclass
 from clipmill.video import fallback
 from clipmill.worker.catalogue import OK, Metric
 from clipmill.worker.status import WorkerStatus
@@ -29,20 +33,30 @@ class Metrics:
         self._series: dict[tuple[Metric, str | None], Any] = {}
         for metric in Metric:
             entry = metric.value
+            if metric is Metric.WAITING_FOR:
+                continue
             labels = [entry.label] if entry.label else []
             family = _KINDS[entry.kind](metric.full_name, entry.meaning, labels, registry=self.registry)
             for value in entry.values or (None,):
                 self._series[metric, value] = family.labels(value) if labels else family
 
-    def count(self, outcome: Outcome) -> None:
+    def count(self, outcome: Ending) -> None:
         while fallback.unreported:
             (way, reason), clips = fallback.unreported.popitem()
             self._add(Metric.NVDEC_FALLBACKS_TOTAL if way == "nvdec" else Metric.SEEK_FALLBACKS_TOTAL, reason, clips)
         if isinstance(outcome, Failure):
             self._add(Metric.OUTCOMES_TOTAL, outcome.error.code)
             return
-        details = outcome.details
+        if isinstance(outcome, FollowUp) and outcome.result is None:
+            self._add(Metric.DEFERRED_TOTAL)
+            return
         self._add(Metric.OUTCOMES_TOTAL, OK)
+        if isinstance(outcome, FollowUp):
+            self._add(Metric.SHOTS_TOTAL, amount=len(outcome.jobs))
+            return
+        details = outcome.details
+        if details.skipped:
+            self._add(Metric.SKIPPED_TOTAL, details.skipped)
         for flag in details.flags:
             self._add(Metric.FLAGS_TOTAL, flag)
         for name, tokens in details.usage.items():
@@ -60,13 +74,28 @@ class Metrics:
         def read(metric: Metric, label: str | None) -> float:
             return _READINGS[metric](status(), label)
 
+        self.registry.register(_Outages(status))
         for (metric, label), series in self._series.items():
             if metric in _READINGS:
                 series.set_function(partial(read, metric, label))
 
-    def _add(self, metric: Metric, label: str, amount: float = 1) -> None:
+    def _add(self, metric: Metric, label: str | None = None, amount: float = 1) -> None:
         if series := self._series.get((metric, label)):
             series.inc(amount)
+
+
+@dataclass(eq=False)
+class _Outages(Collector):
+    """The one metric whose series come and go."""
+
+    status: Callable[[], WorkerStatus]
+
+    def collect(self) -> list[GaugeMetricFamily]:
+        metric = Metric.WAITING_FOR
+        family = GaugeMetricFamily(metric.full_name, metric.value.meaning, labels=["source"])
+        for source in self.status().outages:
+            family.add_metric([source], 1)
+        return [family]
 
 
 def _age(timestamp_ms: int | None) -> float:

@@ -1,31 +1,39 @@
-"""Run claimed records through the pipeline, one task each."""
+"""Run claimed records through the handler, one task each."""
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
 
 import structlog
 
 from clipmill.errors import Code, JobError, Stage
-from clipmill.kafka.client.records import Record
+from clipmill.kafka.client.records import WAITING_SINCE_HEADER
+from clipmill.kafka.consumer.deferral import Outage
+from clipmill.kafka.consumer.outcomes import Ending, job_of
 from clipmill.kafka.consumer.partition import Claim
 from clipmill.kafka.consumer.quarantine import POISON
-from clipmill.kafka.dlq.letters import json_object
-from clipmill.messages import Failure, Job, Outcome, parse_job
-from clipmill.pipeline import Pipeline
+from clipmill.kafka.consumer.scheduler import Waiting
+from clipmill.messages import Failure, parse_job
+from clipmill.pipeline.progress import Progress, Step
+from clipmill.worker.handler import Handler
 
 log = structlog.get_logger()
 
 
 class JobRunner:
-    def __init__(self, pipeline: Pipeline, finish: Callable[[Claim, Outcome], None]) -> None:
-        self._pipeline = pipeline
+    def __init__(self, handler: Handler, finish: Callable[[Claim, Ending], None]) -> None:
+        self._handler = handler
         self._finish = finish
         self._tasks: dict[Claim, asyncio.Task[None]] = {}
-        self._watch = asyncio.create_task(pipeline.watch())
+        self._progress: dict[Claim, Progress] = {}
+        self._watch = asyncio.create_task(handler.watch())
+
+    def waiting(self, *, blocked: bool) -> Waiting:
+        idle = {claim: progress for claim, progress in self._progress.items() if progress.step is Step.BACKING_OFF}
+        in_outage = {claim: Outage(p.waiting_for, p.waiting_since or 0) for claim, p in idle.items() if p.waiting_for}
+        return Waiting(idle.keys(), in_outage, blocked)
 
     def check(self) -> None:
-        """Raises EngineDead, or whatever else has broken the pipeline."""
+        """Raises EngineDead, or whatever else has broken the handler."""
         for task in (self._watch, *self._tasks.values()):
             if task.done():
                 task.result()
@@ -42,30 +50,26 @@ class JobRunner:
         self._tasks.clear()
 
     async def _run(self, claim: Claim) -> None:
-        self._finish(claim, await self._outcome(claim))
+        progress = self._progress[claim] = Progress(waiting_since=claim.record.number(WAITING_SINCE_HEADER))
+        try:
+            self._finish(claim, await self._ending(claim, progress))
+        finally:
+            del self._progress[claim]
 
-    async def _outcome(self, claim: Claim) -> Outcome:
+    async def _ending(self, claim: Claim, progress: Progress) -> Ending:
         try:
             job = parse_job(claim.record.value)
         except JobError as error:
-            return Failure.of(_id_of_invalid(claim.record), error)
+            return Failure.of(job_of(claim.record), error)
         if claim.strikes >= POISON:
             reason = f"a worker or its engine died {claim.strikes} times while running this job, even with no other"
             return Failure.of(job, JobError(Code.WORKER_CRASHED, Stage.WORKER, reason))
         if claim.strikes:
             log.info("running a job that was running when a worker died", job_id=job.id, strikes=claim.strikes)
-        return await self._pipeline.label(job)
+        return await self._handler.handle(job, claim.record, progress)
 
 
 async def _cancel(tasks: list[asyncio.Task[None]]) -> None:
     for task in tasks:
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)
-
-
-def _id_of_invalid(record: Record) -> str:
-    """The id that the producer gave, if that much can be read; else the record's place."""
-    with suppress(ValueError):
-        if job_id := Job(url="-", job_id=json_object(record.value).get("job_id")).job_id:
-            return job_id
-    return str(record.source)

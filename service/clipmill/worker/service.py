@@ -13,6 +13,9 @@ from clipmill.settings import Settings
 from clipmill.video import DecoderPool
 from clipmill.worker.catalogue import Metric
 from clipmill.worker.endpoints import endpoints
+from clipmill.settings.kafka import KafkaSettings
+from clipmill.worker.handler import Handler
+from clipmill.worker.labelling import Labelling
 from clipmill.worker.metrics import Metrics
 from clipmill.worker.retention import follow_retention
 from clipmill.worker.worker import Worker
@@ -26,23 +29,27 @@ def run_worker(settings: Settings, *, engine: Engine | None = None) -> int:
     Raises a ClipmillError for a mistake in the settings or the surroundings.
     """
     settings = share_gpus(settings)
+    return serve(settings, Labelling(settings, engine))
+
+
+def serve(settings: Settings, handler: Handler) -> int:
     metrics = Metrics()
-    worker = Worker(settings, engine=engine, on_outcome=metrics.count)
+    worker = Worker(settings, handler, metrics.count)
     metrics.follow(worker.status)
     metrics.set(Metric.DECODERS, DecoderPool(settings.sources, settings.decode).processes)
     try:
         with endpoints(settings, worker.status, metrics.registry):
-            asyncio.run(_serve(settings, worker, metrics))
+            asyncio.run(_run(handler.kafka, worker, metrics))
     except EngineDead as error:
         log.error("the engine is dead; unfinished jobs stay pending", error=str(error))
         return 1
     return 0
 
 
-async def _serve(settings: Settings, worker: Worker, metrics: Metrics) -> None:
+async def _run(kafka: KafkaSettings, worker: Worker, metrics: Metrics) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, worker.stop)
-    retention = asyncio.create_task(follow_retention(settings.kafka, partial(metrics.set, Metric.RETENTION_SECONDS)))
+    retention = asyncio.create_task(follow_retention(kafka, partial(metrics.set, Metric.RETENTION_SECONDS)))
     try:
         await worker.run()
     finally:

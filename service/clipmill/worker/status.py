@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import islice
+
+from clipmill.kafka.outages import MOST_OUTAGES
 
 from clipmill.kafka.consumer.consumer import Backlog
 from clipmill.pipeline import Load
@@ -22,3 +25,8 @@ class WorkerStatus:
     """When the loop last turned, by `time.monotonic`. It turns while running or draining, also with the broker down."""
     backlog: Backlog
     load: Load
+
+    @property
+    def outages(self) -> dict[str, str]:
+        """The first few. A list of scraped links may have thousands of dead hosts."""
+        return dict(islice(self.load.outages.items(), MOST_OUTAGES))

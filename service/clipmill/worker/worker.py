@@ -17,7 +17,11 @@ from clipmill.errors import ClipmillError, ConfigError
 from clipmill.kafka import BrokerError
 from clipmill.kafka.consumer.consumer import Backlog, JobConsumer
 from clipmill.kafka.consumer.scheduler import Scheduler
-from clipmill.messages import Failure, Outcome
+from clipmill.messages import Failure, Result
+from clipmill.kafka.client.records import Record
+from clipmill.kafka.consumer.outcomes import Ending
+from clipmill.worker.handler import Handler
+from clipmill.errors import Code
 from clipmill.pipeline import Pipeline
 from clipmill.settings import Settings
 from clipmill.worker.runner import JobRunner
@@ -38,12 +42,11 @@ class Worker:
     _runner: JobRunner
 
     def __init__(
-        self, settings: Settings, *, engine: Engine | None = None, on_outcome: Callable[[Outcome], None] | None = None
+        self, settings: Settings, handler: Handler, on_outcome: Callable[[Ending], None] | None = None
     ) -> None:
         self._settings = settings
         self._on_outcome = on_outcome
-        self._check = partial(check_before_loading, settings, own_engine=engine is None)
-        self._pipeline = Pipeline(settings, engine=engine)
+        self._handler = handler
         # One thread of its own: Kafka's calls block, must not overlap, and must not queue behind the engine's.
         self._kafka_thread = ThreadPoolExecutor(1, thread_name_prefix="consumer")
         self._phase = Phase.CHECKING
@@ -54,7 +57,7 @@ class Worker:
 
     def status(self) -> WorkerStatus:
         """Safe to call from any thread."""
-        return WorkerStatus(self._phase, self._last_turn, self._backlog, self._pipeline.load())
+        return WorkerStatus(self._phase, self._last_turn, self._backlog, self._handler.load())
 
     def stop(self) -> None:
         """Take no more jobs, and give those in flight time to finish. A second call ends that time."""
@@ -82,17 +85,18 @@ class Worker:
             await self._serve()
 
     async def _start(self, stack: AsyncExitStack) -> None:
-        await in_background(self._check)
+        await in_background(self._handler.check)
         self._phase = Phase.LOADING
-        await stack.enter_async_context(self._pipeline)
+        await stack.enter_async_context(self._handler.started())
         # Only now, or partitions would sit with a worker that is still loading.
-        join = partial(self._kafka, JobConsumer, self._settings.kafka, Scheduler(self._pipeline.max_jobs))
+        scheduler = Scheduler(self._handler.max_jobs, self._settings.worker.defer_seconds)
+        join = partial(self._kafka, JobConsumer, self._handler.kafka, scheduler, self._settings.kafka.cancellations_topic)
         self._consumer = await Backoff(_JOIN_BACKOFF_SECONDS).retry(join, _broker_may_return)
 
     async def _serve(self) -> None:
-        self._runner = JobRunner(self._pipeline, self._consumer.finish)
+        self._runner = JobRunner(self._handler, self._consumer.finish)
         self._last_turn, self._phase = time.monotonic(), Phase.RUNNING
-        log.info("the worker is running", group=self._settings.kafka.group_id, topic=self._settings.kafka.jobs_topic)
+        log.info("the worker is running", group=self._handler.kafka.group_id, topic=self._handler.kafka.jobs_topic)
         jobs_may_be_to_blame = True
         try:
             while not self._drained():
@@ -107,9 +111,10 @@ class Worker:
     async def _turn(self) -> None:
         await self._kafka(self._consumer.poll)
         self._runner.check()
+        load = self._handler.load()
+        self._consumer.report_outages(load.outages)
         if self._drain_until is None:
-            load = self._pipeline.load()
-            self._consumer.schedule(waiting=load.waiting, blocked=load.blocked)
+            self._consumer.schedule(self._runner.waiting(blocked=load.blocked))
         await self._kafka(self._consumer.commit)
         await self._runner.run_only(self._consumer.claims())
         self._report()
@@ -135,18 +140,25 @@ class Worker:
 
     def _report(self) -> None:
         for encoded in self._consumer.take_published():
-            outcome, source = encoded.outcome, str(encoded.record.source)
-            if isinstance(outcome, Failure):
-                error = outcome.error
-                log.warning("dead letter", job_id=outcome.job_id, source=source, code=error.code, error=error.message)
-            else:
-                log.info("result", job_id=outcome.job_id, source=source)
+            _log_ending(encoded.outcome, encoded.record)
             if self._on_outcome is not None:
-                self._on_outcome(outcome)
+                self._on_outcome(encoded.outcome)
         self._last_turn, self._backlog = time.monotonic(), self._consumer.backlog()
 
     async def _kafka(self, call: Callable[..., _T], *arguments: object) -> _T:
         return await asyncio.get_running_loop().run_in_executor(self._kafka_thread, call, *arguments)
+
+
+def _log_ending(ending: Ending, record: Record) -> None:
+    if isinstance(ending, Result):
+        log.info("result", job_id=ending.job_id, source=str(record.source))
+    elif isinstance(ending, Failure):
+        note = log.debug if ending.error.code == Code.CANCELLED else log.warning
+        note("dead letter", job_id=ending.job_id, source=str(record.source), code=ending.error.code, error=ending.error.message)
+    elif ending.result:
+        log.info("video split", job_id=ending.result.job_id, source=str(record.source), shots=len(ending.jobs))
+    else:
+        log.debug("job deferred", source=str(record.source))
 
 
 def _broker_may_return(error: Exception, _failures: int) -> bool:

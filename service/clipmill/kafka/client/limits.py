@@ -1,11 +1,11 @@
-"""How large a message the results and dead-letter topics take. An operator may change that at any time."""
+"""How large a message each topic that a worker writes takes. An operator may change that at any time."""
 
 import time
 from contextlib import suppress
 
 from clipmill.errors import ClipmillError
 from clipmill.kafka.client.records import Message
-from clipmill.kafka.client.topics import describe_topic
+from clipmill.kafka.client.topics import KAFKA_MAX_MESSAGE_BYTES, describe_topic
 from clipmill.settings.kafka import KafkaSettings
 
 _FRESH_SECONDS = 1
@@ -23,16 +23,22 @@ class SizeLimits:
         """Raises a ClipmillError if the broker does not say."""
         self._read_at = time.monotonic()
         for topic in (self._settings.results_topic, self._settings.dead_letters_topic):
-            self._stated[topic] = describe_topic(self._settings, topic).max_message_bytes
+            self._read(topic)
+
+    def _read(self, topic: str) -> None:
+        self._stated[topic] = describe_topic(self._settings, topic).max_message_bytes
 
     def refused(self, message: Message) -> None:
         """Believe the broker's refusal for a while: an ACL may hide the topic's true limit."""
         self._refused[message.topic] = message.size, time.monotonic() + _DISTRUST_SECONDS
 
     def fits(self, message: Message) -> bool:
-        if message.size > self._stated[message.topic] and time.monotonic() - self._read_at > _FRESH_SECONDS:
+        """If a further topic does not say, Kafka's default is assumed."""
+        stated = self._stated.get(message.topic)
+        if stated is None or (message.size > stated and time.monotonic() - self._read_at > _FRESH_SECONDS):
+            self._stated.setdefault(message.topic, KAFKA_MAX_MESSAGE_BYTES)
             with suppress(ClipmillError):
-                self.refresh()
+                self._read(message.topic)
             self._read_at = time.monotonic()
         refused_size, until = self._refused.get(message.topic, (0, float("-inf")))
         return message.size <= self._stated[message.topic] and (message.size < refused_size or time.monotonic() > until)

@@ -14,7 +14,7 @@ from clipmill.settings.kafka import KafkaSettings
 
 _FOR_EVER = {"retention.ms": "-1", "retention.bytes": "-1", "cleanup.policy": "delete"}
 _COMPACTED = {"cleanup.policy": "compact"}
-_KAFKA_MAX_MESSAGE_BYTES = 1048588
+KAFKA_MAX_MESSAGE_BYTES = 1048588
 _DEFERRAL_BYTES = 4096
 
 
@@ -33,7 +33,7 @@ class Topic:
 
     @property
     def max_message_bytes(self) -> int:
-        return int(self.config.get("max.message.bytes", _KAFKA_MAX_MESSAGE_BYTES))
+        return int(self.config.get("max.message.bytes", KAFKA_MAX_MESSAGE_BYTES))
 
 
 class MissingTopic(ConfigError):

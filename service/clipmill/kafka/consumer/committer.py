@@ -49,8 +49,8 @@ class Committer:
         attempts = [self._attempt(state) for state in states if state.has_news]
         if not attempts:
             return
-        messages = [encoded.message for attempt in attempts for encoded in attempt.outcomes]
-        commits = {attempt.state.partition: attempt.commit for attempt in attempts}
+        messages = [message for attempt in attempts for encoded in attempt.outcomes for message in encoded.messages]
+        commits = {attempt.state.place: attempt.commit for attempt in attempts}
         try:
             if self._transactional_id is not None:
                 self._publisher.publish(messages, self._member.offsets(commits), membership)
@@ -82,7 +82,7 @@ class Committer:
             # Taking the same id makes the broker commit or abort the old transaction for good.
             self._publisher = Publisher(self._settings, self._transactional_id)
         attempts = [attempt for attempt in self._in_doubt if attempt.state in states]
-        found = [self._member.committed(attempt.state.partition) for attempt in attempts]
+        found = [self._member.committed(attempt.state.place) for attempt in attempts]
         self._in_doubt = []
         overtaken = []
         for attempt, commit in zip(attempts, found, strict=True):

@@ -2,24 +2,31 @@
 
 import time
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 import structlog
 
 from clipmill.errors import ClipmillError, ConfigError
 from clipmill.kafka.client.connection import BrokerError
-from clipmill.kafka.client.member import Member, OutOfRange, PollFailed
+from clipmill.kafka.client.member import Member
+from clipmill.kafka.client.partitions import PartitionReader, read_without_group
+from clipmill.kafka.client.topics import Topic
+from clipmill.kafka.consumer.cancelled import Cancellations
+from clipmill.kafka.consumer.deferral import deferral
+from clipmill.kafka.consumer.optional_topics import OptionalTopics
+from clipmill.kafka.consumer.topic import PAUSE_SECONDS, JobsLost, TopicConsumer
 from clipmill.kafka.consumer.committer import Committer
 from clipmill.kafka.consumer.ledger import disowns
-from clipmill.kafka.consumer.outcomes import EncodedOutcome
-from clipmill.kafka.consumer.partition import Claim, PartitionState
-from clipmill.kafka.consumer.scheduler import Scheduler
+from clipmill.kafka.consumer.outcomes import EncodedOutcome, Ending
+from clipmill.kafka.consumer.partition import Claim, PartitionState, Priority
+from clipmill.kafka.consumer.scheduler import Scheduler, Waiting
 from clipmill.messages import Outcome
 from clipmill.settings.kafka import KafkaSettings
 
-_LAG_SECONDS = 10
-_PAUSE_SECONDS = 0.5
+_POLL_SECONDS = 0.1
+_URGENT_PATIENCE_SECONDS = 2
+_CANCELLED_A_COMMIT = 4000
 
 log = structlog.get_logger()
 
@@ -43,92 +50,158 @@ class JobConsumer:
     """Its methods block for seconds at most, and are for one thread at a time. Only `finish` is for any thread.
 
     Making one raises BrokerError if no broker answers. From then on, an outage only delays it.
+
+    The group shares out only the jobs topic. Whoever owns a partition of it also reads that partition of the urgent and
+    deferred topics, and commits them in the same transactions. So no worker is left with only idle partitions.
     """
 
-    def __init__(self, settings: KafkaSettings, scheduler: Scheduler) -> None:
+    def __init__(self, settings: KafkaSettings, scheduler: Scheduler, cancellations_topic: str) -> None:
         self._settings = settings
-        self._partitions: dict[int, PartitionState] = {}
-        self._finished: deque[tuple[Claim, Outcome]] = deque()
         self._scheduler = scheduler
-        self._member = Member(settings, on_lost=self._lose, on_revoked=self._hand_over)
+        self._cancellations_topic = cancellations_topic
+        self._cancellations = Cancellations()
+        self._finished: deque[tuple[Claim, Ending]] = deque()
+        self._readers: dict[str, tuple[Topic, PartitionReader]] = {}  # of the optional topics
+        self._optional = OptionalTopics(settings, cancellations_topic)
+        try:
+            self._member = Member(settings, on_lost=self._lose, on_revoked=self._hand_over)
+        except BaseException:
+            self._optional.close()
+            raise
         self._committer = Committer(settings, self._member)
-        self._log_ends: dict[int, int] = {}
-        self._log_ends_at = float("-inf")
+        self._jobs = TopicConsumer(settings, self._member, Priority.NORMAL, self._optional.gaps.append)
+        self._topics = {settings.jobs_topic: self._jobs}
+        self._cancelling = False
+
+    @property
+    def _partitions(self) -> list[PartitionState]:
+        return [state for topic in self._topics.values() for state in topic.partitions.values()]
 
     def poll(self) -> None:
         """Keep our place in the group, and read ahead. Raises a ClipmillError if the worker cannot go on."""
-        self._member.fetch_only({number for number, state in self._partitions.items() if state.wants_records})
-        try:
-            records = self._member.poll()
-        except PollFailed as failure:
-            log.warning("a poll failed", error=str(failure))
-            for number, state in self._partitions.items():
-                self._member.seek(number, state.position)
-            if isinstance(failure, OutOfRange):
-                self._face_gap(failure)
-            time.sleep(_PAUSE_SECONDS)
+        if not self._jobs.poll(0 if self._cancelling else _POLL_SECONDS):
             return
-        for number, state in self._partitions.items():
-            state.receive(records.get(number, ()), self._member.position(number))
         if self._member.membership() is not None and self._member.reachable:
             try:
                 self._recover()
-                self._adopt()
-                self._measure_lag()
+                self._poll_optional_topics()
+                self._jobs.adopt(self._member.partitions, self._member)
             except BrokerError as error:
                 log.warning("waiting for the broker", error=str(error))
 
-    def finish(self, claim: Claim, outcome: Outcome) -> None:
-        self._finished.append((claim, outcome))
+    def finish(self, claim: Claim, ending: Ending) -> None:
+        self._finished.append((claim, ending))
 
-    def schedule(self, *, waiting: int, blocked: bool) -> None:
-        """Let the scheduler claim records. They run once the next commit has recorded them."""
+    def schedule(self, waiting: Waiting) -> None:
+        """End what is cancelled, defer what has waited enough, and claim records. The next commit records all that."""
         self._collect()
-        if self._committer.ready and self._member.membership() is not None:
-            self._scheduler.schedule(self._partitions.values(), waiting=waiting, blocked=blocked, now=time.monotonic())
+        if not self._committer.ready or self._member.membership() is None:
+            return
+        partitions, left = self._partitions, _CANCELLED_A_COMMIT
+        for state in partitions if self._cancellations.known else ():
+            left -= state.end_unrun(self._cancellations.failure_of, max(left, 1))
+        self._cancelling = left < _CANCELLED_A_COMMIT
+        if (topic := self._optional.readable.get(self._settings.deferred_topic)) and topic.allows("write"):
+            for claim in self._scheduler.to_defer(partitions, waiting, time.monotonic()):
+                if copy := deferral(claim.record, waiting.in_outage[claim], topic):
+                    self.finish(claim, copy)
+            self._collect()
+        self._scheduler.schedule(partitions, waiting.among(self.claims()), now=time.time())
+        # The scheduler may have reached cancelled jobs behind a live one.
+        for state in partitions if self._cancellations.known else ():
+            state.end_unrun(self._cancellations.failure_of, 0)
 
     def commit(self) -> None:
         """Publish what has finished, and record what has been claimed, in one transaction."""
         self._collect()
-        self._committer.commit(self._partitions.values())
+        self._committer.commit(self._partitions)
 
     def claims(self) -> set[Claim]:
         """Exactly what should be running now."""
-        return {claim for state in self._partitions.values() for claim in state.claims.values() if claim.recorded}
+        return {claim for state in self._partitions for claim in state.claims.values() if claim.recorded}
 
     def take_published(self) -> list[EncodedOutcome]:
         """The outcomes that were committed since the last call."""
         published, self._committer.published = self._committer.published, []
         return published
 
+    def report_outages(self, outages: Mapping[str, str]) -> None:
+        """For `clipmill status`."""
+        self._optional.outages = outages
+
     def put_back_all(self) -> None:
         """Give up every claim, so that the next owner adds no strike."""
-        self._put_back(self._partitions.values())
+        self._put_back(self._partitions)
 
     @property
     def settled(self) -> bool:
         """Whether the broker knows all that we know."""
-        return not self._finished and not any(state.has_news for state in self._partitions.values())
+        return not self._finished and not any(state.has_news for state in self._partitions)
 
     def backlog(self) -> Backlog:
-        states = self._partitions.values()
+        states = self._partitions
         pending = sum(len(state.ledger.pending) + len(state.unsent) for state in states)
-        unread = sum(max(0, self._log_ends.get(state.partition, 0) - state.ledger.end) for state in states)
+        lag = pending + sum(topic.unread for topic in self._topics.values())
         now = time.monotonic()
         oldest = min((claim.started_at for state in states for claim in state.claims.values()), default=now)
         reachable = self._member.reachable and self._committer.ready
         stamps = (record.timestamp_ms for state in states for record in state.foremost if record.timestamp_ms > 0)
-        return Backlog(reachable, len(states), pending, now - oldest, pending + unread, min(stamps, default=None))
+        return Backlog(reachable, len(self._jobs.partitions), pending, now - oldest, lag, min(stamps, default=None))
 
     def close(self) -> None:
+        self._optional.close()
         self._committer.close()
         self._member.leave()
+        for _, reader in self._readers.values():
+            reader.leave()
+
+    def _poll_optional_topics(self) -> None:
+        readable = self._optional.readable
+        for name in readable.keys() | self._readers.keys():
+            try:
+                if reader := self._reader_of(name, readable.get(name)):
+                    self._poll_optional(reader, readable[name].partitions)
+            except JobsLost:
+                raise
+            except ClipmillError as error:
+                log.warning("cannot read a topic for now", topic=name, error=str(error))
+                time.sleep(PAUSE_SECONDS)
+
+    def _reader_of(self, name: str, topic: Topic | None) -> PartitionReader | None:
+        """None for a topic that is gone or denied. One that has grown gets a new reader."""
+        if name in self._readers and (topic is None or topic.partitions != self._readers[name][0].partitions):
+            self._readers.pop(name)[1].leave()
+        if topic is None:
+            self._topics.pop(name, None)
+            return None
+        if name not in self._readers:
+            self._readers[name] = topic, read_without_group(self._settings, topic)
+        return self._readers[name][1]
+
+    def _poll_optional(self, reader: PartitionReader, partitions: int) -> None:
+        if reader.topic == self._cancellations_topic:
+            self._cancellations.poll(reader)
+            return
+        priority = Priority.URGENT if reader.topic == self._settings.urgent_topic else Priority.DEFERRED
+        if (topic := self._topics.get(reader.topic)) is None:
+            topic = self._topics[reader.topic] = TopicConsumer(self._settings, reader, priority, self._optional.gaps.append)
+        elif topic.reader is not reader:
+            topic.reader = reader
+            topic.seek_again()
+        known = len(topic.partitions)
+        topic.adopt({number for number in self._member.partitions if number < partitions}, self._member)
+        topic.poll(0)
+        # Or the backlog of a new partition would fill every slot before its urgent jobs have arrived.
+        deadline = time.monotonic() + _URGENT_PATIENCE_SECONDS
+        while priority is Priority.URGENT and len(topic.partitions) > known and topic.awaits_records:
+            if not topic.poll(_POLL_SECONDS) or time.monotonic() > deadline:
+                break
 
     def _collect(self) -> None:
         while self._finished:
-            claim, outcome = self._finished.popleft()
-            if state := self._partitions.get(claim.record.partition):
-                state.finish(claim, outcome)
+            claim, ending = self._finished.popleft()
+            if (topic := self._topics.get(claim.record.topic)) and (state := topic.partitions.get(claim.record.partition)):
+                state.finish(claim, ending)
 
     def _put_back(self, states: Collection[PartitionState]) -> None:
         self._collect()
@@ -136,62 +209,32 @@ class JobConsumer:
             for claim in [*state.claims.values()]:
                 state.put_back(claim)
 
-    def _adopt(self) -> None:
-        for number in sorted(self._member.partitions - {*self._partitions}):
-            commit = self._member.committed(number)
-            if commit is not None and disowns(commit):
-                log.warning("ignoring metadata that is not this commit's ledger", partition=number, **commit._asdict())
-            state = PartitionState(number, commit, self._member.log_start(number) if commit is None else 0)
-            self._member.seek(number, state.position)
-            self._partitions[number] = state
-            log.info("partition adopted", partition=number, offset=state.position, pending=len(state.ledger.pending))
-
     def _hand_over(self, partitions: set[int]) -> None:
-        leaving = [self._partitions[number] for number in partitions & {*self._partitions}]
+        leaving = [state for state in self._partitions if state.partition in partitions]
         self._put_back(leaving)
         self._committer.commit(leaving)
-        for state in leaving:
-            del self._partitions[state.partition]
+        self._drop(partitions)
         log.info("partitions handed over", partitions=sorted(partitions))
 
     def _lose(self, partitions: set[int]) -> None:
-        for number in partitions:
-            self._partitions.pop(number, None)
+        self._drop(partitions)
         log.warning("partitions lost; their next owner runs what was not committed", partitions=sorted(partitions))
+
+    def _drop(self, partitions: set[int]) -> None:
+        for topic in self._topics.values():
+            for number in partitions:
+                topic.partitions.pop(number, None)
 
     def _recover(self) -> None:
         if self._committer.ready:
             return
+        for name in self._topics.keys() - {self._settings.jobs_topic, *self._optional.readable}:
+            del self._topics[name]
         try:
-            overtaken = self._committer.recover(self._partitions.values())
+            overtaken = self._committer.recover(self._partitions)
         except ClipmillError as error:
             # Even a denied ACL may be mended in less time than the model takes to load.
-            time.sleep(_PAUSE_SECONDS)
+            time.sleep(PAUSE_SECONDS)
             raise BrokerError(str(error)) from error
         if overtaken:
             self._lose({state.partition for state in overtaken})
-
-    def _measure_lag(self) -> None:
-        if self._partitions and time.monotonic() - self._log_ends_at > _LAG_SECONDS:
-            self._log_ends_at = time.monotonic()
-            self._log_ends = self._member.log_ends()
-
-    def _face_gap(self, gap: OutOfRange) -> None:
-        try:
-            start = self._member.log_start(gap.partition)
-        except BrokerError:
-            return  # The next fetch finds the gap again.
-        where = f"partition {gap.partition} of {self._settings.jobs_topic}"
-        if gap.offset >= start:
-            raise ConfigError(
-                f"the group is at offset {gap.offset} of {where}, past its end; reset the group's offsets"
-            )
-        lost = f"offsets {gap.offset} to {start - 1} of {where} were deleted before all their jobs were done"
-        if not self._settings.accept_lost_jobs:
-            raise ConfigError(
-                f"{lost}. Raise the topic's retention, set kafka.accept_lost_jobs=true to go on without them, "
-                "and find them with `clipmill reconcile`"
-            )
-        log.error("jobs were lost", error=lost)
-        self._partitions[gap.partition].receive((), start)
-        self._member.seek(gap.partition, start)

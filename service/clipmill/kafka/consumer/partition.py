@@ -2,15 +2,24 @@
 
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from itertools import islice
 
 from clipmill.kafka.client.records import Commit, Record
 from clipmill.kafka.consumer.ledger import Ledger
-from clipmill.messages import Outcome
+from clipmill.kafka.consumer.outcomes import Ending
 
 _READ_AHEAD = 256
+# Kafka expires the commits of a topic that the group does not subscribe to, such as the urgent one, by their age.
+_RECOMMIT_SECONDS = 3600
+
+
+class Priority(Enum):
+    URGENT = auto()
+    NORMAL = auto()
+    DEFERRED = auto()
 
 
 @dataclass(eq=False)
@@ -25,8 +34,11 @@ class Claim:
 
 
 class PartitionState:
-    def __init__(self, partition: int, commit: Commit | None, log_start: int = 0) -> None:
+    def __init__(self, partition: int, commit: Commit | None, log_start: int = 0, topic: str = "", priority: Priority = Priority.NORMAL) -> None:
         self.partition = partition
+        self.place = (topic, partition)
+        self.priority = priority
+        self._confirmed_at = time.monotonic() if priority is Priority.NORMAL else float("-inf")
         self.ledger = Ledger.inherit(commit) if commit else Ledger(log_start)
         self.committed = commit
         """What the broker holds, as far as we know."""
@@ -37,7 +49,7 @@ class PartitionState:
         self.waiting: dict[int, Record] = {}
         """Fetched records that are pending and not running: inherited, or put back."""
         self.claims: dict[int, Claim] = {}
-        self.unsent: list[tuple[Record, Outcome]] = []
+        self.unsent: list[tuple[Record, Ending]] = []
         """Outcomes that the ledger counts as finished. They must go with its next commit."""
 
     @property
@@ -46,7 +58,8 @@ class PartitionState:
 
     @property
     def has_news(self) -> bool:
-        return self.ledger.commit() != self.committed or any(not claim.recorded for claim in self.claims.values())
+        stale = time.monotonic() - self._confirmed_at > _RECOMMIT_SECONDS
+        return stale or self.ledger.commit() != self.committed or any(not claim.recorded for claim in self.claims.values())
 
     @property
     def foremost(self) -> list[Record]:
@@ -75,16 +88,27 @@ class PartitionState:
         self.ledger.put_back(claim.record.offset)
         self.waiting[claim.record.offset] = claim.record
 
-    def finish(self, claim: Claim, outcome: Outcome) -> None:
+    def finish(self, claim: Claim, outcome: Ending) -> None:
         """The outcome of a lapsed claim is dropped: the record is, or will be, somebody's again."""
         if self.claims.get(claim.record.offset) is claim:
             del self.claims[claim.record.offset]
             self.ledger.finish(claim.record.offset)
             self.unsent.append((claim.record, outcome))
 
+    def end_unrun(self, ending_of: Callable[[Record], Ending | None], most: int) -> int:
+        """End records in hand, for which there is such an ending, without running them further. Returns how many."""
+        before = len(self.unsent)
+        for record in [*self.waiting.values(), *(claim.record for claim in self.claims.values())]:
+            if ending := ending_of(record):
+                self.finish(self.claims.get(record.offset) or self.claim(record.offset), ending)
+        while self.unstarted and len(self.unsent) - before < most and (ending := ending_of(self.unstarted[0])):
+            self.finish(self.claim(), ending)
+        return len(self.unsent) - before
+
     def confirm(self) -> None:
         """The broker has the ledger as it stands, and the outcomes with it."""
         self.committed = self.ledger.commit()
+        self._confirmed_at = time.monotonic()
         self.unsent.clear()
         for claim in self.claims.values():
             claim.recorded = True
