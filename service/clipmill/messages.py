@@ -13,7 +13,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from clipmill.errors import Code, JobError, Stage
 from clipmill.nearest import unknown
-from clipmill.redact import redact_url
+from clipmill.redact import identity_url, redact_url
 
 MAX_NESTING = 64
 # These two never grow. A new name would refuse a released recipe's task, or take over a released manifest's column.
@@ -90,7 +90,7 @@ class Job(BaseModel):
         if self.job_id is not None:
             return self.job_id
         tasks = None if self.tasks is None else sorted(self.tasks)
-        parts = [redact_url(self.url), self.start_frame, self.end_frame, self.start_seconds, self.end_seconds, tasks]
+        parts = [identity_url(self.url), self.start_frame, self.end_frame, self.start_seconds, self.end_seconds, tasks]
         return hashlib.sha256(rfc8785.dumps(parts)).hexdigest()[:32]
 
     def to_json(self) -> bytes:
@@ -250,14 +250,20 @@ class Measurements(_Open):
     hash: str = Field(description="A perceptual hash, in hexadecimal. Near-duplicates differ in few bits.")
 
 
-class CheckedClaim(_Open):
-    text: str = Field(description="As it was first written.")
-    support: float = Field(description="The probability that the model gives to its being true of the video.")
-
-
 def _omitted_if_empty(description: str, default: Any = None) -> Any:
     """A result that lacks a later key is written back as it was."""
     return Field(default=default, description=description, exclude_if=lambda value: not value)
+
+
+class CheckedClaim(_Open):
+    text: str = Field(description="As it was first written.")
+    support: float = Field(description="The probability that the model gives to its being true of the video.")
+    sentence: str | None = _omitted_if_empty("With `claims: facts`, the sentence of the answer that the fact is from.")
+    window: int | None = Field(
+        default=None,
+        exclude_if=lambda value: value is None,
+        description="Its place in `details.windows`, if it is from a window's answer.",
+    )
 
 
 class Details(_Open):

@@ -61,4 +61,4 @@ def test_a_letter_sheds_the_job_and_then_the_details_to_fit(limit, incomplete, m
 def test_a_result_that_is_not_unicode_becomes_a_dead_letter_and_not_a_crash():
     result = Result(**{**json.loads((SAMPLES / "result-v1.json").read_text()), "caption": "half \ud83d"})
     encoded = encode(JOB, result, KafkaSettings(), lambda _: True)
-    assert read_back(encoded.message).failure.error.code == "internal_error"
+    assert read_back(encoded.messages[0]).failure.error.code == "internal_error"

@@ -79,12 +79,12 @@ class Topics:
         reading = {"group.id": "reader", "enable.auto.commit": False, "isolation.level": "read_committed"}
         return Consumer({**self.client, **reading, "auto.offset.reset": "earliest", "fetch.wait.max.ms": 100, **config})
 
-    def submit(self, *jobs, partition=None, producer=None, **record):
+    def submit(self, *jobs, topic=None, partition=None, producer=None, **record):
         """Send jobs (dicts, or raw values) to the partitions in turn. Returns each record's (partition, offset)."""
         producer, delivered = producer or self._producer, {}
         for number, job in enumerate(jobs):
             producer.produce(
-                self.settings.jobs_topic,
+                topic or self.settings.jobs_topic,
                 json.dumps(job).encode() if isinstance(job, dict) else job,
                 partition=self._sent % self.partitions if partition is None else partition,
                 on_delivery=lambda error, message, number=number: delivered.update({number: (error, message)}),

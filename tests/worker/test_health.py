@@ -13,7 +13,8 @@ from clipmill.kafka.consumer.consumer import Backlog
 from clipmill.pipeline import Load
 from clipmill.settings import Settings
 from clipmill.worker import Phase, Worker, WorkerStatus
-from clipmill.worker.endpoints import endpoints
+from clipmill.endpoints import endpoints
+from clipmill.worker.health import probes
 from clipmill.worker.labelling import Labelling
 from devtools.broker import free_port
 from tests.support.monitoring import address_of, get, scrape
@@ -22,6 +23,10 @@ from tests.support.topics import wait_for
 
 LOAD = Load({}, 0, engine_available=True, stores_down=0)
 WELL = WorkerStatus(Phase.RUNNING, 0, Backlog(broker_reachable=True), LOAD)
+
+
+def serving(settings, status):
+    return endpoints(settings.http, probes(settings, status), CollectorRegistry())
 
 
 def verdicts(address):
@@ -46,7 +51,7 @@ def verdicts(address):
 def test_the_probes_follow_the_status(change, still_seconds, statuses):
     port = free_port()
     status = replace(WELL, last_turn=time.monotonic() - still_seconds, **change)
-    with endpoints(Settings(http={"port": port}), lambda: status, CollectorRegistry()):
+    with serving(Settings(http={"port": port}), lambda: status):
         answers = [get(f"http://127.0.0.1:{port}/{path}").status_code for path in ("healthz", "readyz?verbose", "")]
     assert answers == [*statuses, 404]
 
@@ -54,8 +59,8 @@ def test_the_probes_follow_the_status(change, still_seconds, statuses):
 def test_a_port_that_is_taken_is_named():
     with socket.create_server(("127.0.0.1", 0)) as holder:
         port = holder.getsockname()[1]
-        serving = endpoints(Settings(http={"port": port}), lambda: WELL, CollectorRegistry())
-        with pytest.raises(ConfigError, match=f"port {port}.*http.port"), serving:
+        server = serving(Settings(http={"port": port}), lambda: WELL)
+        with pytest.raises(ConfigError, match=f"port {port}.*http.port"), server:
             pass
 
 
@@ -97,7 +102,7 @@ async def test_a_stalled_engine_fails_the_health_check_while_closing_it_hangs(wo
 
     worker = Worker(settings, Labelling(settings, Stalled(lambda request: asyncio.sleep(3600))))
     workers.topics.submit(workers.job("any"))
-    with endpoints(settings, worker.status, CollectorRegistry()):
+    with serving(settings, worker.status):
         running = asyncio.create_task(worker.run())
         await closing.wait()
         # This call blocks the event loop, which the probes do not need.

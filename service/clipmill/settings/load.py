@@ -15,6 +15,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDic
 from clipmill.errors import ConfigError
 from clipmill.messages import explain
 from clipmill.nearest import unknown
+from clipmill.redact import hide_parameters
 from clipmill.settings import Settings
 from clipmill.settings.section import Section
 from clipmill.settings.yaml_file import read_yaml
@@ -38,9 +39,11 @@ def load_settings(config: Path | None = None, overrides: Sequence[str] = ()) -> 
     if misplaced := sorted(values.keys() & {"sampling", "tasks"}):
         raise ConfigError(f"{misplaced[0]!r} is no setting: put it in a recipe file, and give that as recipe=PATH")
     try:
-        return Settings.model_validate(values)
+        settings = Settings.model_validate(values)
     except ValidationError as error:
         raise ConfigError(f"wrong settings: {explain(error)}") from None
+    hide_parameters(settings.sources.secret_parameters)
+    return settings
 
 
 def setting_fields(

@@ -1,6 +1,28 @@
 """Whether a worker is alive and whether it is ready. Each verdict is the reason why not, or None."""
 
+import time
+from collections.abc import Callable
+
+from clipmill.endpoints import Probes
+from clipmill.settings import Settings
 from clipmill.worker.status import Phase, WorkerStatus
+
+
+def probes(settings: Settings, status: Callable[[], WorkerStatus]) -> Probes:
+    # A loop that stands still for this long has lost its partitions.
+    patience_seconds = settings.kafka.max_poll_interval_ms / 1000
+
+    def healthz() -> tuple[bool, str]:
+        reason = why_unhealthy(status(), time.monotonic(), patience_seconds)
+        return reason is None, reason or "ok"
+
+    def readyz() -> tuple[bool, str]:
+        """A source that is down leaves the worker ready for the others, and is named on a line of its own."""
+        reason = why_not_ready(current := status(), time.monotonic(), patience_seconds)
+        outages = (f"waiting for {name}: {why}" for name, why in current.outages.items())
+        return reason is None, "\n".join([reason or "ok", *outages])
+
+    return {"/healthz": healthz, "/readyz": readyz}
 
 
 def why_unhealthy(status: WorkerStatus, now: float, patience_seconds: float) -> str | None:

@@ -2,16 +2,16 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics
-
-from clipmill.messages import Failure
-from clipmill.kafka.consumer.outcomes import Ending, FollowUp
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
-from dataclasses import dataclass
+
+from clipmill.kafka.consumer.outcomes import Ending, FollowUp
+from clipmill.messages import Failure
 from clipmill.video import fallback
 from clipmill.worker.catalogue import OK, Metric
 from clipmill.worker.status import WorkerStatus

@@ -43,7 +43,10 @@ class RecipeCache:
             if self._read_at >= asked_at:
                 if reason := self._published.unreadable.get(name) or self._denied:
                     raise _unknown(name, f"cannot be used: {reason}")
-                if self._read_at - self._missed_at.setdefault(name, asked_at) >= self._settings.worker.recipe_wait_seconds:
+                if (
+                    self._read_at - self._missed_at.setdefault(name, asked_at)
+                    >= self._settings.worker.recipe_wait_seconds
+                ):
                     return None
                 progress.move(Step.BACKING_OFF)
             await self._read()

@@ -10,10 +10,11 @@ from clipmill.engines import Engine
 from clipmill.errors import EngineDead
 from clipmill.pipeline.gpus import share_gpus
 from clipmill.settings import Settings
+from clipmill.settings.kafka import KafkaSettings
 from clipmill.video import DecoderPool
 from clipmill.worker.catalogue import Metric
-from clipmill.worker.endpoints import endpoints
-from clipmill.settings.kafka import KafkaSettings
+from clipmill.endpoints import endpoints
+from clipmill.worker.health import probes
 from clipmill.worker.handler import Handler
 from clipmill.worker.labelling import Labelling
 from clipmill.worker.metrics import Metrics
@@ -38,7 +39,7 @@ def serve(settings: Settings, handler: Handler) -> int:
     metrics.follow(worker.status)
     metrics.set(Metric.DECODERS, DecoderPool(settings.sources, settings.decode).processes)
     try:
-        with endpoints(settings, worker.status, metrics.registry):
+        with endpoints(settings.http, probes(settings, worker.status), metrics.registry):
             asyncio.run(_run(handler.kafka, worker, metrics))
     except EngineDead as error:
         log.error("the engine is dead; unfinished jobs stay pending", error=str(error))

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from itertools import islice
 
-from clipmill.kafka.outages import MOST_OUTAGES
-
 from clipmill.kafka.consumer.consumer import Backlog
+from clipmill.kafka.outages import MOST_OUTAGES
 from clipmill.pipeline import Load
 
 

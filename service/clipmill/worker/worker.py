@@ -11,19 +11,15 @@ from typing import TypeVar
 import structlog
 
 from clipmill.concurrency import Backoff, in_background
-from clipmill.doctor import check_before_loading
-from clipmill.engines import Engine
-from clipmill.errors import ClipmillError, ConfigError
+from clipmill.errors import ClipmillError, Code, ConfigError
 from clipmill.kafka import BrokerError
+from clipmill.kafka.client.records import Record
 from clipmill.kafka.consumer.consumer import Backlog, JobConsumer
+from clipmill.kafka.consumer.outcomes import Ending
 from clipmill.kafka.consumer.scheduler import Scheduler
 from clipmill.messages import Failure, Result
-from clipmill.kafka.client.records import Record
-from clipmill.kafka.consumer.outcomes import Ending
-from clipmill.worker.handler import Handler
-from clipmill.errors import Code
-from clipmill.pipeline import Pipeline
 from clipmill.settings import Settings
+from clipmill.worker.handler import Handler
 from clipmill.worker.runner import JobRunner
 from clipmill.worker.status import Phase, WorkerStatus
 
@@ -90,7 +86,9 @@ class Worker:
         await stack.enter_async_context(self._handler.started())
         # Only now, or partitions would sit with a worker that is still loading.
         scheduler = Scheduler(self._handler.max_jobs, self._settings.worker.defer_seconds)
-        join = partial(self._kafka, JobConsumer, self._handler.kafka, scheduler, self._settings.kafka.cancellations_topic)
+        join = partial(
+            self._kafka, JobConsumer, self._handler.kafka, scheduler, self._settings.kafka.cancellations_topic
+        )
         self._consumer = await Backoff(_JOIN_BACKOFF_SECONDS).retry(join, _broker_may_return)
 
     async def _serve(self) -> None:
@@ -154,7 +152,13 @@ def _log_ending(ending: Ending, record: Record) -> None:
         log.info("result", job_id=ending.job_id, source=str(record.source))
     elif isinstance(ending, Failure):
         note = log.debug if ending.error.code == Code.CANCELLED else log.warning
-        note("dead letter", job_id=ending.job_id, source=str(record.source), code=ending.error.code, error=ending.error.message)
+        note(
+            "dead letter",
+            job_id=ending.job_id,
+            source=str(record.source),
+            code=ending.error.code,
+            error=ending.error.message,
+        )
     elif ending.result:
         log.info("video split", job_id=ending.result.job_id, source=str(record.source), shots=len(ending.jobs))
     else:

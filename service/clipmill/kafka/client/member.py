@@ -1,7 +1,7 @@
 """This worker's place in the consumer group. It hides what kafka-python 3.0.12 gets wrong about membership."""
 
 import threading
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -10,7 +10,7 @@ from kafka.structs import MemberState
 
 from clipmill.errors import ClipmillError, ConfigError
 from clipmill.kafka.client import internals
-from clipmill.kafka.client.connection import broker_errors, new_consumer, poll_records
+from clipmill.kafka.client.connection import broker_errors, new_consumer
 from clipmill.kafka.client.partitions import FETCH_SIZES, REQUEST_MS, PartitionReader
 from clipmill.kafka.client.records import Commit, Record
 from clipmill.settings.kafka import KafkaSettings

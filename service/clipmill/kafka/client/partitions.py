@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any
 
 from kafka import TopicPartition, errors
 
@@ -71,7 +71,9 @@ class PartitionReader:
 
     def log_ends(self, partitions: Collection[int] | None = None) -> dict[int, int]:
         with broker_errors("find the ends of the partitions"):
-            ends = self._consumer.end_offsets([self._place(partition) for partition in partitions or self._assigned()], REQUEST_MS)
+            ends = self._consumer.end_offsets(
+                [self._place(partition) for partition in partitions or self._assigned()], REQUEST_MS
+            )
         return {place.partition: end for place, end in ends.items()}
 
     def _assigned(self) -> set[int]:

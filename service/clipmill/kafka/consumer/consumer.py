@@ -2,26 +2,24 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import structlog
 
-from clipmill.errors import ClipmillError, ConfigError
+from clipmill.errors import ClipmillError
 from clipmill.kafka.client.connection import BrokerError
 from clipmill.kafka.client.member import Member
 from clipmill.kafka.client.partitions import PartitionReader, read_without_group
 from clipmill.kafka.client.topics import Topic
 from clipmill.kafka.consumer.cancelled import Cancellations
+from clipmill.kafka.consumer.committer import Committer
 from clipmill.kafka.consumer.deferral import deferral
 from clipmill.kafka.consumer.optional_topics import OptionalTopics
-from clipmill.kafka.consumer.topic import PAUSE_SECONDS, JobsLost, TopicConsumer
-from clipmill.kafka.consumer.committer import Committer
-from clipmill.kafka.consumer.ledger import disowns
 from clipmill.kafka.consumer.outcomes import EncodedOutcome, Ending
 from clipmill.kafka.consumer.partition import Claim, PartitionState, Priority
 from clipmill.kafka.consumer.scheduler import Scheduler, Waiting
-from clipmill.messages import Outcome
+from clipmill.kafka.consumer.topic import PAUSE_SECONDS, JobsLost, TopicConsumer
 from clipmill.settings.kafka import KafkaSettings
 
 _POLL_SECONDS = 0.1
@@ -184,7 +182,9 @@ class JobConsumer:
             return
         priority = Priority.URGENT if reader.topic == self._settings.urgent_topic else Priority.DEFERRED
         if (topic := self._topics.get(reader.topic)) is None:
-            topic = self._topics[reader.topic] = TopicConsumer(self._settings, reader, priority, self._optional.gaps.append)
+            topic = self._topics[reader.topic] = TopicConsumer(
+                self._settings, reader, priority, self._optional.gaps.append
+            )
         elif topic.reader is not reader:
             topic.reader = reader
             topic.seek_again()
@@ -200,7 +200,9 @@ class JobConsumer:
     def _collect(self) -> None:
         while self._finished:
             claim, ending = self._finished.popleft()
-            if (topic := self._topics.get(claim.record.topic)) and (state := topic.partitions.get(claim.record.partition)):
+            if (topic := self._topics.get(claim.record.topic)) and (
+                state := topic.partitions.get(claim.record.partition)
+            ):
                 state.finish(claim, ending)
 
     def _put_back(self, states: Collection[PartitionState]) -> None:

@@ -4,7 +4,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from clipmill.kafka.client.records import (
-    DEFERRED_FROM_HEADER, REPLAYS_HEADER, SUBMISSION_HEADER, VIDEO_HEADER, WAITING_FOR_HEADER, WAITING_SINCE_HEADER, Record,
+    DEFERRED_FROM_HEADER,
+    REPLAYS_HEADER,
+    SUBMISSION_HEADER,
+    VIDEO_HEADER,
+    WAITING_FOR_HEADER,
+    WAITING_SINCE_HEADER,
+    Record,
 )
 from clipmill.kafka.client.topics import Topic
 from clipmill.kafka.consumer.outcomes import FollowUp

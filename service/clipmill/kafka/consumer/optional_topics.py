@@ -5,12 +5,12 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import structlog
 
 from clipmill.errors import ClipmillError, ConfigError
-from clipmill.kafka.client.connection import admin_client
+from clipmill.kafka.client.connection import admin_client, broker_errors
 from clipmill.kafka.client.publisher import Publisher
 from clipmill.kafka.client.topics import MissingTopic, Topic, describe, ensure_topics, notices_topic
 from clipmill.kafka.outages import MOST_OUTAGES, REPEAT_SECONDS, Gap, Notice
@@ -37,14 +37,16 @@ class OptionalTopics:
         self._told: set[str] = set()
         self._told_at = self._tried_at = float("-inf")
         self._closed = threading.Event()
-        # Before the first job starts, which may be cancelled or have urgent ones before it.
-        self._look()
-        threading.Thread(target=self._run, name="optional-topics", daemon=True).start()
+        with ExitStack() as stack:
+            self._admin = stack.enter_context(admin_client(settings, "look for optional topics"))
+            self._look()  # before the first job starts, which may be cancelled or have urgent ones before it
+            connection = stack.pop_all()
+        threading.Thread(target=self._run, args=(connection,), name="optional-topics", daemon=True).start()
 
     def close(self) -> None:
         self._closed.set()
 
-    def _run(self) -> None:
+    def _run(self, connection: ExitStack) -> None:
         steps: tuple[Callable[[], None], ...] = (self._create_deferred, self._look, self._tell)
         while not self._closed.wait(0.5):
             for step in steps:
@@ -52,24 +54,25 @@ class OptionalTopics:
                     step()
                 except Exception as error:
                     log.debug("an optional topic could not be used", error=str(error))
+        connection.close()
 
     def _look(self) -> None:
         now = time.monotonic()
         if not (due := [name for name, at in self._look_at.items() if at <= now]):
             return
         self._look_at |= dict.fromkeys(due, now + _MISSING_SECONDS)
-        with admin_client(self._settings, "look for optional topics") as admin:
-            for name in due:
-                others = {known: topic for known, topic in self.readable.items() if known != name}
-                try:
-                    topic = describe(admin, name)
-                except ConfigError as error:
-                    self.readable = others
-                    if isinstance(error, MissingTopic):
-                        continue
-                else:
-                    self.readable = {**others, name: topic} if topic.allows("read") else others
-                self._look_at[name] = now + _KNOWN_SECONDS
+        for name in due:
+            others = {known: topic for known, topic in self.readable.items() if known != name}
+            try:
+                with broker_errors(f"describe the topic {name}"):
+                    topic = describe(self._admin, name)
+            except ConfigError as error:
+                self.readable = others
+                if isinstance(error, MissingTopic):
+                    continue
+            else:
+                self.readable = {**others, name: topic} if topic.allows("read") else others
+            self._look_at[name] = now + _KNOWN_SECONDS
 
     def _create_deferred(self) -> None:
         name = self._settings.deferred_topic

@@ -34,7 +34,14 @@ class Claim:
 
 
 class PartitionState:
-    def __init__(self, partition: int, commit: Commit | None, log_start: int = 0, topic: str = "", priority: Priority = Priority.NORMAL) -> None:
+    def __init__(
+        self,
+        partition: int,
+        commit: Commit | None,
+        log_start: int = 0,
+        topic: str = "",
+        priority: Priority = Priority.NORMAL,
+    ) -> None:
         self.partition = partition
         self.place = (topic, partition)
         self.priority = priority
@@ -59,7 +66,9 @@ class PartitionState:
     @property
     def has_news(self) -> bool:
         stale = time.monotonic() - self._confirmed_at > _RECOMMIT_SECONDS
-        return stale or self.ledger.commit() != self.committed or any(not claim.recorded for claim in self.claims.values())
+        return (
+            stale or self.ledger.commit() != self.committed or any(not claim.recorded for claim in self.claims.values())
+        )
 
     @property
     def foremost(self) -> list[Record]:

@@ -14,6 +14,7 @@ _MOST_IN_FLIGHT = 8
 _MOST_IN_OUTAGES = 4  # beyond this they are deferred at once
 _MOST_TO_RESUME = 2  # up to this, deferred jobs are started again
 _SHORTEST_DEFERRAL_SECONDS = 600
+_SHORTEST_RETURN_SECONDS = 5  # time for a try of its own, without which a job is never given up
 # Once urgent jobs have kept the backlog waiting for so long, it gets one start in ten.
 _STARVATION_SECONDS = 60
 _BACKLOG_SHARE = 0.1
@@ -54,13 +55,16 @@ class Scheduler:
             return []
         full = {each.place for each in partitions if each.priority is not Priority.DEFERRED and not each.ledger.room()}
         claims = sorted((claim for claim in waiting.in_outage if claim.strikes < SUSPECT), key=lambda c: c.started_at)
-        return [
-            claim
-            for rank, claim in enumerate(claims)
-            if rank >= _MOST_IN_OUTAGES * self._max_jobs
-            or now - claim.started_at >= self._defer_seconds
-            or (claim.record.topic, claim.record.partition) in full
-        ]
+        resumed = {each.place for each in partitions if each.priority is Priority.DEFERRED}
+
+        def must_go(rank: int, claim: Claim) -> bool:
+            place, seconds = (claim.record.topic, claim.record.partition), now - claim.started_at
+            crowded = rank >= _MOST_IN_OUTAGES * self._max_jobs or place in full
+            if place in resumed and seconds < _SHORTEST_RETURN_SECONDS:
+                return False
+            return crowded or seconds >= self._defer_seconds
+
+        return [claim for rank, claim in enumerate(claims) if must_go(rank, claim)]
 
     def schedule(self, partitions: Collection[PartitionState], waiting: Waiting | None = None, *, now: float) -> None:
         """Claim what should start: suspects of a crash; else jobs started before, then urgent ones, then the rest.

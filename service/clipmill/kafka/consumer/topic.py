@@ -70,7 +70,13 @@ class TopicConsumer:
             self.reader.seek(number, state.position)
             self._log_ends_at = float("-inf")
             note = log.info if self._priority is Priority.NORMAL else log.debug
-            note("partition adopted", topic=topic, partition=number, offset=state.position, pending=len(state.ledger.pending))
+            note(
+                "partition adopted",
+                topic=topic,
+                partition=number,
+                offset=state.position,
+                pending=len(state.ledger.pending),
+            )
         if self.partitions and time.monotonic() - self._log_ends_at > _LAG_SECONDS:
             self._log_ends_at = time.monotonic()
             self._log_ends = self.reader.log_ends(self.partitions)
@@ -92,9 +98,7 @@ class TopicConsumer:
             return  # The next fetch finds the gap again.
         where = f"partition {gap.partition} of {self.reader.topic}"
         if gap.offset >= start:
-            raise JobsLost(
-                f"the group is at offset {gap.offset} of {where}, past its end; reset the group's offsets"
-            )
+            raise JobsLost(f"the group is at offset {gap.offset} of {where}, past its end; reset the group's offsets")
         if not self._settings.accept_lost_jobs:
             raise JobsLost(
                 f"offsets {gap.offset} to {start - 1} of {where} were deleted before all their jobs were done. "

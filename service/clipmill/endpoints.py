@@ -3,7 +3,7 @@
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from http import HTTPStatus
 from socketserver import ThreadingTCPServer
@@ -13,21 +13,21 @@ import structlog
 from prometheus_client import CollectorRegistry, MetricsHandler
 
 from clipmill.errors import ConfigError
-from clipmill.settings import Settings
+from clipmill.settings.worker import HttpSettings
 from clipmill.worker.health import why_not_ready, why_unhealthy
 from clipmill.worker.status import WorkerStatus
 
-_PROBES = {"/healthz": why_unhealthy, "/readyz": why_not_ready}
+Probes = Mapping[str, Callable[[], tuple[bool, str]]]
+"""By path: whether the probe passes, and the text of its answer."""
 
 log = structlog.get_logger()
 
 
 @contextmanager
-def endpoints(settings: Settings, status: Callable[[], WorkerStatus], registry: CollectorRegistry) -> Iterator[None]:
+def endpoints(http: HttpSettings, probes: Probes, registry: CollectorRegistry) -> Iterator[None]:
     """Raises ConfigError if the port cannot be had."""
-    http = settings.http
     try:
-        server = _Server(settings, status, registry)
+        server = _Server(http, probes, registry)
     except OSError as error:
         raise ConfigError(
             f"cannot serve health and metrics on {http.host}, port {http.port}: {error.strerror}; "
@@ -48,13 +48,11 @@ class _Server(ThreadingTCPServer):
     allow_reuse_address = True
     daemon_threads = True
 
-    def __init__(self, settings: Settings, status: Callable[[], WorkerStatus], registry: CollectorRegistry) -> None:
-        self.status = status
+    def __init__(self, http: HttpSettings, probes: Probes, registry: CollectorRegistry) -> None:
+        self.probes = probes
         self.registry = registry
-        # A loop that stands still for this long has lost its partitions.
-        self.patience_seconds = settings.kafka.max_poll_interval_ms / 1000
-        self.address_family = socket.AF_INET6 if ":" in settings.http.host else socket.AF_INET
-        super().__init__((settings.http.host, settings.http.port), _Handler)
+        self.address_family = socket.AF_INET6 if ":" in http.host else socket.AF_INET
+        super().__init__((http.host, http.port), _Handler)
 
     def handle_error(self, *_: Any) -> None:
         log.debug("a request for health or metrics failed", exc_info=True)
@@ -69,14 +67,11 @@ class _Handler(MetricsHandler):
         if path == "/metrics":
             self.registry = self.server.registry
             super().do_GET()
-        elif path not in _PROBES:
+        elif path not in self.server.probes:
             self._say(HTTPStatus.NOT_FOUND, "try /healthz, /readyz or /metrics")
         else:
-            status = self.server.status()
-            reason = _PROBES[path](status, time.monotonic(), self.server.patience_seconds)
-            outages = status.outages if path == "/readyz" else {}
-            lines = [reason or "ok", *(f"waiting for {name}: {why}" for name, why in outages.items())]
-            self._say(HTTPStatus.SERVICE_UNAVAILABLE if reason else HTTPStatus.OK, "\n".join(lines))
+            passes, text = self.server.probes[path]()
+            self._say(HTTPStatus.OK if passes else HTTPStatus.SERVICE_UNAVAILABLE, text)
 
     def _say(self, status: HTTPStatus, text: str) -> None:
         self.send_response(status)
