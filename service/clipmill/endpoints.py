@@ -2,7 +2,6 @@
 
 import socket
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from http import HTTPStatus
@@ -14,8 +13,6 @@ from prometheus_client import CollectorRegistry, MetricsHandler
 
 from clipmill.errors import ConfigError
 from clipmill.settings.worker import HttpSettings
-from clipmill.worker.health import why_not_ready, why_unhealthy
-from clipmill.worker.status import WorkerStatus
 
 Probes = Mapping[str, Callable[[], tuple[bool, str]]]
 """By path: whether the probe passes, and the text of its answer."""

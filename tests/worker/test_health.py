@@ -8,12 +8,12 @@ from dataclasses import replace
 import pytest
 from prometheus_client import CollectorRegistry
 
+from clipmill.endpoints import endpoints
 from clipmill.errors import ConfigError, EngineDead
 from clipmill.kafka.consumer.consumer import Backlog
 from clipmill.pipeline import Load
 from clipmill.settings import Settings
 from clipmill.worker import Phase, Worker, WorkerStatus
-from clipmill.endpoints import endpoints
 from clipmill.worker.health import probes
 from clipmill.worker.labelling import Labelling
 from devtools.broker import free_port

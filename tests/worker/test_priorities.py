@@ -63,7 +63,9 @@ def test_a_cancelled_submission_ends_unrun_spares_others_and_can_be_replayed(top
 
 def test_jobs_of_a_missing_root_are_deferred_block_nothing_and_come_back_once(topics, workers):
     mount = workers.folder / "mount"
-    jobs = [job for n in range(60) for job in (workers.job(f"late-{n}", url=f"{mount}/tiny.mp4"), workers.job(f"ok-{n}"))]
+    jobs = [
+        job for n in range(60) for job in (workers.job(f"late-{n}", url=f"{mount}/tiny.mp4"), workers.job(f"ok-{n}"))
+    ]
     sent = topics.submit(*jobs, **named("both"))
     settings = {"sources__local_roots": [str(workers.video.parent), str(mount)], "pipeline__max_jobs": 2}
     worker = workers.start(**settings)
@@ -72,7 +74,9 @@ def test_jobs_of_a_missing_root_are_deferred_block_nothing_and_come_back_once(to
     assert str(mount) in str(wait_for(lambda: read_outages(topics.settings)))
     address = address_of(worker)
     assert (ready := get(f"{address}/readyz")).status_code == 200 and str(mount) in ready.text
-    assert str(mount) in next(line for line in get(f"{address}/metrics").text.splitlines() if line.startswith("clipmill_waiting_for{"))
+    assert str(mount) in next(
+        line for line in get(f"{address}/metrics").text.splitlines() if line.startswith("clipmill_waiting_for{")
+    )
     assert scrape(address).value("clipmill_deferred_total") >= 40
 
     worker.kill()

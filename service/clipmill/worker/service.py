@@ -6,6 +6,7 @@ from functools import partial
 
 import structlog
 
+from clipmill.endpoints import endpoints
 from clipmill.engines import Engine
 from clipmill.errors import EngineDead
 from clipmill.pipeline.gpus import share_gpus
@@ -13,9 +14,8 @@ from clipmill.settings import Settings
 from clipmill.settings.kafka import KafkaSettings
 from clipmill.video import DecoderPool
 from clipmill.worker.catalogue import Metric
-from clipmill.endpoints import endpoints
-from clipmill.worker.health import probes
 from clipmill.worker.handler import Handler
+from clipmill.worker.health import probes
 from clipmill.worker.labelling import Labelling
 from clipmill.worker.metrics import Metrics
 from clipmill.worker.retention import follow_retention
