@@ -47,7 +47,7 @@ def test_a_cancelled_submission_ends_unrun_spares_others_and_can_be_replayed(top
     sent = topics.submit(*workers.jobs(200, "hold"), **named("mistake"))
     sent += topics.submit(*workers.jobs(5), **named("wanted"))
     workers.start(pipeline__max_jobs=4)
-    wait_for(lambda: len(workers.runs()) == 5)
+    wait_for(lambda: sum(name.startswith("hold") for name in workers.runs()) == 4)
     cancel_submission(topics.settings, "mistake")
     assert topics.settle() == Counter(sent)
     assert Counter(headers_of(letter)["clipmill.error.code"] for letter in topics.dead_letters()) == {"cancelled": 200}
