@@ -122,3 +122,10 @@ def test_version_1_outcomes_open_whole(model, sample):
 def test_metadata_that_could_not_be_sent_is_refused_when_the_job_is_made():
     with pytest.raises(ValueError, match=r"numpy\.int64 is not JSON"):
         Job(url="a.mp4", metadata={"shards": [np.int64(7)]})
+
+
+def test_json_after_schema_registrys_header_is_a_job_and_avro_is_named():
+    header = b"\0" + (100123).to_bytes(4)
+    assert parse_job(header + b'{"url": "/a.mp4"}') == Job(url="/a.mp4")
+    with pytest.raises(JobError, match="Avro and Protobuf from Schema Registry"):
+        parse_job(header + b"\x0c/a.mp4")

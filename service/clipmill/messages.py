@@ -143,6 +143,13 @@ def parse_job(value: bytes | None) -> Job:
     """Read the value of a record as a job. Whatever the bytes, only JobError is raised."""
     if not value:
         raise _invalid("the record has no value; a job is a JSON object with a `url`")
+    if value[0] == 0:  # Schema Registry's header: a zero, and the schema's id in four bytes.
+        value = value[5:]
+        if not value.lstrip().startswith(b"{"):
+            raise _invalid(
+                "the job is not JSON: it starts with a zero byte, as Avro and Protobuf from Schema Registry do; "
+                "send UTF-8 JSON, plainly or with the JSON Schema serializer"
+            )
     try:
         fields = json.loads(value.decode("utf-8-sig"), object_pairs_hook=unique_keys)
     except UnicodeDecodeError as error:

@@ -85,10 +85,11 @@ class Worker:
         self._phase = Phase.LOADING
         await stack.enter_async_context(self._handler.started())
         # Only now, or partitions would sit with a worker that is still loading.
-        scheduler = Scheduler(self._handler.max_jobs, self._settings.worker.defer_seconds)
-        join = partial(
-            self._kafka, JobConsumer, self._handler.kafka, scheduler, self._settings.kafka.cancellations_topic
+        kafka = self._settings.kafka
+        scheduler = Scheduler(
+            self._handler.max_jobs, self._settings.worker.defer_seconds, kafka.max_commit_metadata_bytes
         )
+        join = partial(self._kafka, JobConsumer, self._handler.kafka, scheduler, kafka.cancellations_topic)
         self._consumer = await Backoff(_JOIN_BACKOFF_SECONDS).retry(join, _broker_may_return)
 
     async def _serve(self) -> None:

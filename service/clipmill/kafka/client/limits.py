@@ -26,7 +26,9 @@ class SizeLimits:
             self._read(topic)
 
     def _read(self, topic: str) -> None:
-        self._stated[topic] = describe_topic(self._settings, topic).max_message_bytes
+        self._stated[topic] = min(
+            describe_topic(self._settings, topic).max_message_bytes, self._settings.max_request_bytes
+        )
 
     def refused(self, message: Message) -> None:
         """Believe the broker's refusal for a while: an ACL may hide the topic's true limit."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from clipmill.kafka.client.records import WAITING_SINCE_HEADER, Record
 from clipmill.kafka.consumer.deferral import Outage
+from clipmill.kafka.consumer.ledger import METADATA_LIMIT
 from clipmill.kafka.consumer.partition import Claim, PartitionState, Priority, waiting_records
 from clipmill.kafka.consumer.quarantine import SUSPECT, Quarantine
 
@@ -37,7 +38,8 @@ class Waiting:
 
 
 class Scheduler:
-    def __init__(self, max_jobs: int, defer_seconds: float = 60) -> None:
+    def __init__(self, max_jobs: int, defer_seconds: float = 60, metadata_limit: int = METADATA_LIMIT) -> None:
+        self._metadata_limit = metadata_limit
         self._max_jobs = max_jobs
         self._defer_seconds = defer_seconds
         self._quarantine = Quarantine()
@@ -53,7 +55,11 @@ class Scheduler:
         """The jobs that have waited long enough, or that would keep others from starting. A copy loses its strikes."""
         if not waiting.in_outage:
             return []
-        full = {each.place for each in partitions if each.priority is not Priority.DEFERRED and not each.ledger.room()}
+        full = {
+            each.place
+            for each in partitions
+            if each.priority is not Priority.DEFERRED and not each.ledger.room(self._metadata_limit)
+        }
         claims = sorted((claim for claim in waiting.in_outage if claim.strikes < SUSPECT), key=lambda c: c.started_at)
         resumed = {each.place for each in partitions if each.priority is Priority.DEFERRED}
 
@@ -105,7 +111,7 @@ class Scheduler:
     ) -> int:
         """Returns how many records it claimed."""
         in_turn = sorted(partitions, key=lambda each: (each.place <= self._served_last, each.place))
-        turns, claimed = deque((each, each.ledger.room()) for each in in_turn if slots), 0
+        turns, claimed = deque((each, each.ledger.room(self._metadata_limit)) for each in in_turn if slots), 0
         while claimed < slots and turns:
             state, room = turns.popleft()
             if room and state.unstarted and is_due(state):
