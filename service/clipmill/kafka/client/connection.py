@@ -43,6 +43,7 @@ def connect(kind: Callable[..., _Client], settings: KafkaSettings, **options: An
     """A connected client. Raises BrokerError or ConfigError."""
     servers = [server.strip() for server in settings.bootstrap_servers.split(",") if server.strip()]
     seconds = CONNECT_SECONDS + internals.FIRST_TRY_SECONDS * (len(servers) - 1)
+    options.setdefault("metadata_max_age_ms", min(settings.max_idle_seconds, 300) * 1000)
     networks: list[internals.WatchedNetwork] = []
 
     def network(**config: Any) -> internals.WatchedNetwork:
@@ -58,7 +59,6 @@ def connect(kind: Callable[..., _Client], settings: KafkaSettings, **options: An
                 client_id="clipmill",
                 bootstrap_timeout_ms=seconds * 1000,
                 connections_max_idle_ms=settings.max_idle_seconds * 1000,
-                metadata_max_age_ms=min(settings.max_idle_seconds, 300) * 1000,
                 reconnect_backoff_max_ms=2000,
                 kafka_client=network,
                 **security_options(settings),
