@@ -1,16 +1,18 @@
+import time
 from collections import Counter
 
 import pytest
 
 from clipmill.kafka.client.records import Record
+from clipmill.kafka.consumer.deferral import Outage
 from clipmill.kafka.consumer.ledger import Ledger
-from clipmill.kafka.consumer.partition import PartitionState
+from clipmill.kafka.consumer.partition import PartitionState, Priority
 from clipmill.kafka.consumer.quarantine import POISON
 from clipmill.kafka.consumer.scheduler import Scheduler, Waiting
 
 
-def state_of(partition, commit, count):
-    state = PartitionState(partition, commit)
+def state_of(partition, commit, count, priority=Priority.NORMAL):
+    state = PartitionState(partition, commit, topic=priority.name, priority=priority)
     state.receive([Record("jobs", partition, n, 0, None, b"{}", []) for n in range(state.position, count)], count)
     return state
 
@@ -91,3 +93,48 @@ def test_a_suspect_that_waits_for_its_store_gives_way_and_gathers_no_strike():
 @pytest.mark.parametrize(("in_flight", "waiting", "free"), [(0, 0, 4), (4, 0, 0), (4, 3, 3), (30, 30, 2), (9, 0, 0)])
 def test_a_job_that_waits_for_a_retry_frees_its_slot_up_to_a_bound(in_flight, waiting, free):
     assert Scheduler(4).free_slots(in_flight, waiting) == free
+
+
+def started(states):
+    return Counter(state.priority.name for state in states for _ in state.claims)
+
+
+def end_all(states):
+    for state in states:
+        for claim in [*state.claims.values()]:
+            state.finish(claim, "outcome")
+
+
+def test_urgent_jobs_take_every_slot_until_the_backlog_has_waited_a_minute():
+    states, scheduler = [state_of(0, None, 500), state_of(0, None, 500, Priority.URGENT)], Scheduler(1)
+    counts = Counter()
+    for second in range(261):
+        scheduler.schedule(states, now=second)
+        counts += started(states)
+        end_all(states)
+        if second == 59:
+            assert counts == {"URGENT": 60}
+    assert counts["NORMAL"] == 20
+
+
+def in_outage(states):
+    claims = [claim for state in states for claim in state.claims.values()]
+    return Waiting(claims, dict.fromkeys(claims, Outage("s3://down", 0)))
+
+
+def test_a_waiting_job_is_deferred_after_its_time_or_when_too_many_wait():
+    states, scheduler = [state_of(0, None, 100)], Scheduler(2, defer_seconds=60)
+    for _ in range(5):
+        scheduler.schedule(states, in_outage(states), now=0)
+    waiting, now = in_outage(states), time.monotonic()
+    assert [claim.record.offset for claim in scheduler.to_defer(states, waiting, now)] == [8, 9]
+    assert len(scheduler.to_defer(states, waiting, now + 60)) == 10
+
+
+def test_deferred_jobs_return_only_while_few_wait_or_when_they_are_overdue():
+    states, scheduler = [state_of(0, None, 100, Priority.DEFERRED)], Scheduler(2)
+    for _ in range(10):
+        scheduler.schedule(states, in_outage(states), now=599)
+    assert started(states) == {"DEFERRED": 4}
+    scheduler.schedule(states, in_outage(states), now=600)
+    assert started(states) == {"DEFERRED": 6}

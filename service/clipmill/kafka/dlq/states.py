@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import datetime
 from enum import StrEnum
 
+from clipmill.errors import ConfigError
 from clipmill.kafka.client.reader import read_topic
 from clipmill.kafka.client.records import RECIPE_HEADER, Message
 from clipmill.kafka.client.topics import MissingTopic, offsets_since
@@ -59,7 +60,7 @@ def read_states(
             job, failed_at = _job_of(letter, settings), letter.record.timestamp_ms
             latest[job], since[job[0]] = -1, min(failed_at, since.get(job[0], failed_at))
     for topic, timestamp_ms in since.items():
-        with suppress(MissingTopic):
+        with suppress(ConfigError):  # the topic is missing, or an ACL hides it
             offsets = offsets_since(settings, topic, timestamp_ms)
             if most_results is None or sum(map(len, offsets.values())) <= most_results:
                 for result in counted(read_topic(settings, topic, offsets), "looking for later results"):
