@@ -7,6 +7,11 @@ import pytest
 
 import clipmill
 from clipmill import Client, ClipmillError, Job
+from clipmill.kafka import read_topic
+from clipmill.kafka.cancellations import read_cancellations
+from clipmill.kafka.client.records import SUBMISSION_HEADER
+from clipmill.kafka.recipes import read_recipes
+from clipmill.messages import parse_job
 from tests.support.campaigns import jobs_on, publish_results, result
 
 
@@ -46,3 +51,17 @@ def test_following_gives_each_committed_result_once(client, topics):
     publish_results(topics, result("b"))
     assert next(following).job_id == "b"
     assert [found.job_id for found in client.results()] == ["a", "b"]
+
+
+def test_jobs_take_a_name_a_recipe_and_urgency_and_can_be_cancelled(client, topics, tmp_path):
+    (recipe := tmp_path / "trial.yaml").write_text("tasks: {mood: {prompt: Name the mood.}}")
+    assert client.submit(Job(url="/a.mp4"), name="trial", recipe=recipe, urgent=True) == 1
+    [job] = read_topic(topics.settings, topics.settings.urgent_topic)
+    assert job.header(SUBMISSION_HEADER) == "trial"
+    assert [*read_recipes(topics.settings).find(parse_job(job.value).recipe).tasks] == ["mood"]
+    with pytest.raises(ClipmillError, match="unknown task 'caption'"):
+        client.submit(Job(url="/a.mp4", tasks=["caption"]), recipe="trial")
+    client.cancel("trial")
+    assert read_cancellations(topics.settings)["trial"].covers(job)
+    with pytest.raises(ClipmillError, match="no job has the submission name 'trail'"):
+        client.cancel("trail")

@@ -20,10 +20,13 @@ class _LogLines(tqdm):  # type: ignore[type-arg]
             print(self, file=sys.stderr, flush=True)
 
 
+def printable(text: str) -> str:
+    """The text may quote a file or a record, whose control characters must not reach the terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in redact_text(text))
+
+
 def warn(text: str) -> None:
-    """The text may quote a file, whose control characters must not reach the terminal."""
-    shown = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in redact_text(text))
-    (tqdm.write if sys.stderr.isatty() else print)(shown, file=sys.stderr)
+    (tqdm.write if sys.stderr.isatty() else print)(printable(text), file=sys.stderr)
 
 
 def meter(doing: str, total: int | None = None, items: Iterable[Any] | None = None) -> "tqdm[Any]":

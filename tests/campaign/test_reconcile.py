@@ -2,7 +2,13 @@
 
 import json
 
-from tests.support.campaigns import clipmill, publish_results, result, write_jobs
+import pytest
+
+from clipmill.errors import Code, ConfigError, JobError, Stage
+from clipmill.kafka import Message, Record
+from clipmill.kafka.dlq.letters import dead_letter
+from clipmill.messages import Failure, SplitResult
+from tests.support.campaigns import clipmill, commit, numbered_jobs, publish, publish_results, result, write_jobs
 
 
 def test_the_missing_jobs_keep_their_credentials_and_an_aborted_result_is_none(topics, tmp_path):
@@ -52,3 +58,60 @@ def test_jobs_that_another_tool_sent_are_accounted_for_even_if_no_worker_can_par
     status, account = counts("status"), counts("reconcile", manifest)
     assert (status["total"], status["dead"], status["pending"]) == (6, 0, 4)
     assert (account["dead"], account["outstanding"], account["invalid"]) == (0, 2, 3)
+
+
+def account(topics, manifest, *options):
+    run = clipmill(topics, "reconcile", manifest, "--json", *options)
+    return json.loads(run.stdout), run.stderr
+
+
+def skipped(job_id, rule):
+    fields = result(job_id, recipe="bbbb")
+    fields["details"]["skipped"] = rule
+    return fields
+
+
+def test_other_recipes_are_stale_and_a_mix_or_a_job_that_has_not_run_is_pointed_out(topics, tmp_path):
+    manifest, missing = write_jobs(tmp_path / "jobs.jsonl", numbered_jobs(5)), tmp_path / "missing.jsonl"
+    results = [*map(result, "012"), result("0", recipe="bbbb"), skipped("3", "motion"), result("9", recipe="cccc")]
+    publish_results(topics, *results)
+    topics.submit(*numbered_jobs(5), partition=0)
+    commit(topics, {topics.settings.jobs_topic: 2})
+
+    counts, told = account(topics, manifest)
+    assert (counts["labelled"], counts["labelled_but_pending"], counts["skipped_by_rule"]) == (4, 2, {"motion": 1})
+    assert counts["mixed"] == {"default (aaaa) on qwen": 3, "default (bbbb) on qwen": 2}
+    assert "2 of the labelled jobs are still pending" in told
+    assert "mix recipes" in told
+
+    labels = write_jobs(tmp_path / "labels.jsonl", results)
+    for source, options in [(topics, []), (None, ["--from", labels])]:
+        counts, told = account(source, manifest, "--recipe=bbbb", "--missing", missing, *options)
+        assert (counts["labelled"], counts["stale"], counts["outstanding"], "mixed" in counts) == (2, 2, 1, False)
+        assert [json.loads(line)["job_id"] for line in missing.read_text().splitlines()] == ["1", "2", "4"]
+        assert "Submit it with --recipe bbbb" in told
+    with pytest.raises(ConfigError, match="unknown recipe 'bbbc'; the nearest known one is 'bbbb'"):
+        account(topics, manifest, "--recipe=bbbc")
+
+
+def test_a_video_is_labelled_once_all_the_shots_of_its_latest_split_are(topics, tmp_path):
+    settings, manifest = topics.settings, write_jobs(tmp_path / "videos.jsonl", numbered_jobs(5))
+    clipmill(topics, "submit", manifest, "--split")
+    splits = [("0", "xy"), ("0", "ab"), ("1", "cd"), ("2", "efg"), ("3", ""), ("another manifest's", "h")]
+    values = [SplitResult(job_id=video, url="", shots=[*shots], seconds={}).to_json() for video, shots in splits]
+    publish(settings, [Message(settings.splitter.results_topic, b"", value) for value in values])
+    publish_results(topics, *map(result, "ach"), skipped("b", "black_share"))
+    for shot in "de":
+        failure = Failure.of(shot, JobError(Code.ANSWER_INVALID, Stage.CHECK, "no"))
+        record = Record(settings.jobs_topic, 0, 0, 0, None, b"{}", [])
+        publish(settings, [dead_letter(record, failure, settings.dead_letters_topic, lambda _: True)])
+    run = clipmill(topics, "reconcile", manifest)
+    assert run.stdout.splitlines() == [
+        "5 submitted = 2 labelled + 1 dead + 2 outstanding",
+        "  1 dead of answer_invalid",
+        "4 of them are split, and count as labelled once all their shots are",
+        "7 shots = 3 labelled + 2 dead + 2 outstanding",
+        "  1 of the labelled skipped by black_share",
+        "  2 dead of answer_invalid",
+    ]
+    assert "still has 5 pending" in run.stderr

@@ -10,11 +10,14 @@ from pathlib import Path
 
 import pytest
 
+from clipmill.campaign.sample import Sample
 from clipmill.errors import ConfigError
 from clipmill.kafka import BrokerError, Publisher, submissions
+from clipmill.kafka.client.records import SUBMISSION_HEADER
+from clipmill.kafka.recipes import read_recipes
 from clipmill.kafka.submissions import Submission
 from tests.support.campaigns import clipmill, jobs_on, numbered_jobs, write_jobs
-from tests.support.topics import wait_for
+from tests.support.topics import headers_of, wait_for
 
 # Sends ten jobs a transaction, and dies just before or just after the second commit.
 KILLED = """
@@ -170,3 +173,50 @@ def test_the_stored_progress_of_version_1_resumes(topics, tmp_path):
         submissions.publish_batch(publisher, [], sample, topics.settings)
     clipmill(topics, "submit", write_jobs(tmp_path / "jobs.jsonl", numbered_jobs(5)))
     assert ids_on(topics) == [3, 4]
+
+
+def names_on(topics, topic):
+    return Counter(headers_of(message).get(SUBMISSION_HEADER) for message in topics.read_all(topic))
+
+
+def test_a_resumed_submission_keeps_its_made_up_name(topics, tmp_path, monkeypatch):
+    manifest = write_jobs(tmp_path / "my clips.jsonl", numbered_jobs(15))
+    interrupt(topics, monkeypatch, manifest)
+    [listed] = json.loads(clipmill(topics, "status", "--json").stdout)["submissions"]
+    assert (listed["name"][:9], listed["pending"], listed["unsent"]) == ("my-clips-", 10, 5)
+    monkeypatch.setattr("clipmill.campaign.submit._made_up_name", lambda *_: "later")
+    assert f"named {listed['name']}" in clipmill(topics, "submit", manifest).stderr
+    assert names_on(topics, topics.settings.jobs_topic) == {listed["name"]: 15}
+
+
+def test_a_trial_is_a_sample_with_a_published_recipe_and_the_rest_can_follow(topics, tmp_path):
+    manifest, settings = write_jobs(tmp_path / "jobs.jsonl", numbered_jobs(20)), topics.settings
+    (recipe := tmp_path / "trial.yaml").write_text("extends: economy\ntasks: {caption: {prompt: Say what moves.}}")
+    run = clipmill(topics, "submit", manifest, "--sample=5", "--recipe", recipe, "--urgent", "--name=试验 1")
+    assert run.stdout == f"20 rows: 5 sent to {settings.urgent_topic}, 15 outside the sample\n"
+    assert names_on(topics, settings.urgent_topic) == {"试验 1": 5}
+    trial = [json.loads(message.value()) for message in topics.read_all(settings.urgent_topic)]
+    assert {job["job_id"] for job in trial} == set(Sample(5).draw(map(str, range(20)), str))
+    assert {read_recipes(settings).find(job["recipe"]).tasks["caption"].prompt for job in trial} == {"Say what moves."}
+
+    with pytest.raises(ConfigError, match="5 of its 20 jobs to send are on the topic already"):
+        clipmill(topics, "submit", manifest, "--recipe=trial")
+    assert "15 sent" in clipmill(topics, "submit", manifest, "--recipe=trial", "--only-new").stdout
+    assert "20 sent" in clipmill(topics, "submit", manifest, "--recipe=economy", "--only-new").stdout
+    assert Counter(job["recipe"] for job in jobs_on(topics)) == {trial[0]["recipe"]: 15, "economy": 20}
+    with pytest.raises(ConfigError, match="the nearest known one is 'trial'"):
+        clipmill(topics, "submit", manifest, "--recipe=trail")
+
+
+@pytest.mark.parametrize(
+    ("option", "cause"),
+    [
+        ("--name=a\nb", "cannot name a submission"),
+        ("--name=", "cannot name a submission"),
+        ("--recipe=absent.yaml", "is no file"),
+        ("--recipe=economy", "1 of 1 rows are wrong"),
+    ],
+)
+def test_a_wrong_name_recipe_or_task_is_refused_before_anything_is_sent(option, cause):
+    with pytest.raises(ConfigError, match=cause):
+        clipmill(None, "submit", "-", "--dry-run", option, stdin='{"url": "/a.mp4", "tasks": ["motion"]}')

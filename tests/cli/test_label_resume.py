@@ -6,7 +6,7 @@ import json
 import pytest
 
 from clipmill import Job
-from clipmill.campaign.sample import Sample
+from clipmill.campaign.sample import Sample, submitted_id
 from clipmill.errors import ConfigError
 from clipmill.pipeline import pipeline
 from tests.support.campaigns import clipmill
@@ -75,16 +75,16 @@ def test_a_file_that_label_did_not_write_is_left_alone(folder, label, tmp_path, 
 def test_label_and_submit_draw_the_same_sample(folder, label, monkeypatch):
     monkeypatch.chdir(folder)
     (folder / "clips.csv").write_text("url,job_id\n" + "a.mp4,\nb.mp4,\nday 2/视频.mp4,\n")
-    drawn = Sample(1, seed=5).draw(Job(url=str(path)) for path in folder.rglob("*.mp4"))
+    drawn = Sample(1, seed=5).draw((Job(url=str(path)) for path in folder.rglob("*.mp4")), submitted_id)
     assert names(label("--jobs=clips.csv", "--sample=1", "--seed=5").stdout) == names(drawn[0].to_json().decode())
 
 
 def test_a_sample_is_even_and_follows_only_its_seed():
     jobs = [Job(url=f"/{number}.mp4", start_frame=number) for number in range(2000)]
-    drawn = Sample(200).draw(jobs)
+    drawn = Sample(200).draw(jobs, submitted_id)
     assert len(drawn) == 200
-    assert Sample(200).draw([*reversed(jobs), *jobs]) == drawn[::-1]
-    assert all(job in drawn for job in Sample(20).draw(jobs))
+    assert Sample(200).draw([*reversed(jobs), *jobs], submitted_id) == drawn[::-1]
+    assert all(job in drawn for job in Sample(20).draw(jobs, submitted_id))
     assert 80 < sum(job.start_frame < 1000 for job in drawn) < 120
-    assert sum(job in drawn for job in Sample(200, seed=1).draw(jobs)) < 40
-    assert Sample(5).draw(jobs[:3]) == jobs[:3]
+    assert sum(job in drawn for job in Sample(200, seed=1).draw(jobs, submitted_id)) < 40
+    assert Sample(5).draw(jobs[:3], submitted_id) == jobs[:3]

@@ -5,9 +5,11 @@ import logging
 import time
 
 import structlog
+from confluent_kafka import TopicPartition
 from typer.testing import CliRunner
 
 from clipmill.cli import app
+from clipmill.kafka import Publisher
 from clipmill.manifests import ReadingOptions, open_manifest
 from clipmill.messages import Job
 
@@ -81,3 +83,15 @@ def publish_results(topics, *results, abort=False):
         producer.produce(topics.settings.results_topic, json.dumps(fields), fields.get("job_id"))
     producer.flush(60)
     producer.abort_transaction(60) if abort else producer.commit_transaction(60)
+
+
+def publish(settings, messages):
+    with Publisher(settings) as publisher:
+        publisher.publish(messages)
+
+
+def commit(topics, offsets):
+    """Say that the workers have finished partition 0 of each topic up to its offset."""
+    consumer = topics.consumer(**{"group.id": topics.settings.group_id})
+    consumer.commit(offsets=[TopicPartition(topic, 0, offset) for topic, offset in offsets.items()], asynchronous=False)
+    consumer.close()

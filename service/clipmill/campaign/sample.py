@@ -6,11 +6,14 @@ manifest's order nor its form, and a larger one holds a smaller one.
 
 import hashlib
 import heapq
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import TypeVar
 
 from clipmill.manifests.locations import SCHEME, absolute
 from clipmill.messages import Job
+
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
@@ -18,22 +21,22 @@ class Sample:
     size: int
     seed: int = 0
 
-    def draw(self, jobs: Iterable[Job]) -> list[Job]:
-        """In the given order, with each id once. It holds only the sample in memory."""
-        drawn: dict[int, Job] = {}
+    def draw(self, items: Iterable[_Item], key: Callable[[_Item], str]) -> list[_Item]:
+        """In the given order, with each key once. It holds only the sample in memory."""
+        drawn: dict[int, _Item] = {}
         negated: list[int] = []
-        for job in jobs:
-            rank = self._rank(job)
+        for item in items:
+            rank = int.from_bytes(hashlib.sha256(f"{self.seed}:{key(item)}".encode()).digest())
             if rank in drawn:
                 continue
-            drawn[rank] = job
+            drawn[rank] = item
             heapq.heappush(negated, -rank)
             if len(negated) > self.size:
                 del drawn[-heapq.heappop(negated)]
         return list(drawn.values())
 
-    def _rank(self, job: Job) -> int:
-        # `label` leaves a relative path as it is, and must draw the same clips as `submit`.
-        if not job.url.startswith(("/", "file:")) and not SCHEME.match(job.url):
-            job = job.model_copy(update={"url": absolute(job.url)})
-        return int.from_bytes(hashlib.sha256(f"{self.seed}:{job.id}".encode()).digest())
+
+def submitted_id(job: Job) -> str:
+    """`label` leaves a relative path as it is, and must draw the same clips as `submit`, which does not."""
+    relative = not job.url.startswith(("/", "file:")) and not SCHEME.match(job.url)
+    return (job.model_copy(update={"url": absolute(job.url)}) if relative else job).id

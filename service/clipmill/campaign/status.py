@@ -1,73 +1,208 @@
-"""How far the workers have got, from the jobs topic, the group's commits and the dead letters."""
+"""How far the workers and the splitters have got, in all and with each submission."""
 
 import time
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
-from clipmill.kafka import GroupMember, Ledger, group_ledgers, group_members, read_dead_letters, read_replayed
-from clipmill.kafka.counts import RecordCounts, count_since, update_counts
-from clipmill.messages import Source
+from clipmill.campaign.status_jobs import JobTopics, Progress, Tally
+from clipmill.campaign.status_letters import Letters, Place, read_letters
+from clipmill.campaign.status_results import survey_results
+from clipmill.errors import Code, ConfigError
+from clipmill.kafka import GroupMember, group_members
+from clipmill.kafka.cancellations import Cancellation, read_cancellations
+from clipmill.kafka.counts import Origin, count_since
+from clipmill.kafka.outages import read_gaps, read_outages
+from clipmill.kafka.submissions import jobs_topic_id, read_submissions, readable
+from clipmill.nearest import unknown
 from clipmill.settings.kafka import KafkaSettings
 
 RATE_SECONDS = 300
+# A producer's clock may run ahead of a worker's.
+_CLOCK_SKEW_MS = 600_000
 
 
 @dataclass(frozen=True)
-class CampaignStatus:
-    """Counts records, and a replayed job once. Only `reconcile` knows that a job was submitted twice."""
+class SubmissionStatus(Progress):
+    name: str
+    began_ms: int
+    """Since 1970."""
+    seconds_left: float | None
+    unsent: int
+    """What a `submit` that is running, or was interrupted, has still to send."""
+    videos: Progress | None
 
-    total: int
-    done: int
-    dead: int
-    pending: int
-    dead_by_code: dict[str, int]
+
+@dataclass(frozen=True)
+class RecipeCount:
+    name: str
+    hash: str
+    results: int
+
+
+@dataclass(frozen=True)
+class CampaignStatus(Progress):
+    """Counts records. Only `reconcile` knows that a job was submitted twice."""
+
+    lost: int
+    """At most this many jobs or videos were deleted before they were done. The total of a campaign includes them."""
     jobs_per_second: float
     seconds_left: float | None
     workers: list[GroupMember]
+    waiting_for: dict[str, str]
+    skipped_by_rule: dict[str, int]
+    recipes: list[RecipeCount]
+    sampled: bool
+    """Whether the two above are scaled up from a sample of the results."""
+    videos: Progress | None
+    shots: Progress | None
+    """The jobs that came from those videos."""
+    splitters: list[GroupMember]
+    submissions: list[SubmissionStatus]
+
+
+@dataclass(frozen=True)
+class _Group:
+    """The workers or the splitters, at one look."""
+
+    tally: Tally
+    members: list[GroupMember]
+    rate: float
+    lost: int
+    outages: dict[str, str]
+    unsent: Counter[str | None]
+
+    def seconds_for(self, jobs: float) -> float | None:
+        return 0 if not jobs else round(jobs / self.rate) if self.rate and self.members else None
 
 
 class Observer:
-    """The results topic is too large to count, so a job is done if it is finished and has no dead letter."""
-
     def __init__(self, settings: KafkaSettings) -> None:
         self._settings = settings
-        self._jobs: dict[int, RecordCounts] = {}
+        self._jobs, self._videos = JobTopics(settings), JobTopics(settings.splitter)
 
-    def look(self) -> CampaignStatus:
-        settings = self._settings
-        # In this order, whatever is finished has its letter, and whatever is replayed has its new job.
-        ledgers = group_ledgers(settings)
-        was_replayed = read_replayed(settings)
-        update_counts(settings, settings.jobs_topic, self._jobs)
-        failed: dict[tuple[int, int], str | None] = {}
-        for letter in read_dead_letters(settings):
-            source = letter.source
-            if source and source.topic == settings.jobs_topic and self._is_finished(ledgers, source):
-                failed[source.partition, source.offset] = None if was_replayed(letter) else letter.failure.error.code
-        finished = sum(self._jobs[number].finished(ledger) for number, ledger in ledgers.items())
-        pending = sum(map(len, self._jobs.values())) - finished
-        codes = Counter(code for code in failed.values() if code is not None)
-        done, rate, workers = finished - len(failed), self._rate(), group_members(settings)
+    def look(self, submission: str | None = None) -> CampaignStatus:
+        """With a name, at that submission alone. The rate and the workers are the campaign's all the same."""
+        workers, splitters = self._groups()
+        groups = [workers, splitters] if splitters else [workers]
+        listed, chosen = _submissions(submission, workers, splitters), _of(submission)
+        since_ms = listed[0].began_ms - _CLOCK_SKEW_MS if submission else None
+        survey = survey_results(self._settings, since_ms, submission)
+        progress, videos = workers.tally.progress(chosen), _videos(splitters, chosen)
+        lost = sum(group.lost for group in groups)
         return CampaignStatus(
-            total=done + codes.total() + pending,
-            done=done,
-            dead=codes.total(),
-            pending=pending,
-            dead_by_code=dict(codes.most_common()),
-            jobs_per_second=round(rate, 3),
-            seconds_left=0 if not pending else round(pending / rate) if rate and workers else None,
-            workers=workers,
+            **vars(progress if submission else replace(progress, total=progress.total + workers.lost)),
+            lost=lost,
+            jobs_per_second=round(workers.rate, 3),
+            seconds_left=_seconds_left(submission, workers, splitters),
+            workers=workers.members,
+            waiting_for={name: reason for group in groups for name, reason in group.outages.items()},
+            skipped_by_rule=_rounded(survey.skipped),
+            recipes=[RecipeCount(survey.recipe_names[key], key, n) for key, n in _rounded(survey.recipes).items()],
+            sampled=survey.sampled,
+            videos=videos,
+            shots=videos and workers.tally.progress(lambda origin: chosen(origin) and origin.is_shot),
+            splitters=splitters.members if splitters else [],
+            submissions=listed,
         )
 
-    def _is_finished(self, ledgers: dict[int, Ledger], source: Source) -> bool:
-        """After a rewind, a record that has a letter is pending again."""
-        ledger = ledgers.get(source.partition)
-        return bool(ledger and ledger.is_finished(source.offset) and source.offset in self._jobs[source.partition])
+    def submissions(self, name: str | None = None) -> list[SubmissionStatus]:
+        """Raises ConfigError for a name that no job has."""
+        return _submissions(name, *self._groups())
 
-    def _rate(self) -> float:
-        """Over the last few minutes, or since the first outcome in them."""
-        now = time.time()
-        topics = (self._settings.results_topic, self._settings.dead_letters_topic)
-        recent = [count_since(self._settings, topic, int((now - RATE_SECONDS) * 1000)) for topic in topics]
-        first = min((timestamp / 1000 for _, timestamp in recent if timestamp is not None), default=now)
-        return sum(count for count, _ in recent) / max(time.time() - first, 1)
+    def _groups(self) -> tuple[_Group, _Group | None]:
+        # In this order, whatever is finished has its letter or its shots, and whatever is replayed has its new job.
+        followed = [self._jobs]
+        self._jobs.read_commits()
+        with suppress(ConfigError):
+            if any(readable(self._settings, self._videos.settings.jobs_topic)):
+                self._videos.read_commits()
+                followed.append(self._videos)
+        letters = read_letters(self._settings)
+        cancellations: dict[str, Cancellation] = {}
+        with suppress(ConfigError):
+            cancellations = read_cancellations(self._settings)
+        workers, splitters = _group(self._jobs, letters, cancellations), None
+        if self._videos in followed:
+            with suppress(ConfigError):
+                splitters = _group(self._videos, letters, cancellations)
+        return workers, splitters
+
+
+def _group(topics: JobTopics, letters: Mapping[Place, Letters], cancellations: Mapping[str, Cancellation]) -> _Group:
+    settings, unsent = topics.settings, Counter[str | None]()
+    topics.read_jobs()
+    with suppress(ConfigError):
+        for record in read_submissions(settings, jobs_topic_id(settings)).values():
+            unsent[record.name] += record.total - record.position
+    own_letters = (letter for (topic, _, _), letter in letters.items() if topic in settings.job_topics)
+    return _Group(
+        tally=topics.tally(letters, cancellations),
+        members=group_members(settings),
+        rate=_rate(settings, own_letters),
+        lost=topics.lost(read_gaps(settings)),
+        outages=read_outages(settings),
+        unsent=unsent,
+    )
+
+
+def _rate(settings: KafkaSettings, letters: Iterable[Letters]) -> float:
+    """Over the last few minutes, or since the first outcome in them. Cancelling is no labelling."""
+    since_ms = int((time.time() - RATE_SECONDS) * 1000)
+    results, first_ms = count_since(settings, settings.results_topic, since_ms)
+    failed = [each.timestamp_ms for each in letters if each.timestamp_ms >= since_ms and each.code != Code.CANCELLED]
+    began_ms = min([*failed, first_ms or time.time() * 1000])
+    return (results + len(failed)) / max(time.time() - began_ms / 1000, 1)
+
+
+def _of(submission: str | None) -> Callable[[Origin], bool]:
+    return lambda origin: submission in (None, origin.submission)
+
+
+def _videos(splitters: _Group | None, chosen: Callable[[Origin], bool]) -> Progress | None:
+    return videos if splitters and (videos := splitters.tally.progress(chosen)).total else None
+
+
+def _submissions(only: str | None, workers: _Group, splitters: _Group | None) -> list[SubmissionStatus]:
+    """The oldest first."""
+    began_ms = workers.tally.began_ms | (splitters.tally.began_ms if splitters else {})
+    names = sorted(filter(None, began_ms), key=began_ms.__getitem__)
+    if only is not None and only not in names:
+        raise ConfigError(f"{unknown('submission', only, names)}. `clipmill status` lists them")
+    unsent = workers.unsent + (splitters.unsent if splitters else Counter())
+    return [
+        SubmissionStatus(
+            **vars(workers.tally.progress(_of(name))),
+            name=name,
+            began_ms=began_ms[name],
+            seconds_left=_seconds_left(name, workers, splitters),
+            unsent=unsent[name],
+            videos=_videos(splitters, _of(name)),
+        )
+        for name in ([only] if only else names)
+    ]
+
+
+def _seconds_left(submission: str | None, workers: _Group, splitters: _Group | None) -> float | None:
+    """A video that is still to be split is taken to have as many shots as those before it."""
+
+    def to_run(group: _Group, name: str | None) -> int:
+        progress = group.tally.progress(_of(name))
+        own = progress.pending - progress.cancelling
+        return max(own, group.tally.ahead[name]) if name else own
+
+    chosen = _of(submission)
+    videos = _videos(splitters, chosen)
+    if not (splitters and videos and (uncut := videos.pending - videos.cancelling)):
+        return workers.seconds_for(to_run(workers, submission))
+    if not videos.done:
+        return None
+    to_come = uncut * workers.tally.progress(lambda origin: chosen(origin) and origin.is_shot).total / videos.done
+    labelling = workers.seconds_for(to_run(workers, submission if videos.urgent else None) + to_come)
+    splitting = splitters.seconds_for(to_run(splitters, submission))
+    return None if labelling is None or splitting is None else max(labelling, splitting)
+
+
+def _rounded(counts: Mapping[str, float]) -> dict[str, int]:
+    return dict(Counter({name: round(count) for name, count in counts.items()}).most_common())

@@ -2,13 +2,16 @@
 
 import hashlib
 import itertools
+import re
 from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
+from clipmill.campaign.sample import Sample
 from clipmill.campaign.scratch import Mask, Scratch, scratch_space
 from clipmill.campaign.validation import ValidatedManifest, validate
 from clipmill.errors import ConfigError, JobError
@@ -22,13 +25,18 @@ from clipmill.kafka import (
     read_topic,
     transactional_id,
 )
+from clipmill.kafka.client.topics import ensure_topics, splitter_topics
+from clipmill.kafka.job_recipes import JobRecipe
 from clipmill.kafka.submissions import (
     Submission,
     create_submissions_topic,
     job_batches,
     jobs_topic_id,
+    max_job_bytes,
+    name_headers,
     publish_batch,
     read_submissions,
+    readable,
 )
 from clipmill.manifests import Manifest
 from clipmill.manifests.manifest import STDIN
@@ -39,6 +47,10 @@ from clipmill.settings.kafka import KafkaSettings
 
 _USUAL_MAX_BYTES = 1 << 20
 _EXAMPLES = 3
+_ON_THE_TOPIC = """
+    SELECT manifest.position FROM manifest
+    SEMI JOIN on_topic ON manifest.id = on_topic.id AND manifest.recipe IS NOT DISTINCT FROM on_topic.recipe
+"""
 _MOST_NAMES = 20
 
 
@@ -49,6 +61,18 @@ class Choices:
     again: bool = False
     only_new: bool = False
     partitions: int | None = None
+    name: str | None = None
+    recipe: JobRecipe | None = None
+    urgent: bool = False
+    split: bool = False
+    sample: Sample | None = None
+
+    def consumers(self, settings: KafkaSettings) -> KafkaSettings:
+        """The settings of those who take these jobs."""
+        return settings.splitter if self.split else settings
+
+    def topic(self, settings: KafkaSettings) -> str:
+        return self.consumers(settings).urgent_topic if self.urgent else self.consumers(settings).jobs_topic
 
 
 @dataclass(frozen=True)
@@ -59,9 +83,17 @@ class SubmitResult:
 
 def submit(manifest: Manifest, settings: KafkaSettings, choices: Choices) -> SubmitResult:
     """A dry run needs no broker."""
-    max_bytes = _USUAL_MAX_BYTES if choices.dry_run else _prepare_topics(settings, choices.partitions)
+    name_headers(choices.name)  # Fails now, and not after a long read.
+    max_bytes = _USUAL_MAX_BYTES if choices.dry_run else _prepare_topics(settings, choices)
     with scratch_space() as scratch:
-        intake = validate(manifest, scratch, max_bytes=max_bytes, warn_all=choices.dry_run or choices.skip_invalid)
+        intake = validate(
+            manifest,
+            scratch,
+            prepare=choices.recipe.apply if choices.recipe else None,
+            sample=choices.sample,
+            max_bytes=max_bytes,
+            warn_all=choices.dry_run or choices.skip_invalid,
+        )
         if intake.wrong and not (choices.skip_invalid and intake.jobs.any()):
             raise ConfigError(
                 f"{intake.wrong:,} of {intake.rows:,} rows are wrong, so nothing was sent. "
@@ -72,11 +104,14 @@ def submit(manifest: Manifest, settings: KafkaSettings, choices: Choices) -> Sub
                 shown = parse_job(value).model_copy(update={"url": redact_url(url)})
                 warn(f"for example: {shown.to_json().decode()[:1000]}")
             return SubmitResult(intake, 0)
+        if choices.recipe:
+            choices.recipe.publish(settings)
         return SubmitResult(intake, _send(manifest, scratch, intake.jobs, settings, choices))
 
 
-def _prepare_topics(settings: KafkaSettings, partitions: int | None) -> int:
+def _prepare_topics(settings: KafkaSettings, choices: Choices) -> int:
     """Returns the size of the largest job that the topic takes."""
+    partitions = choices.partitions
     for name in create_topics(settings, partitions) if partitions else []:
         warn(f"created the topic {name}")
     try:
@@ -88,11 +123,16 @@ def _prepare_topics(settings: KafkaSettings, partitions: int | None) -> int:
         ) from None
     if partitions and topic.partitions != partitions:
         warn(f"{topic.name} exists already, and keeps its {topic.partitions} partitions")
-    create_submissions_topic(settings)
-    return topic.max_message_bytes
+    needed = [*splitter_topics(settings)] if choices.split else []
+    needed += [settings.urgent_topic] if choices.urgent else []
+    for name in ensure_topics(settings, *needed) if needed else []:
+        warn(f"created the topic {name}")
+    create_submissions_topic(choices.consumers(settings))
+    return max_job_bytes(settings, choices.topic(settings))
 
 
 def _send(manifest: Manifest, scratch: Scratch, jobs: Mask, settings: KafkaSettings, choices: Choices) -> int:
+    topic, settings = choices.topic(settings), choices.consumers(settings)
     digest = hashlib.sha256()
     for (value,) in scratch.rows("manifest", jobs, "value"):
         digest.update(value)
@@ -104,6 +144,8 @@ def _send(manifest: Manifest, scratch: Scratch, jobs: Mask, settings: KafkaSetti
         position=0,
         only_new=choices.only_new,
         at=datetime.now(UTC),
+        name=choices.name or _made_up_name(manifest, digest.hexdigest()),
+        recipe=choices.recipe.reference if choices.recipe else None,
     )
     name = transactional_id(settings, f"submit-{settings.jobs_topic}-{fresh.digest[:16]}")
     # The publisher comes first: it fences an earlier run of these jobs, whose progress is then final.
@@ -122,7 +164,13 @@ def _send(manifest: Manifest, scratch: Scratch, jobs: Mask, settings: KafkaSetti
                     f"{manifest.name} {doubt}, and {known.sum():,} of its {unsent.sum():,} jobs to send are on the "
                     "topic already, so nothing was sent. Give --only-new to send the others, or --again to send all"
                 )
-        return _publish(publisher, scratch.rows("manifest", unsent, "url", "value"), progress, settings)
+        return _publish(publisher, scratch.rows("manifest", unsent, "url", "value"), progress, topic, settings)
+
+
+def _made_up_name(manifest: Manifest, digest: str) -> str:
+    """Such as `clips-0314-092653-5f3a`."""
+    stem = "stdin" if manifest.identity == STDIN else re.sub(r"\W+", "-", Path(manifest.identity).stem)[:24].strip("-")
+    return f"{stem or 'jobs'}-{datetime.now(UTC):%m%d-%H%M%S}-{digest[:4]}"
 
 
 def _less_the_first(count: int, jobs: Mask) -> Mask:
@@ -139,12 +187,13 @@ def _starting_point(fresh: Submission, same: Submission | None, choices: Choices
     names = [*dict.fromkeys([*same.manifests, *fresh.manifests])][-_MOST_NAMES:]
     if same.finished and choices.again:
         return fresh.model_copy(update={"manifests": names})
-    when = f"{same.at:%Y-%m-%d %H:%M} UTC"
+    when = f"{same.at:%Y-%m-%d %H:%M} UTC" + (f" ({same.name})" if same.name else "")
     if same.finished:
         warn(f"nothing to send: these very jobs were submitted on {when}. Give --again to have them labelled again")
     else:
         warn(f"resuming the submission of {when}, which stopped after {same.position:,} of {same.total:,} jobs")
-    return same.model_copy(update={"only_new": same.only_new or choices.only_new, "manifests": names})
+    name = same.name if same.finished else choices.name or same.name or fresh.name
+    return same.model_copy(update={"only_new": same.only_new or choices.only_new, "manifests": names, "name": name})
 
 
 def _doubt(progress: Submission, earlier: dict[str, Submission]) -> str | None:
@@ -155,25 +204,34 @@ def _doubt(progress: Submission, earlier: dict[str, Submission]) -> str | None:
         return None if [*earlier][-1] == progress.digest else "was interrupted before another submission"
     name = progress.manifests[-1]
     # Standard input has no name to tell one list from the next, so only an interrupted one counts.
-    if any(name in other.manifests and not (name == STDIN and other.finished) for other in earlier.values()):
+    alike = (other for other in earlier.values() if name in other.manifests and other.recipe == progress.recipe)
+    if any(not (name == STDIN and other.finished) for other in alike):
         return "has changed since it was submitted"
     return None
 
 
 def _on_the_topic(scratch: Scratch, settings: KafkaSettings) -> Mask:
-    def ids() -> Iterator[tuple[str]]:
-        for record in counted(read_topic(settings, settings.jobs_topic), f"reading {settings.jobs_topic}"):
+    """A clip with another recipe is another job."""
+
+    def jobs(topic: str) -> Iterator[tuple[str, str | None]]:
+        for record in counted(read_topic(settings, topic), f"reading {topic}"):
             with suppress(JobError):
-                yield (parse_job(record.value).id,)
+                job = parse_job(record.value)
+                yield job.id, job.recipe
 
-    scratch.store("on_topic", ids(), id=str)
-    return scratch.mask("manifest", "SELECT manifest.position FROM manifest SEMI JOIN on_topic USING (id)")
+    topics = [settings.jobs_topic, *readable(settings, settings.urgent_topic)]
+    scratch.store("on_topic", itertools.chain.from_iterable(map(jobs, topics)), id=str, recipe=str)
+    return scratch.mask("manifest", _ON_THE_TOPIC)
 
 
-def _publish(publisher: Publisher, jobs: Iterator[Any], progress: Submission, settings: KafkaSettings) -> int:
-    start = progress.position
+def _publish(
+    publisher: Publisher, jobs: Iterator[Any], progress: Submission, topic: str, settings: KafkaSettings
+) -> int:
+    start, headers = progress.position, name_headers(progress.name)
+    if not progress.finished:
+        warn(f"the submission is named {progress.name}")
     try:
-        for batch in job_batches(counted(jobs, "sending", progress.total - start), settings.jobs_topic):
+        for batch in job_batches(counted(jobs, "sending", progress.total - start), topic, headers):
             progress.position += len(batch)
             publish_batch(publisher, batch, progress, settings)
         if progress.position == start:  # The manifest's name is news all the same.

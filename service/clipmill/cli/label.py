@@ -13,7 +13,7 @@ import typer
 
 from clipmill.campaign.label import Summary, label_all
 from clipmill.campaign.label_file import label_file
-from clipmill.campaign.sample import Sample
+from clipmill.campaign.sample import Sample, submitted_id
 from clipmill.cli import campaign_options, manifest_options, new_app, options
 from clipmill.errors import ConfigError, JobError
 from clipmill.manifests import Manifest
@@ -22,7 +22,7 @@ from clipmill.messages import Failure, Job, Outcome, job_from_fields
 from clipmill.progress import counted, meter, warn
 from clipmill.recipes import Recipe, load_recipe
 from clipmill.recipes.load import BUILT_IN
-from clipmill.redact import redact_url
+from clipmill.redact import SharedIds, redact_url
 from clipmill.settings import Settings
 from clipmill.storage.local import LocalFile, real_path
 
@@ -81,8 +81,7 @@ def label(
         if sample:
             work = _sampled(work, Sample(sample, seed))
         # Reading it all first refuses a broken file before the model loads.
-        total = sum(1 for _ in counted(work, "reading the jobs"))
-        if not total:
+        if not (total := _count(work)):
             raise ConfigError(f"{redact_url(jobs or '')} holds no jobs")
         file, done = sys.stdout.buffer, Counter[str]()
         if out:
@@ -145,8 +144,22 @@ def _sampled(work: Iterable[Job | Failure], sample: Sample) -> list[Job | Failur
             else:
                 wrong.append(job)
 
-    drawn = sample.draw(jobs())
+    drawn = sample.draw(jobs(), submitted_id)
     return [*wrong, *drawn]
+
+
+def _count(work: Iterable[Job | Failure]) -> int:
+    total, ids, clashes = 0, SharedIds(), list[Job]()
+    for job in counted(work, "reading the jobs"):
+        total += 1
+        if isinstance(job, Job) and job.job_id is None and "://" in job.url and ids.clash(job.id, job.url):
+            clashes.append(job)
+    if clashes:
+        warn(
+            f"URLs that differ from an earlier one only in credentials, and so share its job id: {len(clashes):,}, "
+            f"such as {redact_url(clashes[0].url)}. If they are different videos, give each a job_id in a manifest"
+        )
+    return total
 
 
 def _recipe_hashes(work: Iterable[Job | Failure], own: Recipe) -> dict[str, str | None]:

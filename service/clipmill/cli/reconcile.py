@@ -2,16 +2,22 @@
 
 import dataclasses
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from clipmill.campaign.reconcile import Account, reconcile
+from clipmill.campaign.reconcile import Account, Counts, reconcile
+from clipmill.campaign.reconcile_sources import Evidence
+from clipmill.campaign.sample import Sample
 from clipmill.campaign.status import Observer
-from clipmill.cli import manifest_options, new_app, options
-from clipmill.manifests import ReadingOptions, open_manifest
-from clipmill.progress import warn
+from clipmill.cli import campaign_options, manifest_options, new_app, options
+from clipmill.progress import printable, tally, warn
+from clipmill.settings.kafka import KafkaSettings
+
+# These are printed even when they are zero. The other counts appear where they apply.
+_ALWAYS = ("rows", "repeats", "invalid", "submitted", "labelled", "dead", "outstanding", "dead_by_code", "missing")
 
 app = new_app()
 
@@ -22,41 +28,75 @@ def main(
     missing: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the jobs that lack a result here, as JSON Lines.")
     ] = None,
+    recipe: Annotated[
+        str | None, typer.Option(help="A recipe's file, name or hash. The results of other recipes count as stale.")
+    ] = None,
+    labels: Annotated[
+        str | None,
+        typer.Option("--from", metavar="LABELS", help="Read a file of results or a sink's folder, not Kafka."),
+    ] = None,
+    sample: campaign_options.SampleSize = None,
+    seed: campaign_options.Seed = 0,
     as_json: Annotated[bool, typer.Option("--json", help="Print the counts as JSON.")] = False,
     columns: manifest_options.Columns = None,
     encoding: manifest_options.Encoding = None,
     base: manifest_options.Base = None,
+    url_template: manifest_options.UrlTemplate = None,
     config: options.Config = None,
     overrides: options.Overrides = None,
 ) -> None:
     """Show that submitted = labelled + dead + outstanding. Exits 1 unless every row is labelled."""
-    if missing and missing.resolve() == Path(source).resolve():
-        raise typer.BadParameter("--missing would overwrite the manifest")
+    if missing and missing.resolve() in (Path(source).resolve(), Path(labels or source).resolve()):
+        raise typer.BadParameter("--missing would overwrite the manifest or the labels")
     settings = options.configure(config, overrides)
-    reading = ReadingOptions(columns or (), encoding, base, sources=settings.sources)
-    with open_manifest(source, reading, warn) as manifest:
-        account = reconcile(manifest, settings.kafka, missing)
-    print(json.dumps(dataclasses.asdict(account)) if as_json else _describe(account))
+    with manifest_options.opened(source, settings, columns, encoding, base, url_template) as manifest:
+        evidence = Evidence(settings, recipe, labels)
+        account = reconcile(manifest, evidence, missing, Sample(sample, seed) if sample else None)
+    shown = (*_ALWAYS, "stale") if recipe else _ALWAYS
+    counts = {name: value for name, value in dataclasses.asdict(account).items() if value or name in shown}
+    print(json.dumps(counts) if as_json else "\n".join(map(printable, _describe(account, with_stale=bool(recipe)))))
     if missing:
-        warn(f"{missing} holds the jobs that lack a result: {account.missing:,}")
-    if account.outstanding:
-        pending = Observer(settings.kafka).look().pending
+        same_options = " --split" * bool(account.shots) + (f" --recipe {recipe}" if recipe else "")
+        advice = f". Submit it with{same_options}" if same_options and account.missing else ""
+        warn(f"{missing} holds the jobs that lack a result: {account.missing:,}{advice}")
+    if account.mixed:
+        mix = tally({f"by {maker}": count for maker, count in account.mixed.items()})
+        warn(f"warning: the results mix recipes or models: {mix}. Choose a recipe's hash with --recipe")
+    if account.labelled_but_pending:
         warn(
-            f"the topic still has {pending:,} pending; let them finish before you submit anything again"
-            if pending
-            else "nothing is pending on the topic, so the outstanding jobs must be submitted again. "
-            "If that is unexpected, check that --column and --base are those that `submit` had"
+            f"warning: {account.labelled_but_pending:,} of the labelled jobs are still pending: "
+            "their results are from an earlier run. Wait for them, or give --recipe to count only one recipe's results"
         )
+    if (account.outstanding or account.stale) and not labels:
+        warn(_advice(settings.kafka))
     if not account.complete:
         raise typer.Exit(1)
 
 
-def _describe(account: Account) -> str:
-    lines = [
-        f"{account.submitted:,} submitted = {account.labelled:,} labelled + {account.dead:,} dead"
-        f" + {account.outstanding:,} outstanding"
-    ]
-    lines += [f"  {count:,} dead of {code}" for code, count in account.dead_by_code.items()]
+def _advice(settings: KafkaSettings) -> str:
+    status = Observer(settings).look()
+    if pending := status.pending + (status.videos.pending if status.videos else 0):
+        return f"the topic still has {pending:,} pending; let them finish before you submit anything again"
+    return (
+        "nothing is pending on the topic, so the jobs without a result must be submitted again. "
+        "If that is unexpected, check that --column, --base and --sample are those that `submit` had"
+    )
+
+
+def _describe(account: Account, *, with_stale: bool) -> Iterator[str]:
+    def lines(counts: Counts, what: str) -> Iterator[str]:
+        stale = f" + {counts.stale:,} stale" if with_stale else ""
+        yield (
+            f"{counts.submitted:,} {what} = {counts.labelled:,} labelled{stale} + {counts.dead:,} dead"
+            f" + {counts.outstanding:,} outstanding"
+        )
+        yield from (f"  {count:,} of the labelled skipped by {rule}" for rule, count in counts.skipped_by_rule.items())
+        yield from (f"  {count:,} dead of {code}" for code, count in counts.dead_by_code.items())
+
+    yield from lines(account, "submitted")
+    if account.shots:
+        yield f"{account.videos_split:,} of them are split, and count as labelled once all their shots are"
+        yield from lines(account.shots, "shots")
     if account.rows != account.submitted:
-        lines.append(f"of {account.rows:,} rows, {account.repeats:,} are repeats and {account.invalid:,} are wrong")
-    return "\n".join(lines)
+        undrawn = f"{account.undrawn:,} are outside the sample, " if account.undrawn else ""
+        yield f"of {account.rows:,} rows, {undrawn}{account.repeats:,} are repeats and {account.invalid:,} are wrong"

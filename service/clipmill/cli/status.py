@@ -2,28 +2,32 @@
 
 import dataclasses
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from time import sleep
+from time import monotonic, sleep
 from typing import Annotated
 
 import typer
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
-from clipmill.campaign.status import CampaignStatus, Observer
+from clipmill.campaign.status import CampaignStatus, Observer, SubmissionStatus
+from clipmill.campaign.status_jobs import Progress
 from clipmill.cli import new_app, options
 from clipmill.kafka import BrokerError
-from clipmill.progress import duration, warn
+from clipmill.progress import duration, printable, tally, warn
 
 _WATCH_SECONDS = 5
+_FINISHED_SHOWN = 20
+_OUTAGES_SHOWN = 10
 
 app = new_app()
 
 
 @app.command()
 def main(
+    submission: Annotated[str | None, typer.Option(metavar="NAME", help="Count only this submission.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one line of JSON for each look.")] = False,
     watch: Annotated[bool, typer.Option("--watch", help="Look again every few seconds, until Ctrl-C.")] = False,
     config: options.Config = None,
@@ -33,44 +37,113 @@ def main(
     observer = Observer(options.configure(config, overrides).kafka)
     console = Console()
     with suppress(KeyboardInterrupt):
-        for status in _watch(observer) if watch else [observer.look()]:
+        for status in _watch(observer, submission) if watch else [observer.look(submission)]:
             if as_json:
                 print(json.dumps(dataclasses.asdict(status)), flush=True)
-                continue
-            if watch:
-                console.clear()
-            console.print(_table(status))
+            else:
+                if watch:
+                    console.clear()
+                console.print(_overview(status))
+                if status.submissions and submission is None:
+                    console.print("", _submissions(status.submissions))
+            for warning in _warnings(status):
+                warn(f"warning: {warning}")
+            if submission and (unsent := status.submissions[0].unsent):
+                warn(f"warning: {unsent:,} more jobs are not sent yet. If `submit` has stopped, run it again")
 
 
-def _watch(observer: Observer) -> Iterator[CampaignStatus]:
-    """Once the first look has succeeded, it outlasts a broker's restart."""
-    yield observer.look()
+def _watch(observer: Observer, submission: str | None) -> Iterator[CampaignStatus]:
+    """Once the first look has succeeded, it outlasts a broker's restart. It rests as long as a look takes."""
+    yield observer.look(submission)
+    took = 0.0
     while True:
-        sleep(_WATCH_SECONDS)
+        sleep(max(_WATCH_SECONDS, took))
         try:
-            yield observer.look()
+            began = monotonic()
+            status = observer.look(submission)
+            took = monotonic() - began
+            yield status
         except BrokerError as error:
             warn(str(error))
 
 
-def _table(status: CampaignStatus) -> Table:
-    def jobs(count: int) -> tuple[str, str]:
-        # Rounded down, so that 100% means all.
-        return f"{count:,}", f"{count * 1000 // status.total / 10:.1f}%" if status.total else ""
+def _overview(status: CampaignStatus) -> Table:
+    def jobs(name: str, count: int) -> tuple[str, str, str]:
+        return name, f"{count:,}", _share(count, status.total)
 
-    rows = [("done", *jobs(status.done)), ("dead", *jobs(status.dead))]
-    rows += [(f"  {code}", f"{count:,}", "") for code, count in status.dead_by_code.items()]
+    def parts(counts: Mapping[str, int], note: str = "") -> list[tuple[str, str, str]]:
+        return [(f"  {name}", f"{count:,}", note) for name, count in counts.items() if count]
+
+    skipped = {f"skipped: {rule}": count for rule, count in status.skipped_by_rule.items()}
+    rows = [jobs("done", status.done), *parts(skipped, "estimated" if status.sampled else "")]
+    rows += [jobs("dead", status.dead), *parts(status.dead_by_code)]
+    rows += [jobs("dismissed", status.dismissed)] if status.dismissed else []
+    rows += [jobs("pending", status.pending)]
+    rows += parts({"urgent": status.urgent, "deferred": status.deferred, "being cancelled": status.cancelling})
+    rows += [("lost", f"{status.lost:,}", "at most")] if status.lost else []
+    rows += [("total", f"{status.total:,}", "")]
+    for name, done, progress in (("videos", "split", status.videos), ("shots", "done", status.shots)):
+        rows += [(name, f"{progress.total:,}", _in_words(progress, done))] if progress else []
     rows += [
-        ("pending", *jobs(status.pending)),
-        ("total", f"{status.total:,}", ""),
         ("rate", f"{status.jobs_per_second:,.2f}", "jobs a second"),
-        ("time left", "unknown" if status.seconds_left is None else duration(status.seconds_left), ""),
+        ("time left", _time_left(status.seconds_left), ""),
         ("workers", str(len(status.workers)), ""),
     ]
     rows += [(f"  {worker.host}", str(len(worker.partitions)), "partitions") for worker in status.workers]
+    rows += [("splitters", str(len(status.splitters)), "")] if status.videos else []
+    outages = [*status.waiting_for.items()]
+    rows += [("waiting for", "", f"{name}: {reason}") for name, reason in outages[:_OUTAGES_SHOWN]]
+    rows += [("", "", f"and {len(outages) - _OUTAGES_SHOWN:,} more")] if outages[_OUTAGES_SHOWN:] else []
+    return _table(rows, "left", "right", "left")
+
+
+def _submissions(submissions: list[SubmissionStatus]) -> Table:
+    finished = [each.name for each in submissions if each.seconds_left == 0 and not each.unsent]
+    hidden = set(finished[:-_FINISHED_SHOWN])
+    rows: list[tuple[str, ...]] = [("submission", "done", "dead", "pending", "", "time left", "")]
+    for each in (each for each in submissions if each.name not in hidden):
+        notes = {"urgent": each.urgent, "cancelled": each.cancelled}
+        notes |= {"videos to split": each.videos.pending if each.videos else 0, "not yet sent": each.unsent}
+        notes |= {"videos dead": each.videos.dead if each.videos else 0}
+        counts = (f"{count:,}" for count in (each.done, each.dead, each.pending))
+        share, note = _share(each.done, each.total + each.unsent), tally({k: n for k, n in notes.items() if n})
+        rows.append((each.name, *counts, share, _time_left(each.seconds_left), note))
+    rows += [(f"{len(hidden):,} older ones: see --json", "", "", "", "", "", "")] if hidden else []
+    return _table(rows, "left", "right", "right", "right", "right", "right", "left")
+
+
+def _warnings(status: CampaignStatus) -> Iterator[str]:
+    if len(status.recipes) > 1:
+        mix = tally({f"of {recipe.name} ({recipe.hash})": recipe.results for recipe in status.recipes})
+        yield (
+            f"the results mix {len(status.recipes)} recipes: {'about ' if status.sampled else ''}{mix}. "
+            "`export` and `reconcile` take --recipe, and `export --latest` gives one row a clip"
+        )
+    if status.lost:
+        yield (
+            f"retention deleted up to {status.lost:,} jobs before they were done. Set retention.ms=-1 on the topic; "
+            "`clipmill reconcile MANIFEST --missing FILE` finds them"
+        )
+
+
+def _in_words(progress: Progress, done: str) -> str:
+    dead = f"{progress.dead:,} dead" + (f" ({tally(progress.dead_by_code)})" if progress.dead else "")
+    return f"{progress.done:,} {done}, {dead}, {progress.pending:,} pending"
+
+
+def _share(count: int, total: int) -> str:
+    """Rounded down, so that 100% means all."""
+    return f"{count * 1000 // total / 10:.1f}%" if total else ""
+
+
+def _time_left(seconds: float | None) -> str:
+    return "unknown" if seconds is None else duration(seconds)
+
+
+def _table(rows: Iterable[Sequence[str]], *justified: JustifyMethod) -> Table:
     table = Table(box=None, show_header=False)
-    for justify in ("left", "right", "left"):
-        table.add_column(justify=justify)
+    for justify in justified:
+        table.add_column(justify=justify, overflow="fold")
     for row in rows:
-        table.add_row(*map(Text, row))
+        table.add_row(*(Text(printable(cell)) for cell in row))
     return table

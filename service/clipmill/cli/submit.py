@@ -4,10 +4,11 @@ from typing import Annotated
 
 import typer
 
+from clipmill.campaign.sample import Sample
 from clipmill.campaign.submit import Choices, submit
-from clipmill.cli import manifest_options, new_app, options
-from clipmill.manifests import ReadingOptions, open_manifest
-from clipmill.progress import rows, warn
+from clipmill.cli import campaign_options, manifest_options, new_app, options
+from clipmill.kafka.job_recipes import JobRecipe
+from clipmill.progress import rows
 
 app = new_app()
 
@@ -15,6 +16,19 @@ app = new_app()
 @app.command()
 def main(
     source: manifest_options.Source,
+    name: Annotated[
+        str | None, typer.Option(help="What `status` and `cancel` know these jobs by. The default is made up.")
+    ] = None,
+    recipe: Annotated[
+        str | None,
+        typer.Option(
+            help="A file, which is published; or a built-in or published recipe. The default is the workers'."
+        ),
+    ] = None,
+    urgent: Annotated[bool, typer.Option("--urgent", help="Start these jobs before the backlog.")] = False,
+    split: Annotated[bool, typer.Option("--split", help="Have the splitters cut each video into shots first.")] = False,
+    sample: campaign_options.SampleSize = None,
+    seed: campaign_options.Seed = 0,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only check the manifest. Needs no broker.")] = False,
     skip_invalid: Annotated[bool, typer.Option("--skip-invalid", help="List wrong rows, and send the rest.")] = False,
     again: Annotated[bool, typer.Option("--again", help="Send jobs that were submitted before.")] = False,
@@ -25,6 +39,7 @@ def main(
     columns: manifest_options.Columns = None,
     encoding: manifest_options.Encoding = None,
     base: manifest_options.Base = None,
+    url_template: manifest_options.UrlTemplate = None,
     config: options.Config = None,
     overrides: options.Overrides = None,
 ) -> None:
@@ -32,12 +47,19 @@ def main(
     if again and only_new:
         raise typer.BadParameter("give either --again or --only-new")
     settings = options.configure(config, overrides)
-    reading = ReadingOptions(columns or (), encoding, base, sources=settings.sources)
-    with open_manifest(source, reading, warn) as manifest:
-        receipt = submit(manifest, settings.kafka, Choices(dry_run, skip_invalid, again, only_new, partitions))
-    intake, topic = receipt.intake, settings.kafka.jobs_topic
+    chosen = None if recipe is None else JobRecipe.find(recipe, settings.kafka)
+    drawn = Sample(sample, seed) if sample else None
+    choices = Choices(dry_run, skip_invalid, again, only_new, partitions, name, chosen, urgent, split, drawn)
+    with manifest_options.opened(source, settings, columns, encoding, base, url_template) as manifest:
+        receipt = submit(manifest, settings.kafka, choices)
+    intake, topic = receipt.intake, choices.topic(settings.kafka)
     jobs = int(intake.jobs.sum())
-    left_out = {"sent before": 0 if dry_run else jobs - receipt.sent, "repeated": intake.repeats, "wrong": intake.wrong}
+    left_out = {
+        "sent before": 0 if dry_run else jobs - receipt.sent,
+        "repeated": intake.repeats,
+        "wrong": intake.wrong,
+        "outside the sample": intake.undrawn,
+    }
     others = "".join(f", {count:,} {why}" for why, count in left_out.items() if count)
     sent = f"{jobs:,} would go to" if dry_run else f"{receipt.sent:,} sent to"
     print(f"{rows(intake.rows)}: {sent} {topic}{others}")

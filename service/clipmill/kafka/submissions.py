@@ -7,6 +7,7 @@ A file could not promise that, and would not follow the user to another machine.
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Literal
 
@@ -16,16 +17,17 @@ from clipmill.errors import ConfigError
 from clipmill.kafka.client.connection import admin_client
 from clipmill.kafka.client.publisher import Publisher
 from clipmill.kafka.client.reader import read_topic
-from clipmill.kafka.client.records import Message
-from clipmill.kafka.client.topics import MissingTopic, create_compacted_topic
+from clipmill.kafka.client.records import SUBMISSION_HEADER, Message
+from clipmill.kafka.client.topics import MissingTopic, create_compacted_topic, describe_topic
 from clipmill.messages import explain
-from clipmill.redact import redact_url
+from clipmill.redact import identity_url
 from clipmill.settings.kafka import KafkaSettings
 
 _JOBS_A_BATCH = 5000
 _BYTES_A_BATCH = 4 << 20
 _CLIPS_A_KEY = 32
-_KEY_BYTES = 32
+_LONGEST_NAME = 100
+_OVERHEAD = Message("", bytes(32), b"", [(SUBMISSION_HEADER, bytes(4 * _LONGEST_NAME))]).size
 
 
 class Submission(BaseModel):
@@ -43,10 +45,25 @@ class Submission(BaseModel):
     """How many of the jobs have been dealt with."""
     only_new: bool
     at: datetime
+    name: str | None = None
+    recipe: str | None = None
+    """What `--recipe` put into each job."""
 
     @property
     def finished(self) -> bool:
         return self.position >= self.total
+
+
+def name_headers(name: str | None) -> list[tuple[str, bytes]]:
+    """The headers of a submission's jobs. Raises ConfigError for a name that a person could not type again."""
+    if name is None:
+        return []
+    if not (0 < len(name) <= _LONGEST_NAME and name.isprintable() and name == name.strip() and name[0] != "-"):
+        raise ConfigError(
+            f"{name[: 2 * _LONGEST_NAME]!r} cannot name a submission; give 1 to {_LONGEST_NAME} printable characters "
+            "that do not start with `-`, and have no space at either end"
+        )
+    return [(SUBMISSION_HEADER, name.encode())]
 
 
 def submissions_topic(settings: KafkaSettings) -> str:
@@ -55,6 +72,14 @@ def submissions_topic(settings: KafkaSettings) -> str:
 
 def create_submissions_topic(settings: KafkaSettings) -> None:
     create_compacted_topic(settings, submissions_topic(settings))
+
+
+def readable(settings: KafkaSettings, *topics: str) -> Iterator[str]:
+    """Those of these optional topics that exist, and that no ACL keeps from us."""
+    for topic in topics:
+        with suppress(ConfigError):
+            if describe_topic(settings, topic).allows("read"):
+                yield topic
 
 
 def jobs_topic_id(settings: KafkaSettings) -> str:
@@ -89,9 +114,13 @@ def publish_batch(publisher: Publisher, jobs: list[Message], progress: Submissio
         publisher.publish([marker])
 
 
-def record_size(value: bytes, headers: Sequence[tuple[str, bytes]] = ()) -> int:
-    """What a job counts against its topic's `max.message.bytes`, at most."""
-    return Message("", bytes(_KEY_BYTES), value, headers).size
+def max_job_bytes(settings: KafkaSettings, topic: str) -> int:
+    return min(describe_topic(settings, topic).max_message_bytes, settings.max_request_bytes)
+
+
+def record_size(value: bytes) -> int:
+    """What a job counts against its topic's `max.message.bytes`, at most, with the longest name."""
+    return len(value) + _OVERHEAD
 
 
 def job_batches(
@@ -108,7 +137,7 @@ def job_batches(
     for url, value in jobs:
         if not batch:
             salt = hashlib.sha256(value).digest()  # the counts start anew with each batch, and so must the keys
-        video = hashlib.sha256(salt + redact_url(url).encode()).hexdigest()[:16]
+        video = hashlib.sha256(salt + identity_url(url).encode()).hexdigest()[:16]
         batch.append(Message(topic, f"{video}-{clips[video] // _CLIPS_A_KEY}".encode(), value, headers))
         clips[video] += 1
         size += len(value)

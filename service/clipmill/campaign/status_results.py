@@ -1,0 +1,49 @@
+"""What a sample of the results says: their recipes, the clips that rules skipped, and the tokens that they took."""
+
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from pydantic import ValidationError
+
+from clipmill.kafka.client.topics import offsets_since, topic_offsets
+from clipmill.kafka.counts import sample_records
+from clipmill.messages import Result
+from clipmill.settings.kafka import KafkaSettings
+
+
+@dataclass
+class ResultSurvey:
+    """Every count is scaled up to all of the results."""
+
+    sampled: bool = False
+    results: float = 0
+    recipes: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    """By hash."""
+    recipe_names: dict[str, str] = field(default_factory=dict)
+    skipped: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    usage: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    times_ms: list[int] = field(default_factory=list)
+
+    def add(self, result: Result, timestamp_ms: int, weight: float) -> None:
+        details = result.details
+        self.sampled |= weight > 1
+        self.results += weight
+        self.recipes[details.recipe.hash] += weight
+        self.recipe_names[details.recipe.hash] = details.recipe.name
+        if details.skipped:
+            self.skipped[details.skipped] += weight
+        for name, count in details.usage.items():
+            self.usage[name] += count * weight
+        self.times_ms.append(timestamp_ms)
+
+
+def survey_results(settings: KafkaSettings, since_ms: int | None = None, submission: str | None = None) -> ResultSurvey:
+    topic, survey = settings.results_topic, ResultSurvey()
+    offsets = topic_offsets(settings, topic) if since_ms is None else offsets_since(settings, topic, since_ms)
+    for record, weight in sample_records(settings, topic, offsets):
+        with suppress(ValidationError):  # `export` and `reconcile` name a stray record.
+            result = Result.model_validate_json(record.value or b"")
+            if submission in (None, result.details.submission):
+                survey.add(result, record.timestamp_ms, weight)
+    return survey
