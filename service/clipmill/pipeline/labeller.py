@@ -31,7 +31,8 @@ def _rules(state: JobState) -> SkipRules:
 
 def _skip(state: JobState) -> bool:
     """Whether a rule matches, which is noted in the state."""
-    state.skipped = state.measurements and first_match(_rules(state), state.measurements)
+    if state.measurements is not None:
+        state.skipped = first_match(_rules(state), state.measurements)
     return state.skipped is not None
 
 

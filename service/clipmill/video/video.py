@@ -1,9 +1,12 @@
 """An open video: from a span and a planner to a clip, by the fastest way that is exact."""
 
 import hashlib
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import replace
+from itertools import chain
 from typing import TypeVar
 
 import av
@@ -18,10 +21,13 @@ from clipmill.video.demux.container import Container
 from clipmill.video.demux.diagnosis import cut_off, unreadable
 from clipmill.video.demux.index import SeekUnreliable
 from clipmill.video.fallback import Fallback, Reason
+from clipmill.video.image.transform import Decoded
 from clipmill.video.sampling import sample_frames
-from clipmill.video.timeline import Timeline, cut, reaches_end, starts_by
+from clipmill.video.timeline import Timeline, cut, ends_before, reaches_end, starts_by
 
 _T = TypeVar("_T")
+# A seeking reader keeps a table of the frames that it is asked for.
+_SKIM_FRAMES = 16384
 
 
 class Video:
@@ -58,7 +64,45 @@ class Video:
         self._refuse_open_end_if_cut_off(span)
         return self._with_reader(lambda reader: work(reader, self._cut(reader, span)[0]))
 
+    def skim(self, span: Span, context: int, work: Callable[[Iterator[Decoded]], _T]) -> tuple[_T, Timeline]:
+        """What `work` makes of every frame, decoded once and roughly, and the span's timeline.
+
+        The frames may begin before the span and end after it: for a span in frames, by `context` or more.
+        `work` is called anew if seeking proves unreliable.
+        """
+
+        def by_seeking(reader: SeekingReader) -> tuple[_T, Timeline]:
+            wider = replace(
+                span,
+                start_frame=span.start_frame and max(span.start_frame - context, 0),
+                end_frame=span.end_frame if span.end_frame is None else span.end_frame + context,
+            )
+            timeline = reader.timeline(wider)
+            frames, _ = self._cut(reader, span, timeline)
+            numbers = range(max(frames.first - context, timeline.first), min(frames.last + context, timeline.last) + 1)
+            slices = (numbers[at : at + _SKIM_FRAMES] for at in range(0, len(numbers), _SKIM_FRAMES))
+            return work(chain.from_iterable(reader.frames(some, rough=True) for some in slices)), frames
+
+        def from_start() -> tuple[_T, Timeline]:
+            with closing(SequentialReader(self.container)) as reader:
+                return work(_until_past(reader, span, context)), self._cut(reader, span)[0]
+
+        self._refuse_open_end_if_cut_off(span)
+        return self._seek_or(by_seeking, from_start)
+
+    def seekable_frames(self, span: Span) -> range | None:
+        """The numbers of the span's frames, if they can be told without decoding."""
+        frames = self._seek_or(lambda reader: self._cut(reader, span)[0], lambda: None)
+        return None if frames is None else range(frames.first, frames.last + 1)
+
     def _with_reader(self, work: Callable[[Reader], _T]) -> _T:
+        def from_start() -> _T:
+            self._sequential = self._sequential or SequentialReader(self.container)
+            return work(self._sequential)
+
+        return self._seek_or(work, from_start)
+
+    def _seek_or(self, work: Callable[[SeekingReader], _T], otherwise: Callable[[], _T]) -> _T:
         if isinstance(self._seeking, Reason):
             reason = self._seeking
         else:
@@ -67,8 +111,7 @@ class Video:
             except SeekUnreliable as error:
                 reason = error.reason
         self.fallbacks.append(Fallback("seeking", reason))
-        self._sequential = self._sequential or SequentialReader(self.container)
-        return work(self._sequential)
+        return otherwise()
 
     def _sample_on_gpu(self, reader: SeekingReader, span: Span, planner: Planner) -> Clip | Split | None:
         reason = Reason.INTERLACED
@@ -94,8 +137,8 @@ class Video:
         identity = (self.source.fingerprint, frames.first, frames.last, clip.indices, clip.seconds, clip.pixels.shape)
         return replace(clip, flags=flags, key=hashlib.sha256(ascii(identity).encode()).hexdigest()[:32])
 
-    def _cut(self, reader: Reader, span: Span) -> tuple[Timeline, bool]:
-        timeline = reader.timeline(span)
+    def _cut(self, reader: Reader, span: Span, timeline: Timeline | None = None) -> tuple[Timeline, bool]:
+        timeline = timeline or reader.timeline(span)
         if reaches_end(timeline, span):
             self._refuse_if_cut_off()
             if starts_by(span, timeline.last + 1, timeline.end) and reader.is_damaged(timeline.last, timeline.last):
@@ -115,3 +158,15 @@ class Video:
             self._sequential.close()
         self.container.close()
         self.source.close()
+
+
+def _until_past(reader: SequentialReader, span: Span, context: int) -> Iterator[Decoded]:
+    """Frames from the start. Their times cost more to work out the more there are, so it looks ever more seldom."""
+    look_at = math.inf if span.end_frame is None and span.end_seconds is None else 2 * context + 64
+    for decoded in reader.every_frame():
+        yield decoded
+        if decoded.number >= look_at:
+            earlier = decoded.number - context
+            if ends_before(span, earlier, reader.timeline(Span(0, 0)).seconds(earlier)):
+                return
+            look_at *= 1.125

@@ -14,7 +14,7 @@ from clipmill.video.image.stillness import BLACK_LEVEL, NOISE_LEVELS
 
 # Every frame is reduced to this, so that no measurement depends on the frame's size.
 _ROWS, _COLUMNS = 128, 256
-_BLACK_STRAY_SHARE = 0.002
+BLACK_STRAY_SHARE = 0.002
 _STILL_STRAY_SHARE = 0.0005
 _BORDER_STRAY_SHARE = 0.02
 _SHARPNESS_FRAMES = 4
@@ -39,7 +39,7 @@ class Meter:
         frames = np.ascontiguousarray(whole[:, *inside_borders(whole)])
         pixels, pairs = frames[0].size, max(len(frames) - 1, 1)
         changes = np.maximum(frames[1:], frames[:-1]) - np.minimum(frames[1:], frames[:-1])
-        black = sum(np.count_nonzero(frame > BLACK_LEVEL) <= whole[0].size * _BLACK_STRAY_SHARE for frame in whole)
+        black = sum(np.count_nonzero(frame > BLACK_LEVEL) <= whole[0].size * BLACK_STRAY_SHARE for frame in whole)
         still = sum(np.count_nonzero(change > NOISE_LEVELS) <= pixels * _STILL_STRAY_SHARE for change in changes)
         return Measurements(
             black_share=round(black / len(frames), 4),

@@ -1,0 +1,74 @@
+"""Look at every frame of a span once, holding only a block of thumbnails."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clipmill.clip import Span
+from clipmill.shots.camera import camera_step
+from clipmill.shots.detector import CONTEXT_FRAMES, mark_frames
+from clipmill.shots.found import Scan
+from clipmill.shots.motion import STEP
+from clipmill.shots.thumbnails import HEIGHT, Pixels, Thumbnails, thumbnail
+from clipmill.video.image.transform import Decoded
+from clipmill.video.pool.heartbeat import heartbeat
+from clipmill.video.video import Video
+
+_STEP_SECONDS = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class _Block:
+    own: range  # the numbers of the frames to judge
+    held: range  # those, and their context
+    pictures: Pixels  # of the frames held
+    last: Decoded
+
+
+def scan(video: Video, span: Span, block_frames: int) -> Scan:
+    frame_seconds = float(video.container.frame_ticks * video.container.tick)
+    stride = min(max(round(_STEP_SECONDS / frame_seconds), 1), CONTEXT_FRAMES)
+
+    def look(frames: Iterator[Decoded]) -> list[tuple[range, NDArray[np.uint8], NDArray[np.void]]]:
+        seen = []
+        for block in _blocks(frames, block_frames, frame_seconds):
+            marks = mark_frames(Thumbnails(block.pictures))[block.own.start - block.held.start :][: len(block.own)]
+            seen.append((block.own, marks, np.fromiter(_camera_steps(block, stride), STEP)))
+        return seen
+
+    seen, timeline = video.skim(span, CONTEXT_FRAMES, look)
+    numbers, marks, stepped = zip(*seen, strict=True)
+    steps = np.concatenate(stepped)
+    return Scan(
+        timeline,
+        np.concatenate(marks)[timeline.first - numbers[0].start :][: timeline.count],
+        steps[(steps["first"] >= timeline.first) & (steps["first"] <= timeline.last)],
+    )
+
+
+def _blocks(frames: Iterator[Decoded], size: int, frame_seconds: float) -> Iterator[_Block]:
+    def block(stop: int) -> _Block:
+        held = range(decoded.number + 1 - len(pictures), decoded.number + 1)
+        return _Block(range(start, stop), held, np.stack(pictures), decoded)
+
+    decoded = next(frames)
+    start, pictures = decoded.number, [thumbnail(decoded.frame)]
+    for done, decoded in enumerate(frames, 1):
+        heartbeat(done * frame_seconds)
+        pictures.append(thumbnail(decoded.frame))
+        stop = decoded.number + 1 - CONTEXT_FRAMES
+        if stop % size == 0 and stop > start:
+            yield block(stop)
+            start, pictures = stop, pictures[-2 * CONTEXT_FRAMES :]
+    yield block(decoded.number + 1)
+
+
+def _camera_steps(block: _Block, stride: int) -> Iterator[tuple[int, int, tuple[float, float, float]]]:
+    def upright(number: int) -> Pixels:
+        return block.last.orientation.apply(block.pictures[number - block.held.start, :HEIGHT, :, None])[..., 0]
+
+    for first in block.own[-block.own.start % stride :: stride]:
+        if (last := first + stride) in block.held:
+            yield first, last, camera_step(upright(first), upright(last), block.last.display_size)

@@ -1,0 +1,113 @@
+"""Small copies of consecutive frames, and how unlike any two of them are."""
+
+from functools import cache
+from typing import Any
+
+import cv2
+import numpy as np
+from av import VideoFrame
+from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
+from numpy.typing import NDArray
+
+from clipmill.video.image.measure import BLACK_STRAY_SHARE, inside_borders
+from clipmill.video.image.stillness import BLACK_LEVEL
+
+WIDTH, HEIGHT = 128, 72
+Floats = NDArray[np.floating[Any]]
+Pixels = NDArray[Any]
+
+# The fast scaler reads four pixels for each that it writes, too few of a frame this wide.
+_LARGE_WIDTH = 960
+_FLOW_SIZE = (48, 28)
+_FLOW_GRID = np.dstack(np.meshgrid(*map(np.arange, _FLOW_SIZE))).astype(np.float32)
+_USUAL_CONTRAST, _LEAST_CONTRAST = 40, 6
+
+_scaler = VideoReformatter()
+cv2.setNumThreads(0)  # there is a process for each core
+
+
+def thumbnail(frame: VideoFrame) -> Pixels:
+    """YUV 4:2:0 in full range, with the chroma below the luma."""
+    scale = 2 if frame.width >= _LARGE_WIDTH else 1
+    pixels = _scaler.reformat(
+        frame,
+        WIDTH * scale,
+        HEIGHT * scale,
+        "yuv420p",
+        interpolation=Interpolation.FAST_BILINEAR,
+        dst_color_range=ColorRange.JPEG,
+        threads=1,
+    ).to_ndarray()
+    return _shrink(pixels[None], scale)[0] if scale > 1 else pixels
+
+
+def _shrink(pictures: Pixels, factor: int) -> Pixels:
+    count, height, width = pictures.shape
+    small = cv2.resize(pictures.reshape(-1, width), None, fx=1 / factor, fy=1 / factor, interpolation=cv2.INTER_AREA)
+    return small.reshape(count, height // factor, width // factor)
+
+
+def _row_means(rows: Pixels) -> Floats:
+    return np.asarray(cv2.reduce(rows, 1, cv2.REDUCE_AVG, dtype=cv2.CV_32F).ravel(), np.float32)
+
+
+class Thumbnails:
+    """Each array has a row for each frame. Differences are in grey levels."""
+
+    def __init__(self, yuv: Pixels) -> None:
+        count = len(yuv)
+        halved = _shrink(yuv, 2)
+        self.luma = halved[:, : HEIGHT // 2]
+        coarse = _shrink(halved, 2).astype(np.float32)
+        grey = coarse[:, : HEIGHT // 4].reshape(count, -1)
+        self.brightness: Floats = grey.mean(axis=1)
+        change = np.abs(np.diff(coarse, axis=0, prepend=coarse[:1])).reshape(count, -1)
+        self.step: Floats = change[:, : grey.shape[1]].mean(axis=1) + change[:, grey.shape[1] :].mean(axis=1)
+        """How much a frame differs from the one before, in luma and chroma."""
+        centred = grey - self.brightness[:, None]
+        self.covariance: Floats = centred @ centred.T / grey.shape[1]
+        """Of each frame's luma with each other's."""
+        self.contrast: Floats = np.sqrt(self.covariance.diagonal())
+        down = cv2.absdiff(self.luma[:, 1:].reshape(count, -1), self.luma[:, :-1].reshape(count, -1))
+        across = cv2.absdiff(self.luma[..., 1:].reshape(count, -1), self.luma[..., :-1].reshape(count, -1))
+        self.detail: Floats = _row_means(down) + _row_means(across)
+        """How much neighbouring pixels differ."""
+        lit = _row_means((self.luma > BLACK_LEVEL).reshape(count, -1).view(np.uint8))
+        colour = np.abs(coarse[:, HEIGHT // 4 :] - 128).mean(axis=(1, 2))
+        self.black: NDArray[np.bool_] = (lit <= BLACK_STRAY_SHARE) & (colour < BLACK_LEVEL / 2)
+
+    def __len__(self) -> int:
+        return len(self.luma)
+
+    def correlation(self, one: Any, other: Any) -> Floats:
+        return np.asarray(self.covariance[one, other] / (self.contrast[one] * self.contrast[other] + 1))
+
+    def variance_between(self, one: Any, other: Any) -> Floats:
+        """The variance of the difference of two frames."""
+        spreads = self.covariance[one, one] + self.covariance[other, other]
+        return np.asarray(spreads - 2 * self.covariance[one, other]).clip(0)
+
+    def mismatch(self, one: int, other: int) -> float:
+        """What neither motion nor lighting explains between two frames: 0 for one view, about 0.9 for two."""
+        pair = self.luma[[one, other]]
+        a, b = map(_normalised, pair[:, *inside_borders(pair)])
+        flow = _optical_flow().calc(a, b, None)
+        moved = cv2.remap(b, flow + _FLOW_GRID, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+        return float(min(cv2.norm(a, moved, cv2.NORM_L1), cv2.norm(a, b, cv2.NORM_L1)) / a.size / _USUAL_CONTRAST)
+
+
+def _normalised(picture: Pixels) -> Pixels:
+    picture = cv2.resize(picture, _FLOW_SIZE)
+    mean, contrast = (value.item() for value in cv2.meanStdDev(picture))
+    gain = _USUAL_CONTRAST / max(contrast, _LEAST_CONTRAST)
+    return cv2.addWeighted(picture, gain, picture, 0, 128 - gain * mean)
+
+
+@cache
+def _optical_flow() -> Any:
+    flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
+    flow.setFinestScale(0)
+    flow.setPatchSize(10)
+    flow.setPatchStride(6)
+    flow.setGradientDescentIterations(8)
+    return flow
