@@ -12,6 +12,7 @@ from pydantic_core import to_jsonable_python
 from clipmill.recipes import Sampling, Task
 from clipmill.recipes.task import Checks, GenerationOptions
 from clipmill.recipes.taxonomy import Category, SubTag
+from clipmill.recipes.verify import Verify
 from clipmill.settings.load import setting_fields, variable_name
 from clipmill.settings.sources import StoreSettings
 from devtools import chart, monitoring, schemas
@@ -62,6 +63,7 @@ def _recipe_reference() -> str:
         "A task": Task,
         "A task's `generation`": GenerationOptions,
         "A task's `checks`": Checks,
+        "A task's `verify`": Verify,
         "A category": Category,
         "A sub-tag": SubTag,
     }

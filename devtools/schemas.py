@@ -51,7 +51,9 @@ def recipe_schema() -> Schema:
         definitions[name] = {"anyOf": [{"type": "string"}, definitions[name]]}
     definitions["Task"]["type"] = ["object", "null"]
     del schema["required"]
-    standing_alone = {"additionalProperties": {"type": "object", "required": definitions["Task"].pop("required")}}
+    definitions["Task"].pop("required", None)
+    has_text = [{"required": ["prompt"]}, {"required": ["given"]}]
+    standing_alone = {"additionalProperties": {"type": "object", "anyOf": has_text}}
     schema["anyOf"] = [{"required": ["extends"]}, {"required": ["tasks"], "properties": {"tasks": standing_alone}}]
     return schema
 

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from clipmill.messages import Frames, Job, Measurements, VideoInfo
 
+MOST_TOP_LOGPROBS = 20  # in OpenAI's protocol, and by default in vLLM
+
 
 class Flag(StrEnum):
     """A warning about a result. Readers must accept flags that they do not know."""
@@ -139,7 +141,7 @@ class Request:
     generation: Generation = field(default_factory=Generation)
     json_schema: Mapping[str, Any] | None = None  # constrains the answer, where the engine can
     logprobs: bool = False
-    top_logprobs: int = 0  # asks for this many of the likeliest first tokens; at most 20
+    top_logprobs: int = 0  # asks for this many of the likeliest first tokens
 
 
 @dataclass(frozen=True)

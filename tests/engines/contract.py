@@ -12,7 +12,8 @@ import pytest_asyncio
 
 from clipmill.clip import Clip, Generation, Request
 from clipmill.engines import create_engine
-from clipmill.errors import Code, JobError
+from clipmill.errors import Code, ConfigError, JobError
+from clipmill.pipeline import planner_for
 from clipmill.recipes import load_recipe
 from clipmill.settings.engine import EngineSettings
 from devtools.tiny_qwen import END_ID
@@ -63,6 +64,7 @@ class Contract:
     takes_logit_bias = True
     gives_confidence = True
     """Whether it tells probabilities under a schema. If not, it must tell them for free text."""
+    gives_top_logprobs = True
     tolerance = 1e-3
     """How far a log probability may be from transformers' own."""
 
@@ -123,6 +125,20 @@ class Contract:
         answers = [(await self.likelihood(engine, "What?", clip))[0] for clip in clips]
         for one, other in itertools.combinations(answers, 2):
             assert logprobs(one) != pytest.approx(logprobs(other), abs=self.tolerance)
+
+    async def test_it_gives_the_first_tokens_alternatives_or_says_that_it_cannot(self, engine, model, reference):
+        if not self.gives_top_logprobs:
+            with pytest.raises(ConfigError, match=r"verify cannot run.* engine"):
+                planner_for(load_recipe("verified"), model)
+            return
+        assert model.no_top_logprobs is None
+        clip = make_clip(seed=5)
+        answer = await engine.generate(Request("Is it?", clip, Generation(max_tokens=1), top_logprobs=20))
+        assert len(answer.top_logprobs) == 20
+        letters = [token for token in answer.top_logprobs if token.text.isascii() and token.text.isalnum()][:2]
+        expected = [reference(self.as_sent(clip), "Is it?", each.text, None, self.family)[1][0] for each in letters]
+        assert letters
+        assert [token.logprob for token in letters] == pytest.approx(expected, abs=self.tolerance)
 
     async def test_requests_sent_together_get_their_own_answers(self, engine):
         clips = [make_clip(seed=2), None, make_clip(seed=3)]

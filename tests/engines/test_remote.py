@@ -38,9 +38,10 @@ def settings(server):
 
 
 @pytest.fixture
-async def engine(settings):
+async def engine(server, settings):
     engine = create_engine(settings)
     await engine.start()
+    server.posts.clear()
     yield engine
     await engine.close()
 
@@ -77,7 +78,7 @@ async def test_the_family_and_the_context_are_read_from_the_listing(server, sett
 async def test_images_go_in_openais_own_fields_and_a_null_takes_one_out(server, settings):
     request = Request("Go", make_clip((0.5, 3)), Generation(min_tokens=16))
     await answer_of(settings, request, family="images", args={"min_tokens": None, "user": "me", "max_model_len": 999})
-    body = server.posts[0][2]
+    body = server.posts[-1][2]
     assert set(body) == {"model", "messages", "max_tokens", "temperature", "top_p", "user"}
     parts = [part.get("text") or part["image_url"]["url"][:16] for part in body["messages"][0]["content"]]
     assert parts == ["\nAt 0.5 seconds:", "data:image/jpeg;", "\nAt 3.0 seconds:", "data:image/jpeg;", "Go"]
@@ -169,7 +170,7 @@ async def test_secrets_are_sent_and_never_shown(server, settings, caplog):
         with pytest.raises(ConfigError, match="API_KEY") as caught:
             await answer_of(settings, GO, **changes)
         assert KEY not in str(caught.value) + caplog.text
-    (_, bearer, _), (path, basic, _) = server.posts
+    (_, bearer, _), *_, (path, basic, _) = server.posts
     assert bearer["Authorization"] == f"Bearer {KEY}"
     assert (path, basic["Authorization"][:6]) == ("/v1/chat/completions?api-version=1", "Basic ")
 

@@ -20,6 +20,9 @@ class TestTransformers(Contract):
         first, second = await asyncio.gather(*(engine.generate(Request("Go", clip, SHORT)) for _ in range(2)))
         assert first.cached_tokens == 0 < second.cached_tokens
         assert first.text == second.text
+        await engine.generate(Request("A request without frames", None, SHORT))
+        third = await engine.generate(Request("Go", clip, SHORT))
+        assert (third.cached_tokens, third.text) == (second.cached_tokens, first.text)
 
 
 async def test_a_real_model_sees_timed_images(smolvlm):

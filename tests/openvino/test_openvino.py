@@ -38,6 +38,7 @@ def engine_settings(tiny_qwen):
 class TestOpenVino(Contract):
     takes_logit_bias = False
     gives_confidence = False
+    gives_top_logprobs = False
 
 
 async def test_as_images_each_frame_follows_its_time(engine_settings, reference):

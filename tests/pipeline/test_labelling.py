@@ -12,18 +12,8 @@ from clipmill.errors import Code, JobError, Stage
 from clipmill.video import DecoderPool
 from tests.support.pipelines import pipeline_for, until
 from tests.support.recipes import write_recipe
-from tests.support.scripted import CAPTION, TAG, ScriptedEngine
+from tests.support.scripted import CAPTION, TAG, ScriptedEngine, recording
 from tests.support.videos import number_of, write_video
-
-
-def recording(script=None, **options):
-    async def record(request):
-        engine.requests.append(request)
-        return await script(request) if script else None
-
-    engine = ScriptedEngine(record, **options)
-    engine.requests = []
-    return engine
 
 
 async def test_a_result_says_what_the_model_saw(root, video):

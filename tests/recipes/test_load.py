@@ -1,12 +1,17 @@
 from pathlib import Path
 
 import pytest
+import yaml
+from structlog.testing import capture_logs
 
 from clipmill.errors import ConfigError, JobError
-from clipmill.recipes import load_recipe
+from clipmill.recipes import Recipe, load_recipe
+from clipmill.recipes.load import BUILT_IN
 from tests.support.recipes import write_recipe
+from tests.support.schemas import published
 
 SAMPLE = str(Path(__file__).parents[1] / "samples" / "recipe-v1.yaml")
+CHECKED_SAMPLE = SAMPLE.replace("v1.yaml", "v1-verify.yaml")
 
 
 def test_the_built_in_recipes_differ_only_in_sampling():
@@ -107,3 +112,45 @@ def test_a_recipe_in_another_encoding_is_read_or_refused(tmp_path):
     path.write_bytes(text.encode("gbk"))
     with pytest.raises(ConfigError, match="save it as UTF-8"):
         load_recipe(str(path))
+
+
+@pytest.mark.parametrize("name", [*BUILT_IN, SAMPLE, CHECKED_SAMPLE])
+def test_a_resolved_recipe_survives_json(name):
+    recipe = load_recipe(name)
+    again = Recipe.model_validate(recipe.model_dump(mode="json", by_alias=True, exclude_none=True))
+    assert (again.hash, again.model_dump()) == (recipe.hash, recipe.model_dump())
+    published("recipe").validate(yaml.safe_load(Path(BUILT_IN.get(name, name)).read_bytes()))
+
+
+def test_a_recipe_with_context_and_verification_keeps_its_hash():
+    assert load_recipe(CHECKED_SAMPLE).hash == "8e4f928052f6d326"
+
+
+@pytest.mark.parametrize(
+    ("task", "reason"),
+    [
+        ({"verify": {}}, "give a `prompt`"),
+        ({"prompt": "?", "categories": {"a": "b"}, "verify": {}}, "for free text"),
+        ({"given": "old", "video": True}, "no `reads` or `video`"),
+        ({"prompt": "?", "verify": {"threshold": 30}}, "verify.threshold"),
+        ({"prompt": "?", "verify": {"unsupported": "delete"}}, "'flag', 'drop' or 'rewrite'"),
+    ],
+)
+def test_what_cannot_be_verified_is_refused(tmp_path, task, reason):
+    with pytest.raises(ConfigError, match=reason):
+        load_recipe(write_recipe(tmp_path, tasks={"a": task}))
+
+
+@pytest.mark.parametrize(
+    ("prompt", "advice"),
+    [
+        ("Its title is {title}.", "context: [title]"),
+        ("{{ metadata.标题 }}", "context: [标题]"),
+        ("Shorten {caption}", "reads: [caption]"),
+        ('Reply as {"a": 1}, or {}.', None),
+    ],
+)
+def test_a_placeholder_gets_a_warning(tmp_path, prompt, advice):
+    with capture_logs() as logs:
+        load_recipe(write_recipe(tmp_path, extends="default", tasks={"more": {"prompt": prompt}}))
+    assert [advice in entry["event"] for entry in logs] == ([True] if advice else [])

@@ -1,6 +1,7 @@
 """A scripted HTTP server on loopback, for the faults of remote engines."""
 
 import json
+import math
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -18,6 +19,12 @@ class Reply:
 def completion(text="Fine.", **choice):
     """With no more than the least of servers sends."""
     return Reply(body={"choices": [{"message": {"content": text}, "finish_reason": "stop", **choice}]})
+
+
+def verdict(support):
+    """The reply to a claim."""
+    top = [{"token": word, "logprob": math.log(share)} for word, share in (("Yes", support), ("No", 1 - support))]
+    return completion("Yes", finish_reason="length", logprobs={"content": [{**top[0], "top_logprobs": top}]})
 
 
 class ChatServer:

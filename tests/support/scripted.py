@@ -1,13 +1,33 @@
 """An engine that answers at once, or as a test's script says."""
 
 import json
+import math
 
-from clipmill.clip import Answer
+from clipmill.clip import Answer, Token
 from clipmill.engines import Model
 from clipmill.families import FAMILIES
 
 CAPTION = "A red square slides from the left edge to the right edge over a plain white ground, at an even speed."
 TAG = {"primary_category": "general", "sub_tags": {"content_type": "animation", "scene": "a moving square"}}
+
+
+def verdict(support):
+    """The answer to a claim."""
+    shares = {"Yes": support, "No": 1 - support}
+    top = tuple(Token(word, math.log(share)) for word, share in shares.items() if share)
+    return Answer(max(shares, key=shares.get), "length", prompt_tokens=100, completion_tokens=1, top_logprobs=top)
+
+
+def recording(script=None, **options):
+    """An engine that keeps its `requests`."""
+
+    async def record(request):
+        engine.requests.append(request)
+        return await script(request) if script else None
+
+    engine = ScriptedEngine(record, **options)
+    engine.requests = []
+    return engine
 
 
 class ScriptedEngine:
@@ -25,7 +45,7 @@ class ScriptedEngine:
     async def generate(self, request):
         answer = await self.script(request) if self.script else None
         if answer is None:
-            answer = json.dumps(TAG) if request.json_schema else CAPTION
+            answer = verdict(0.9) if request.top_logprobs else json.dumps(TAG) if request.json_schema else CAPTION
         return Answer(answer, "stop", prompt_tokens=100, completion_tokens=20) if isinstance(answer, str) else answer
 
     async def check(self):

@@ -17,9 +17,11 @@ from clipmill.engines import describe_model, render_prompts
 from clipmill.errors import ConfigError, JobError
 from clipmill.messages import Failure, Job, job_from_fields
 from clipmill.pipeline import planner_for
+from clipmill.pipeline.budget import read_context
 from clipmill.pipeline.state import JobState
 from clipmill.pipeline.tasks import request_for
-from clipmill.recipes import Recipe, load_recipe
+from clipmill.pipeline.verifier import claim_request
+from clipmill.recipes import load_recipe
 from clipmill.redact import redact_url
 from clipmill.settings import Settings
 from clipmill.storage.atomic import whole_file
@@ -38,6 +40,7 @@ def inspect(
     end_frame: options.EndFrame = None,
     start_seconds: options.StartSeconds = None,
     end_seconds: options.EndSeconds = None,
+    metadata: Annotated[str | None, typer.Option(metavar="JSON", help="The job's, for the recipe's context.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     save_frames: Annotated[Path | None, typer.Option(metavar="DIR", help="Save each frame as <index>.png.")] = None,
     sheet: Annotated[Path | None, typer.Option(metavar="PNG", help="Save a contact sheet.")] = None,
@@ -49,7 +52,8 @@ def inspect(
     shown = redact_url(url).encode(errors="backslashreplace").decode()
     job: Job | str = shown
     try:
-        job = job_from_fields({"url": url, **asdict(Span(start_frame, end_frame, start_seconds, end_seconds))})
+        span = Span(start_frame, end_frame, start_seconds, end_seconds)
+        job = job_from_fields({"url": url, "metadata": _parsed(metadata), **asdict(span)})
         report = {"job_id": job.id, "url": shown} | asyncio.run(_look(settings, job, save_frames, sheet))
     except JobError as error:
         if as_json:
@@ -60,9 +64,17 @@ def inspect(
     print(json.dumps(report, ensure_ascii=False) if as_json else _in_words(report))
 
 
+def _parsed(metadata: str | None) -> Any:
+    try:
+        return None if metadata is None else json.loads(metadata)
+    except ValueError as error:
+        raise ConfigError(f'--metadata is not JSON ({error}); give an object such as {{"title": "Cats"}}') from None
+
+
 async def _look(settings: Settings, job: Job, folder: Path | None, sheet_path: Path | None) -> dict[str, Any]:
     recipe, model = load_recipe(settings.recipe), describe_model(settings.engine)
     whole = JobState(job, recipe, recipe.tasks, planner_for(recipe, model), Span.of(job), batch=0)
+    read_context(whole, model)
     sheet, first = ContactSheet(), list[Clip]()
 
     async def look(state: JobState) -> None:
@@ -96,7 +108,7 @@ async def _look(settings: Settings, job: Job, folder: Path | None, sheet_path: P
         "windows": [window.model_dump(exclude={"answers"}) for window in whole.windows],
         "model": {"name": model.name, "family": model.family.name},
         "recipe": {"name": recipe.name, "hash": recipe.hash},
-        "prompts": _prompts(settings, recipe, first[0]),
+        "prompts": _prompts(settings, whole, first[0]),
     }
 
 
@@ -109,8 +121,15 @@ def _save(image: Image.Image, path: Path) -> None:
         image.save(partial, "JPEG" if path.suffix.lower() in (".jpg", ".jpeg") else "PNG", compress_level=3)
 
 
-def _prompts(settings: Settings, recipe: Recipe, clip: Clip) -> dict[str, Any] | None:
-    requests = {name: request_for(task, task.text, clip) for name, task in recipe.tasks.items() if not task.reads}
+def _prompts(settings: Settings, state: JobState, clip: Clip) -> dict[str, Any] | None:
+    """An ellipsis stands for each answer or claim."""
+    requests = {}
+    for name, task in state.tasks.items():
+        if task.sees_video:
+            text = task.reading_text(dict.fromkeys(task.reads, "…"))
+            requests[name] = request_for(task, state.with_context(text), clip)
+        if task.verify:
+            requests[f"{name}.verify"] = claim_request("…", clip)
     rendered = render_prompts(settings.engine, list(requests.values()))
     return None if rendered is None else dict(zip(requests, map(asdict, rendered), strict=True))
 

@@ -1,14 +1,18 @@
 """Check the engine, its model and the recipe against each other."""
 
 import asyncio
+import contextlib
 from collections.abc import Iterator
 
+import numpy as np
+
+from clipmill.clip import Clip, Generation, Request
 from clipmill.doctor.finding import Finding, Level
 from clipmill.doctor.hardware import Demand, check_hardware
 from clipmill.doctor.weights import check_weights, model_folder, weight_bytes
-from clipmill.engines import Model, create_engine, describe_model
+from clipmill.engines import Engine, Model, create_engine, describe_model
 from clipmill.engines.describe import model_files
-from clipmill.errors import ConfigError, EngineUnavailable
+from clipmill.errors import ConfigError, EngineUnavailable, JobError
 from clipmill.pipeline import planner_for
 from clipmill.pipeline.gpus import share_gpus
 from clipmill.recipes import load_recipe
@@ -17,6 +21,7 @@ from clipmill.settings.engine import EngineSettings
 
 _REMOTE: tuple[str, ...] = ("openai", "triton")
 _READING_SAFETENSORS: tuple[str, ...] = ("vllm", "transformers")
+_ANSWER_SECONDS = 8
 
 
 def check_engine(settings: Settings) -> Iterator[Finding]:
@@ -38,9 +43,23 @@ def check_engine(settings: Settings) -> Iterator[Finding]:
 async def _visit(settings: EngineSettings) -> Model | None:
     engine = create_engine(settings)
     try:
-        return await engine.start() if settings.kind in _REMOTE else None
+        if settings.kind not in _REMOTE:
+            return None
+        model = await engine.start()
+        if settings.check_frames:
+            await _send_frames(engine, model)
+        return model
     finally:
         await engine.close()
+
+
+async def _send_frames(engine: Engine, model: Model) -> None:
+    """Raises ConfigError if they are dropped on the way. Other trouble is left to the canary, with its retries."""
+    side = 12 * model.family.patch
+    clip = Clip(np.full((2, side, side, 3), 128, np.uint8), (0, 1), (0, 0.5), 0, 1, 1, key=f"doctor/{side}")
+    with contextlib.suppress(JobError, EngineUnavailable, TimeoutError):
+        async with asyncio.timeout(_ANSWER_SECONDS):
+            await engine.generate(Request("What is this?", clip, Generation(max_tokens=1)))
 
 
 def check_local_model(settings: Settings) -> Iterator[Finding]:
@@ -69,11 +88,13 @@ def check_local_model(settings: Settings) -> Iterator[Finding]:
 def check_recipe(name: str, model: Model | None) -> Finding:
     try:
         recipe = load_recipe(name)
-        if model is None:
-            return Finding(Level.OK, "recipe", f"{recipe.name} is valid")
-        room = planner_for(recipe, model).room
+        room = planner_for(recipe, model).room if model else 0
     except ConfigError as error:
         return Finding(Level.ERROR, "recipe", str(error))
+    if recipe.warnings:
+        return Finding(Level.WARNING, "recipe", "; ".join(recipe.warnings))
+    if model is None:
+        return Finding(Level.OK, "recipe", f"{recipe.name} is valid")
     text = f"{recipe.name} leaves {room} of the context's {model.context_length} tokens for video"
     if room >= (wanted := recipe.sampling.max_clip_tokens):
         return Finding(Level.OK, "recipe", text)

@@ -2,18 +2,22 @@
 
 from collections.abc import Callable
 from functools import lru_cache
+from pathlib import PurePath
 
 from tokenizers import Tokenizer
 
 from clipmill.engines.files import ModelFiles
+from clipmill.engines.markup import ends_in_open_thought
 from clipmill.engines.plain_text import PlainText
 from clipmill.engines.protocol import Model
+from clipmill.engines.template import ChatTemplate
 from clipmill.errors import ConfigError
 from clipmill.families import FAMILIES, Family
 from clipmill.families.recognise import images_of, recognise
 from clipmill.settings.engine import EngineSettings
 
 DEFAULT_CONTEXT = 16384
+_THINKING_TOKENS = 4096
 # Engines that can give a video its true times only for these families. Other models get timed images from them.
 _VIDEO_ONLY_FOR = {"triton": (), "openvino": ("qwen3-vl",)}
 
@@ -38,7 +42,16 @@ def describe_model(settings: EngineSettings, files: ModelFiles | None = None) ->
         family=_family(settings, files),
         context_length=settings.args.get("max_model_len", min(longest, DEFAULT_CONTEXT)),
         count_tokens=_counter(files.tokenizer()),
+        thinking_tokens=_THINKING_TOKENS if _always_thinks(files) else 0,
+        no_top_logprobs="the openvino engine gives only the chosen token's" if settings.kind == "openvino" else None,
     )
+
+
+def _always_thinks(files: ModelFiles) -> bool:
+    try:
+        return ends_in_open_thought(ChatTemplate(files).prompt("Hi"))
+    except ConfigError:  # no template is at hand, or only transformers can render it
+        return "thinking" in PurePath(files.model).name.casefold()
 
 
 def _family(settings: EngineSettings, files: ModelFiles) -> Family:

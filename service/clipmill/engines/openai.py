@@ -2,20 +2,24 @@
 
 import asyncio
 import codecs
+import re
 import time
 from dataclasses import replace
 from typing import Any
 
 import structlog
 
-from clipmill.clip import Answer, Clip, Generation, Request, Token
+from clipmill.clip import MOST_TOP_LOGPROBS, Answer, Clip, Generation, Request, Token
 from clipmill.engines.describe import describe_model, model_files
+from clipmill.engines.files import ModelFiles
+from clipmill.engines.frame_check import FrameCheck
 from clipmill.engines.per_clip import PerClip
 from clipmill.engines.plain_text import PlainText
 from clipmill.engines.protocol import Model
 from clipmill.engines.remote import Misconfigured, Server, ServerError, jpeg_base64
+from clipmill.engines.template import template_source
 from clipmill.engines.tokens import aligned
-from clipmill.errors import ConfigError, JobError
+from clipmill.errors import ConfigError, EngineUnavailable, JobError
 from clipmill.families import fill_last_group
 from clipmill.families.recognise import recognise
 from clipmill.settings.engine import EngineSettings
@@ -25,6 +29,10 @@ log = structlog.get_logger()
 _TRUST = "--trust-request-mm-kwargs"
 _WORDS_FOR_STOP = ("eos", "eos_token", "end_turn")
 _MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
+_NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
+# For want of the model's template: models that think unless told not to, and servers that take the field for any.
+_MAY_THINK = re.compile(r"qwen3|glm|internvl3|minicpm|gemma-?4|nemotron|vllm|sglang", re.IGNORECASE)
+_PROBE_SECONDS = 10
 
 
 class OpenAIEngine:
@@ -33,6 +41,7 @@ class OpenAIEngine:
         self._settings = settings
         self._server = Server(settings, "http://host:8000/v1")
         self._frames = PerClip(self._encode_frames)
+        self._thinking_switch: dict[str, Any] = {}
 
     async def start(self) -> Model:
         served = await self._served()
@@ -40,15 +49,13 @@ class OpenAIEngine:
             await self._try_unlisted(list(served))
         model = await asyncio.to_thread(self._describe, served.get(self._settings.model, {}))
         self._family = model.family
-        return model
+        return replace(model, no_top_logprobs=await self._why_no_top_logprobs())
 
     async def generate(self, request: Request) -> Answer:
         began = time.monotonic()
         parts, options = await self._frames.of(request.clip) if request.clip else ([], {})
         render_seconds = time.monotonic() - began
         content = [*parts, {"type": "text", "text": self._plain(request.text)}]
-        if self._family.name == "qwen3-vl":  # Qwen3.5 thinks aloud unless told not to
-            options = {**options, "chat_template_kwargs": {"enable_thinking": False}}
         try:
             reply = await self._complete(content, **options, **_sampling(request))
         except ServerError as error:
@@ -59,10 +66,13 @@ class OpenAIEngine:
         except JobError as error:
             raise _explained(error, sent_video="media_io_kwargs" in options) from None
         try:
-            return replace(_answer(reply), render_seconds=render_seconds)
+            answer = replace(_answer(reply), render_seconds=render_seconds)
         except _MALFORMED:
             log.warning("the server's reply is not a chat completion", keys=list(reply))
             return Answer("", "error")
+        if self._settings.check_frames:
+            await self._frame_check.check(request, answer)
+        return answer
 
     async def check(self) -> None:
         await self._server.get("models")  # from a server without this route, a 404 is a sign of life too
@@ -94,9 +104,29 @@ class OpenAIEngine:
         except JobError as error:
             raise Misconfigured(f"even for a greeting, {error}; check CLIPMILL_ENGINE__MODEL and __ARGS") from None
 
+    async def _why_no_top_logprobs(self) -> str | None:
+        """A server that is busy or sick gets the benefit of the doubt, and the canary will show."""
+        request = Request("Hi", None, Generation(max_tokens=1), top_logprobs=MOST_TOP_LOGPROBS)
+        try:
+            async with asyncio.timeout(_PROBE_SECONDS):
+                answer = _answer(await self._complete(request.text, **_sampling(request)))
+        except JobError as error:
+            return f"the openai engine's server refuses `top_logprobs` ({error})"
+        except (TimeoutError, EngineUnavailable, Misconfigured, *_MALFORMED):
+            return None
+        return None if answer.top_logprobs else f"the openai engine's server, {self._server.address}, gives none"
+
     async def _complete(self, content: Any, **fields: Any) -> dict[str, Any]:
         body = {"model": self._settings.model, "messages": [{"role": "user", "content": content}], **fields}
-        return await self._server.post("chat/completions", self._server.with_args(body))
+        switch = self._thinking_switch
+        try:
+            return await self._server.post("chat/completions", self._server.with_args(body | switch))
+        except JobError as error:
+            if not any(field in error.message for field in switch):
+                raise
+        log.warning("the server refuses chat_template_kwargs, so the model cannot be told not to think")
+        self._thinking_switch = {}
+        return await self._complete(content, **fields)
 
     def _describe(self, entry: dict[str, Any]) -> Model:
         """vLLM's entry tells what it really loaded, and with what context."""
@@ -105,7 +135,12 @@ class OpenAIEngine:
         if recognise(loaded.model, model_files(loaded).config()) is None:
             loaded = settings
         model = describe_model(loaded)
-        self._plain = PlainText(model_files(loaded).tokenizer())
+        files = model_files(loaded)
+        tokenizer = files.tokenizer()
+        self._plain = PlainText(tokenizer)
+        self._frame_check = FrameCheck(self._server.address, model.family, tokenizer, self.generate)
+        if _may_think(files, f"{settings.model} {model.family.name} {entry.get('root')} {entry.get('owned_by')}"):
+            self._thinking_switch = _NO_THINKING
         limits = (entry.get("max_model_len"), settings.args.get("max_model_len"))
         return replace(
             model,
@@ -133,6 +168,10 @@ class OpenAIEngine:
         return [{"type": "video_url", "video_url": {"url": url}, "uuid": clip.key}], options
 
 
+def _may_think(files: ModelFiles, names: str) -> bool:
+    return "enable_thinking" in (template_source(files) or "") or _MAY_THINK.search(names) is not None
+
+
 def _sampling(request: Request) -> dict[str, Any]:
     generation, plain = request.generation, Generation()
     fields: dict[str, Any] = {name: getattr(generation, name) for name in ("max_tokens", "temperature", "top_p")}
@@ -144,8 +183,10 @@ def _sampling(request: Request) -> dict[str, Any]:
         fields.pop("min_tokens", None)
         schema = {"name": "answer", "schema": request.json_schema}
         fields["response_format"] = {"type": "json_schema", "json_schema": schema}
-    if request.logprobs:
+    if request.logprobs or request.top_logprobs:
         fields["logprobs"] = True
+    if request.top_logprobs:
+        fields["top_logprobs"] = request.top_logprobs
     return fields
 
 
@@ -170,7 +211,16 @@ def _answer(reply: dict[str, Any]) -> Answer:
         completion_tokens=int(usage.get("completion_tokens") or 0),
         cached_tokens=int((usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0),
         tokens=_tokens(choice, text),
+        top_logprobs=_top_logprobs(choice),
     )
+
+
+def _top_logprobs(choice: dict[str, Any]) -> tuple[Token, ...]:
+    try:
+        first = choice["logprobs"]["content"][0]
+        return tuple(Token(str(entry["token"]), float(entry["logprob"])) for entry in first["top_logprobs"])
+    except _MALFORMED:
+        return ()
 
 
 def _tokens(choice: dict[str, Any], text: str) -> tuple[Token, ...]:

@@ -22,6 +22,8 @@ class Model:
     """The tokens of a request's text. Never too few: without a tokenizer, its UTF-8 bytes."""
     no_top_logprobs: str | None = None
     """Why the engine, which this names, cannot answer `Request.top_logprobs`. None if it can."""
+    thinking_tokens: int = 0
+    """The room that each answer gets for thoughts, if the model cannot be told not to think."""
 
 
 class Engine(Protocol):

@@ -9,6 +9,13 @@ from clipmill.engines.files import ModelFiles
 from clipmill.errors import ConfigError
 
 
+def template_source(files: ModelFiles) -> str | None:
+    source = files.text("chat_template.jinja") or (
+        files.config("tokenizer_config.json") | files.config("chat_template.json")
+    ).get("chat_template")
+    return source if isinstance(source, str) else None
+
+
 class ChatTemplate:
     """Constructing one blocks. Templates are rendered with the options and names that transformers gives them."""
 
@@ -20,8 +27,7 @@ class ChatTemplate:
             for name, token in config.items()
             if name.endswith("_token")
         }
-        source = files.text("chat_template.jinja") or (config | files.config("chat_template.json")).get("chat_template")
-        if not isinstance(source, str):
+        if (source := template_source(files)) is None:
             raise ConfigError(
                 f"no chat template was found for the model {files.model!r}: set CLIPMILL_ENGINE__MODEL to its "
                 "Hugging Face name, or to a folder with its files (the weights are not needed)"

@@ -6,10 +6,16 @@ from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
 from clipmill.clip import Token
+from clipmill.engines.markup import THOUGHT_ENDS
 
 
 def decode(tokenizer: Tokenizer, ids: Sequence[int], logprobs: Sequence[float] | None) -> tuple[str, tuple[Token, ...]]:
     """A character that spans several tokens belongs to the last of them; the others have no text."""
+    # Where the end of the thoughts is a special token, the text would not show where the answer begins.
+    ends = [ids.index(token) for token in map(tokenizer.token_to_id, THOUGHT_ENDS) if token in ids]
+    if ends and not tokenizer.decode([ids[ends[0]]]):
+        start = ends[0] + 1
+        ids, logprobs = ids[start:], logprobs and logprobs[start:]
     if not ids or logprobs is None:
         return tokenizer.decode(list(ids), skip_special_tokens=True), ()
     stream = DecodeStream(skip_special_tokens=True)

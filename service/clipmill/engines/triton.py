@@ -8,6 +8,7 @@ from typing import Any
 
 from clipmill.clip import Answer, Request, Token
 from clipmill.engines.describe import describe_model, model_files
+from clipmill.engines.frame_check import FrameCheck
 from clipmill.engines.per_clip import PerClip
 from clipmill.engines.plain_text import PlainText
 from clipmill.engines.protocol import Model, check_fits, rejected
@@ -48,7 +49,7 @@ class TritonEngine:
         content = message_content(family, family.layout(clip) if clip else Layout([]), self._plain(request.text))
         inputs = {
             "text_input": self._template.prompt(content).removeprefix(self._opening),
-            "return_logprobs": request.logprobs,
+            "return_logprobs": request.logprobs or request.top_logprobs > 0,
         }
         if clip:
             inputs["image"] = await self._images.of(clip)
@@ -60,9 +61,12 @@ class TritonEngine:
             await self._probe()
             raise error if isinstance(error, JobError) else rejected(str(error)) from None
         try:
-            return replace(_answer(reply), render_seconds=render_seconds)
+            answer = replace(_answer(reply, request), render_seconds=render_seconds)
         except (LookupError, TypeError, ValueError):
             return Answer("", "error")
+        if self._settings.check_frames:
+            await self._frame_check.check(request, answer)
+        return answer
 
     async def check(self) -> None:
         response = await self._server.get("ready")
@@ -93,6 +97,7 @@ class TritonEngine:
         self._template.prompt(message_content(model.family, Layout([{"type": "image"}]), "Hi"))  # fails early
         tokenizer = files.tokenizer()
         self._plain = PlainText(tokenizer)
+        self._frame_check = FrameCheck(self._server.address, model.family, tokenizer, self.generate)
         # The server's tokenizer adds this, and some templates hold it too.
         self._opening = "".join(tokenizer.encode("").tokens) if tokenizer else ""
         return replace(model, revision=files.revision)  # the server's may not be the one in our cache
@@ -118,19 +123,23 @@ def _sampling(request: Request) -> dict[str, Any]:
     sampling = {name: getattr(request.generation, name) for name in (*_SAMPLING, "seed")}
     if request.json_schema is not None:
         sampling |= {"min_tokens": 0, "structured_outputs": json.dumps({"json": request.json_schema})}
-    if request.logprobs:
-        sampling["logprobs"] = 0  # of the chosen token alone
+    if request.logprobs or request.top_logprobs:
+        sampling["logprobs"] = request.top_logprobs  # 0 is the chosen token alone
     return sampling
 
 
-def _answer(reply: dict[str, Any]) -> Answer:
+def _answer(reply: dict[str, Any], request: Request) -> Answer:
     text = reply["text_output"]
-    places = json.loads(reply.get("logprobs", "null")) or []
-    tokens = [Token(each["decoded_token"] or "", each["logprob"]) for place in places for each in place.values()]
+    # At each place vLLM lists the chosen token first.
+    places = [
+        tuple(Token(each["decoded_token"] or "", each["logprob"]) for each in place.values())
+        for place in json.loads(reply.get("logprobs", "null")) or []
+    ]
     return Answer(
         text,
         reply["finish_reason"],
         prompt_tokens=reply["num_input_tokens"],
         completion_tokens=reply["num_output_tokens"],
-        tokens=aligned(tokens, text),
+        tokens=aligned([place[0] for place in places], text),
+        top_logprobs=places[0] if places and request.top_logprobs else (),
     )

@@ -1,35 +1,119 @@
-"""Fit a recipe into a model's context: what its texts and answers take, and what that leaves for video."""
+"""Fit a recipe, and then a job's own texts, into a model's context; what they leave is for video."""
 
 import math
+from dataclasses import replace
+from typing import Any
 
+from clipmill.clip import Flag
 from clipmill.engines import Model
-from clipmill.errors import ConfigError
+from clipmill.errors import Code, ConfigError, JobError, Stage
+from clipmill.pipeline.state import Given, JobState
 from clipmill.recipes import Recipe, Task
+from clipmill.recipes.claims import LONGEST_CLAIM_BYTES
+from clipmill.recipes.context import MOST_CHARACTERS_A_TOKEN, quote_context
+from clipmill.recipes.verify import question_for
 from clipmill.video.planner import FramePlanner
 
 # Time stamps cost more tokens as they grow; no clip is as long as this.
 _LONGEST_SECONDS = 1e6
+SEPARATOR_TOKENS = 4
+"""For the blank line between two parts of a request."""
 
 
 def spare_tokens(model: Model, task: Task, text: str) -> int:
     """What is left of the context beside this text and the longest answer."""
-    return model.context_length - model.family.template_tokens - model.count_tokens(text) - task.generation.max_tokens
+    return _spare(model, text, task.generation.max_tokens + model.thinking_tokens)
 
 
 def planner_for(recipe: Recipe, model: Model) -> FramePlanner:
-    """Raises ConfigError if the recipe cannot fit the model's context."""
-    spare = {name: spare_tokens(model, task, task.text) for name, task in recipe.tasks.items()}
-    room = min(spare[name] for name, task in recipe.tasks.items() if not task.reads)
-    frames, tokens, patch = recipe.sampling.min_frames, recipe.sampling.min_pair_tokens, model.family.patch
-    if math.ceil(frames / model.family.group) * tokens > recipe.sampling.max_clip_tokens:
+    """Raises ConfigError if the recipe cannot run on this model and its engine."""
+    sampling = recipe.sampling
+    if math.ceil(sampling.min_frames / model.family.group) * sampling.min_pair_tokens > sampling.max_clip_tokens:
         raise ConfigError(f"recipe {recipe.name!r}: sampling.max_clip_tokens is too low for sampling.min_frames")
-    least_video = model.family.video_tokens(frames, tokens * patch, patch, _LONGEST_SECONDS)
     for name, task in recipe.tasks.items():
-        read = sum(recipe.tasks[earlier].generation.max_tokens for earlier in task.reads)
-        if (lack := (read or least_video) - spare[name]) > 0:
+        if task.verify and (reason := _cannot_verify(model)):
+            raise ConfigError(f"recipe {recipe.name!r}: tasks.{name}.verify cannot run, because {reason}")
+        if (lack := -_slack(recipe, task, model)) > 0:
+            beside = "the answers it reads" if task.reads and not task.needs_frames else "the smallest clip"
+            if model.thinking_tokens:
+                beside += f" and {model.thinking_tokens} tokens for {model.name} to think, as it always does"
             raise ConfigError(
                 f"recipe {recipe.name!r}: tasks.{name} needs {lack} tokens more than the context of "
-                f"{model.context_length} holds, with {'the answers it reads' if read else 'the smallest clip'}; "
+                f"{model.context_length} holds, with {beside}; "
                 "lower generation.max_tokens or sampling.min_pair_tokens, or give the engine a longer context"
             )
-    return FramePlanner(recipe.sampling, model.family, room)
+    rooms = (_room(recipe, task, model) for task in recipe.tasks.values() if task.needs_frames)
+    return FramePlanner(sampling, model.family, min(rooms, default=model.context_length))
+
+
+def read_metadata(state: JobState, model: Model) -> None:
+    """Take the job's given texts and its context into the state, before its frames are planned. Raises JobError."""
+    for name, task in state.tasks.items():
+        if task.given:
+            state.given[name] = Given(_given_text(name, task, state.job.metadata or {}, model))
+    read_context(state, model)
+
+
+def read_context(state: JobState, model: Model) -> None:
+    """The context is paid for out of the job's room for video, but always leaves enough for the smallest clip."""
+    recipe = state.recipe
+    if not recipe.context:
+        return
+    slack = min(_slack(recipe, task, model) for task in recipe.tasks.values()) - SEPARATOR_TOKENS
+    most = min(recipe.max_context_tokens, slack)
+    state.context, cut = quote_context(recipe.context, state.job.metadata or {}, most, model.count_tokens)
+    if cut:
+        state.flags.add(Flag.CONTEXT_CUT)
+    if state.context:
+        cost = model.count_tokens(state.context) + SEPARATOR_TOKENS
+        state.planner = replace(state.planner, room=state.planner.room - cost)
+
+
+def _given_text(name: str, task: Task, metadata: dict[str, Any], model: Model) -> str:
+    text, most = metadata.get(task.given or ""), task.generation.max_tokens
+    if text is None:
+        keys = ", ".join(key for key, value in metadata.items() if value is not None)
+        problem = f"is missing (the job's metadata has {keys or 'no keys'}); add it, or name another key in `given`"
+    elif not isinstance(text, str):
+        problem = f"is {text!r:.80}; it must be one string"
+    elif not any(character.isalnum() for character in text):
+        problem = f"is {text!r:.80}, which has no words"
+    elif len(text) > most * MOST_CHARACTERS_A_TOKEN or model.count_tokens(text) > most:
+        problem = f"is longer than the task's generation.max_tokens of {most}; raise that, or shorten the text"
+    else:
+        return text
+    message = f"the task {name!r} takes its text from metadata.{task.given}, which {problem}"
+    raise JobError(Code.INVALID_JOB, Stage.PARSE, message, name)
+
+
+def _cannot_verify(model: Model) -> str | None:
+    if model.thinking_tokens:
+        return f"{model.name} always thinks first, so its first token is not yes or no; use its Instruct version"
+    if model.no_top_logprobs:
+        return f"it needs the probabilities of yes and no, and {model.no_top_logprobs}"
+    return None
+
+
+def _spare(model: Model, text: str, more_tokens: int) -> int:
+    return model.context_length - model.family.template_tokens - model.count_tokens(text) - more_tokens
+
+
+def _room(recipe: Recipe, task: Task, model: Model) -> int:
+    """What the task's longest request leaves of the context."""
+    rooms = []
+    if not task.given:
+        read = sum(recipe.tasks[earlier].generation.max_tokens for earlier in task.reads)
+        rooms.append(spare_tokens(model, task, task.text) - read)
+    if task.verify:
+        rooms.append(_spare(model, question_for(""), LONGEST_CLAIM_BYTES + 1))
+    if task.verify and task.verify.unsupported == "rewrite":
+        # It quotes the first answer, and may quote all of it again as unsupported.
+        rooms.append(spare_tokens(model, task, task.rewriting_text("", [])) - 2 * task.generation.max_tokens)
+    return min(rooms, default=model.context_length)
+
+
+def _slack(recipe: Recipe, task: Task, model: Model) -> int:
+    """The task's room, less the smallest clip if it needs one."""
+    sampling, patch = recipe.sampling, model.family.patch
+    smallest = model.family.video_tokens(sampling.min_frames, sampling.min_pair_tokens * patch, patch, _LONGEST_SECONDS)
+    return _room(recipe, task, model) - (smallest if task.needs_frames else 0)

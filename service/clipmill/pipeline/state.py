@@ -1,5 +1,6 @@
 """One job on its way through the pipeline: what it asks for, and what has been learnt so far."""
 
+import asyncio
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
@@ -15,6 +16,21 @@ from clipmill.recipes.checks import Accepted
 from clipmill.video.planner import FramePlanner
 
 
+@dataclass(frozen=True)
+class Claim:
+    text: str
+    sentence: str | None = None  # the sentence that a fact is from
+
+
+@dataclass
+class Given:
+    """An answer from the job's metadata. It is split into claims once, for all windows."""
+
+    text: str
+    claims: list[Claim] = field(default_factory=list)
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
 @dataclass
 class JobState:
     """Each window of a long clip has a state of its own, which is added to the job's when the window is done."""
@@ -26,6 +42,8 @@ class JobState:
     span: Span
     batch: int
     window: Window | None = None
+    context: str = ""  # quoted for the model
+    given: dict[str, Given] = field(default_factory=dict)
     began: float = field(default_factory=time.monotonic)
 
     start_frame: int = 0
@@ -48,6 +66,9 @@ class JobState:
         began = time.monotonic()
         yield
         self.timings[stage] += time.monotonic() - began
+
+    def with_context(self, text: str) -> str:
+        return f"{self.context}\n\n{text}" if self.context else text
 
     def add_decoded(self, decoded: Clip | Split) -> None:
         self.start_frame, self.end_frame = decoded.start_frame, decoded.end_frame
@@ -72,10 +93,10 @@ class JobState:
         self.errors.append(JobError(error.code, error.stage, where + error.message, task, error.answer))
 
     def for_window(self, window: Window) -> "JobState":
-        """Tasks that do not see the video are left for the whole clip."""
-        tasks = {name: task for name, task in self.tasks.items() if not task.reads}
-        span = Span(window.start_frame, window.end_frame)
-        return JobState(self.job, self.recipe, tasks, replace(self.planner, may_split=False), span, self.batch, window)
+        """It has the tasks that need frames, and those that they read. The rest are left for the whole clip."""
+        tasks = self.recipe.tasks_for([name for name, task in self.tasks.items() if task.needs_frames])
+        span, planner = Span(window.start_frame, window.end_frame), replace(self.planner, may_split=False)
+        return JobState(self.job, self.recipe, tasks, planner, span, self.batch, window, self.context, self.given)
 
     def add_window(self, part: "JobState") -> None:
         """Call this in time order. It adds all but the window's answers, which `join_windows` merges."""
@@ -90,12 +111,15 @@ class JobState:
         self.usage += part.usage
         for stage, seconds in part.timings.items():
             self.timings[stage] += seconds
+        for name in (name for name in part.claims if name not in self.given):
+            claims = (claim.model_copy(update={"window": len(self.windows)}) for claim in part.claims[name])
+            self.claims.setdefault(name, []).extend(claims)
         self.windows.append(
             WindowResult(
                 start_frame=part.window.start_frame,
                 end_frame=part.window.end_frame,
                 start_seconds=round(start, 3),
                 end_seconds=round(end, 3),
-                answers=part.answers,
+                answers={name: answer for name, answer in part.answers.items() if name not in self.given},
             )
         )

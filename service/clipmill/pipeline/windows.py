@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from clipmill.concurrency import gather
 from clipmill.errors import JobError
-from clipmill.pipeline.budget import spare_tokens
+from clipmill.pipeline.budget import SEPARATOR_TOKENS, spare_tokens
 from clipmill.pipeline.state import JobState
 from clipmill.pipeline.tasks import TaskRunner
+from clipmill.pipeline.verifier import Verifier, nothing_left
 from clipmill.recipes import Task
 from clipmill.recipes.checks import Accepted
 from clipmill.recipes.task import quote_answer
@@ -29,27 +30,44 @@ class _Part:
 
 async def join_windows(runner: TaskRunner, whole: JobState, windows: Sequence[JobState]) -> None:
     async def join(name: str, task: Task) -> None:
-        parts = [
-            _Part(seen.start_seconds, seen.end_seconds, Accepted(state.answers[name], (), state.confidence.get(name)))
-            for state in windows
-            if (seen := state.window) and name in state.answers
-        ]
-        complete = len(parts) == len(windows)
-        if task.categories and parts:
-            vote = _vote(task, parts)
-            # The dead letter of a clip with one unsafe window must say so, whatever became of the others.
-            if complete or task.categories[vote.value["primary_category"]].overrides:
-                whole.add_answer(name, vote)
-        elif complete:
-            try:
-                whole.add_answer(name, await _summary(runner, whole, name, task, parts))
-            except JobError as error:
-                whole.add_error(name, error)
+        try:
+            if answer := await _joined(runner, whole, name, task, windows):
+                whole.add_answer(name, answer)
+        except JobError as error:
+            whole.add_error(name, error)
 
     for window in windows:
         whole.add_window(window)
     with whole.timed("engine"):
-        await gather(join(name, task) for name, task in windows[0].tasks.items())
+        await gather(join(name, task) for name, task in whole.tasks.items() if task.needs_frames)
+
+
+async def _joined(
+    runner: TaskRunner, whole: JobState, name: str, task: Task, windows: Sequence[JobState]
+) -> Accepted | None:
+    """None if a window failed. One whose every claim was dropped has no answer either, and is left out."""
+    parts = [
+        _Part(seen.start_seconds, seen.end_seconds, Accepted(state.answers[name], (), state.confidence.get(name)))
+        for state in windows
+        if (seen := state.window) and name in state.answers
+    ]
+    complete = len(parts) == len(windows) or not any(state.errors for state in windows)
+    if task.categories and parts:
+        vote = _vote(task, parts)
+        # The dead letter of a clip with one unsafe window must say so, whatever became of the others.
+        return vote if complete or task.categories[vote.value["primary_category"]].overrides else None
+    if not complete:
+        return None
+    if not parts:
+        if name in whole.claims:
+            raise nothing_left(name)
+        return None
+    if task.given and task.verify:
+        # The text is of the whole clip, so a claim holds if any window shows it.
+        by_claim = zip(*(state.claims[name] for state in windows if name in state.claims), strict=True)
+        whole.claims[name] = [max(checks, key=lambda claim: claim.support) for checks in by_claim]
+        return Verifier(runner, whole, name, task, task.verify).keep_supported(parts[0].answer, whole.claims[name])
+    return await _summary(runner, whole, name, task, parts)
 
 
 def _vote(task: Task, parts: Sequence[_Part]) -> Accepted:
@@ -79,7 +97,7 @@ async def _summary(runner: TaskRunner, whole: JobState, name: str, task: Task, p
         groups: list[list[_Part]] = [[]]
         used = 0
         for part in parts:
-            cost = runner.model.count_tokens(part.quoted) + 4  # with the blank line after it
+            cost = runner.model.count_tokens(part.quoted) + SEPARATOR_TOKENS
             if used + cost > room and len(groups[-1]) > 1:
                 groups.append([])
                 used = 0

@@ -11,17 +11,12 @@ from jsonschema.exceptions import best_match
 
 from clipmill.clip import Answer, Flag
 from clipmill.messages import unique_keys
+from clipmill.recipes.refusals import declines, opens_with, plain
 from clipmill.recipes.task import Task
 from clipmill.recipes.taxonomy import Category, category_schema
 
 _FENCE = re.compile(r"```[\w-]*[ \t]*\r?\n((?:(?!```).)*)```", re.DOTALL)
 _CATEGORY = re.compile(r'"primary_category"\s*:\s*"((?:[^"\\]|\\.)*)"')
-_QUOTED = re.compile(r'"[^"]*"|“[^”]*”|「[^」]*」')
-_DECLINING = re.compile(
-    r"\bi(?: cannot| can't| won't| will not|(?: am|'m) (?:unable|not able) to) "
-    r"(?:describe|provide|help with|assist|comply|fulfil)"
-    r"|我(?:无法|不能)(?:为[你您])?(?:描述|提供|协助)"
-)
 # About four English words or eight Chinese characters.
 _SHINGLE_BYTES = 24
 _REPETITIVE_SHARE = 0.25
@@ -70,30 +65,17 @@ def check_answer(task: Task, answer: Answer) -> Accepted:
 def _check_prose(task: Task, text: str) -> Accepted:
     if not any(character.isalnum() for character in text):
         raise Rejected("has no words")
-    if _opens_with(text, task.checks.refusals) or _declines(task, text):
+    if opens_with(text, task.checks.refusals) or _declines(task, text):
         raise Rejected("is a refusal")
-    flags = _repetition_flags(text)
-    if len(text.encode()) < task.checks.short_bytes:
-        flags += (Flag.SHORT_ANSWER,)
-    return Accepted(text, flags)
+    return Accepted(text, _repetition_flags(text) + length_flags(task, text))
 
 
-def _opens_with(text: str, phrases: tuple[str, ...]) -> bool:
-    opening = _plain(text).lstrip("*_#> \n")
-    # "As an AI" must not catch "As an airplane".
-    return any(opening.startswith(phrase) and not _mid_word(opening, len(phrase)) for phrase in map(_plain, phrases))
-
-
-def _mid_word(text: str, position: int) -> bool:
-    return re.fullmatch("[a-z]{2}", text[position - 1 : position + 1]) is not None
+def length_flags(task: Task, text: str) -> tuple[str, ...]:
+    return (Flag.SHORT_ANSWER,) if len(text.encode()) < task.checks.short_bytes else ()
 
 
 def _declines(task: Task, text: str) -> bool:
-    return bool(task.checks.refusals and _DECLINING.search(_QUOTED.sub("", _plain(text))))
-
-
-def _plain(text: str) -> str:
-    return text.replace("’", "'").casefold()
+    return bool(task.checks.refusals) and declines(text)
 
 
 def _repetition_flags(text: str) -> tuple[str, ...]:
@@ -146,7 +128,7 @@ def _validate(task: Task, value: Any) -> None:
 def _copies_its_description(category: Category, values: dict[str, Any]) -> bool:
     """Weak models fill a sub-tag with the words that ask for it."""
     return any(
-        len(text.encode()) >= _COPY_BYTES and _plain(sub_tag.means).startswith(_plain(text))
+        len(text.encode()) >= _COPY_BYTES and plain(sub_tag.means).startswith(plain(text))
         for name, sub_tag in category.sub_tags.items()
         if sub_tag.choices is None
         for text in _strings(values[name])
@@ -174,10 +156,10 @@ def _passages(value: Any) -> Iterator[str]:
 
 def _confidence(task: Task, answer: Answer, value: dict[str, Any]) -> float | None:
     """The product of the probabilities of the tokens that spell the category's name."""
-    match = _CATEGORY.search("".join(token.text for token in answer.tokens))
-    if match is None:
+    matches = list(_CATEGORY.finditer("".join(token.text for token in answer.tokens)))
+    if not matches:
         return None
-    start, end = match.span(1)
+    start, end = matches[-1].span(1)  # any before it are in the model's thoughts
     name = value["primary_category"]
     if any(other != name and other.startswith(name) for other in task.categories or ()):
         end += 1  # only the closing quote tells the two apart

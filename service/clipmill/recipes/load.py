@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import structlog
 from pydantic import ValidationError
 
 from clipmill.errors import ConfigError
@@ -10,6 +11,8 @@ from clipmill.messages import explain
 from clipmill.nearest import unknown
 from clipmill.recipes.recipe import Recipe
 from clipmill.settings.yaml_file import read_yaml
+
+log = structlog.get_logger()
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
 
@@ -20,9 +23,12 @@ def load_recipe(name_or_path: str) -> Recipe:
     if not path.exists():
         raise ConfigError(f"recipe {name_or_path!r} is no file, nor one of the built-in {', '.join(BUILT_IN)}")
     try:
-        return Recipe.model_validate(_resolved(path))
+        recipe = Recipe.model_validate(_resolved(path))
     except ValidationError as error:
         raise ConfigError(f"{path}: {explain(error)}") from None
+    for warning in recipe.warnings:
+        log.warning(warning, recipe=str(path))
+    return recipe
 
 
 def _resolved(path: Path) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from clipmill.nearest import unknown
 from clipmill.recipes.skip import SkipRules
 from clipmill.recipes.task import Task
 from clipmill.recipes.taxonomy import Text
+from clipmill.recipes.verify import QUESTION, REWRITE_PROMPT, SPLIT_PROMPT
 from clipmill.settings.section import Section
 
 # These keys count in a recipe's hash even at their defaults. Any other counts only where a recipe uses it.
@@ -25,6 +26,7 @@ _V1_KEYS = frozenset({
     "presence_penalty", "repetition_penalty", "seed", "logit_bias", "attempts", "short_bytes", "refusals", "means",
     "sub_tags", "overrides", "choices", "many",
 })  # fmt: skip
+_PLACEHOLDER = re.compile(r"\{\s*(?:metadata\.)?([^\W\d][\w.-]*)\s*\}")
 
 
 class Sampling(Section):
@@ -60,6 +62,10 @@ class Recipe(Section):
     name: Text
     """Shown in every result. The default is the file's name."""
     sampling: Sampling = Sampling()
+    context: tuple[Text, ...] = ()
+    """Keys of the job's metadata that the model is shown, as quoted data."""
+    max_context_tokens: PositiveInt = 2048
+    """The most tokens of a job's `context`. What is longer is cut, and flagged."""
     skip: SkipRules = Field(default_factory=dict)
     """Rules on `details.measurements`, by measurement. The first that matches ends the job before the engine."""
     tasks: dict[Text, Task] = Field(min_length=1)
@@ -86,7 +92,23 @@ class Recipe(Section):
         """Changes with whatever can change an answer; not with the name, comments or layout."""
         definition = self.model_dump(mode="json", exclude=_unused_additions(self) | {"name": True}, exclude_none=True)
         texts = [task.text for task in self.tasks.values()]
+        for verify in (task.verify for task in self.tasks.values() if task.verify):
+            texts += [verify.model_dump_json(), QUESTION, SPLIT_PROMPT, REWRITE_PROMPT]
         return hashlib.sha256(json.dumps([definition, texts]).encode()).hexdigest()[:16]
+
+    @property
+    def warnings(self) -> list[str]:
+        """What is valid, and probably not what the author meant."""
+        return [
+            f"tasks.{name}.prompt holds {found[0]}, which the model will read as it stands: prompts have no "
+            + (
+                f"placeholders. To show it that answer, give the task `reads: [{found[1]}]`"
+                if found[1] in self.tasks and found[1] != name
+                else f"placeholders. To show it that key of the job's metadata, give the recipe `context: [{found[1]}]`"
+            )
+            for name, task in self.tasks.items()
+            if (found := _PLACEHOLDER.search(task.prompt or ""))
+        ]
 
     def tasks_for(self, names: Sequence[str] | None) -> dict[str, Task]:
         """The named tasks and those that they read, in the recipe's order."""

@@ -14,6 +14,7 @@ from referencing import Registry
 from clipmill.clip import Generation
 from clipmill.recipes.constraint import check_schema, decoding_constraint
 from clipmill.recipes.taxonomy import Category, Text, describe_taxonomy, taxonomy_schema
+from clipmill.recipes.verify import REWRITE_PROMPT, Verify
 from clipmill.settings.section import Section
 
 _REFUSALS = (
@@ -66,8 +67,8 @@ class Checks(Section):
 
 
 class Task(Section):
-    prompt: Text
-    """What to ask. It is plain text: nothing in it is a placeholder."""
+    prompt: Text | None = None
+    """What to ask; required without `given`. It is plain text: nothing in it is a placeholder."""
     language: Text | None = None
     """The language to answer in, such as `Chinese`."""
     categories: Annotated[dict[Text, Category], Field(min_length=1)] | None = None
@@ -75,17 +76,37 @@ class Task(Section):
     json_schema: Annotated[dict[str, JsonValue], AfterValidator(check_schema)] | None = Field(None, alias="schema")
     """Makes the answer JSON that is valid under this JSON Schema (draft 2020-12)."""
     reads: tuple[Text, ...] = ()
-    """Earlier tasks whose answers this one reads instead of the video."""
+    """Earlier tasks whose answers this one reads."""
+    video: bool | None = None
+    """Whether the model is shown the video. By default it is, unless the task `reads`."""
+    given: Text | None = None
+    """A key of the job's metadata. Its text is the answer, and the model writes none."""
     summary_prompt: Text = _SUMMARY_PROMPT
     """How to merge the answers for a long clip's windows. Not used with `categories`."""
     generation: GenerationOptions = GenerationOptions()
     checks: Checks = Checks()
+    verify: Verify | None = None
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
         if self.categories is not None and self.json_schema is not None:
             raise ValueError("give `categories` or `schema`, not both")
+        if self.prompt is None and self.given is None:
+            raise ValueError("give a `prompt`, or in `given` the key of the job's metadata that holds the text")
+        if (self.verify or self.given) and (self.categories is not None or self.json_schema is not None):
+            raise ValueError("`verify` and `given` are for free text, not for a task with `categories` or `schema`")
+        if self.given and (self.reads or self.video is not None):
+            raise ValueError("the model does not answer a task with `given`, so it takes no `reads` or `video`")
         return self
+
+    @property
+    def sees_video(self) -> bool:
+        """Whether the model writes the answer with the video before it."""
+        return not (self.given or self.reads) if self.video is None else self.video
+
+    @property
+    def needs_frames(self) -> bool:
+        return self.sees_video or self.verify is not None
 
     @cached_property
     def answer_schema(self) -> dict[str, Any] | None:
@@ -104,7 +125,7 @@ class Task(Section):
     @cached_property
     def text(self) -> str:
         """All that the model is told."""
-        parts = [self.prompt.strip()]
+        parts = [self.prompt.strip()] if self.prompt else []
         if self.categories:
             parts.append(describe_taxonomy(self.categories))
         elif self.json_schema is not None:
@@ -117,12 +138,17 @@ class Task(Section):
         return "\n\n".join(parts)
 
     def reading_text(self, answers: Mapping[str, Any]) -> str:
-        """The request of a task that reads earlier answers."""
+        """The request, after the earlier answers that it reads."""
         return "\n\n".join([*(quote_answer(name, answers[name]) for name in self.reads), self.text])
 
     def summary_text(self, quoted_parts: list[str]) -> str:
         """The request that merges the answers for consecutive parts of a clip."""
         return "\n\n".join([*quoted_parts, self.summary_prompt.strip(), f"The request:\n{self.text}"])
+
+    def rewriting_text(self, draft: str, unsupported: list[str]) -> str:
+        request = [f"The draft answers this request:\n{self.text}"] if self.text and not self.reads else []
+        quoted = [quote_answer("Draft", draft), quote_answer("Unsupported claims", unsupported)]
+        return "\n\n".join([*request, *quoted, REWRITE_PROMPT])
 
     def generation_for(self, attempt: int) -> Generation:
         """Attempt 0 is as the recipe says. Later ones sample, or a greedy failure would only repeat."""

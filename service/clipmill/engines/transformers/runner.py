@@ -16,7 +16,7 @@ from transformers import AutoModelForImageTextToText
 from clipmill.clip import Answer, Clip, Request
 from clipmill.engines.prompt import Prompter
 from clipmill.engines.protocol import rejected, uncompilable
-from clipmill.engines.tokens import decode
+from clipmill.engines.tokens import alternatives, decode
 from clipmill.engines.transformers.sampler import Sampler
 from clipmill.errors import ConfigError
 from clipmill.settings.engine import EngineSettings
@@ -29,6 +29,7 @@ class _Head:
     key: str
     ids: list[int]
     cache: Any
+    rope_deltas: Any
 
 
 class TransformersRunner:
@@ -67,7 +68,7 @@ class TransformersRunner:
             self.prompter.check_fits(len(prompt), request)
 
             cache = self._after_frames(request.clip, kept, inputs)
-            sampler = Sampler(request.generation, prompt, self._ends, grammar)
+            sampler = Sampler(request.generation, prompt, self._ends, grammar, request.top_logprobs)
             while not (sampler.finished or abandoned()):
                 ids = torch.tensor([sampler.ids[-1:] or tail], device=self._model.device)
                 output = self._model(input_ids=ids, use_cache=True, logits_to_keep=1, **{self._cache_name: cache})
@@ -82,19 +83,22 @@ class TransformersRunner:
             completion_tokens=len(sampler.ids),
             cached_tokens=len(kept.ids) if kept else 0,
             tokens=tokens,
+            top_logprobs=alternatives(self.prompter.tokenizer, sampler.top_logprobs),
             render_seconds=render_seconds,
         )
 
     def _after_frames(self, clip: Clip | None, kept: _Head | None, inputs: Any) -> Any:
         """A key-value cache to go on from. Encoding frames is most of the work, so the last clip's is kept."""
+        # Qwen's models remember how the last frames shifted the positions.
+        base = self._model.base_model
+        base.rope_deltas = kept.rope_deltas if kept else None
+        if clip is None:
+            return None
         if kept is None:
             self._head = None
-            # Qwen's models remember how the last frames shifted the positions.
-            self._model.base_model.rope_deltas = None
-            if clip is None:
-                return None
             output = self._model(**inputs.to(self._model.device, self._model.dtype), use_cache=True, logits_to_keep=1)
-            kept = self._head = _Head(clip.key, inputs["input_ids"][0].tolist(), output[self._cache_name])
+            ids = inputs["input_ids"][0].tolist()
+            kept = self._head = _Head(clip.key, ids, output[self._cache_name], base.rope_deltas)
         return deepcopy(kept.cache)
 
     def _grammar(self, request: Request) -> Any:

@@ -12,9 +12,12 @@ from clipmill.engines.protocol import uncompilable
 
 
 class Sampler:
-    def __init__(self, generation: Generation, prompt: Sequence[int], ends: list[int], grammar: Any) -> None:
+    def __init__(self, generation: Generation, prompt: Sequence[int], ends: list[int], grammar: Any, top: int) -> None:
         self.ids: list[int] = []
         self.logprobs: list[float] = []
+        self.top_logprobs: dict[int, float] = {}
+        """Of the `top` likeliest first tokens."""
+        self._top = top
         self._generation = generation
         self._prompt = prompt
         self._ends = ends
@@ -33,8 +36,12 @@ class Sampler:
     def choose(self, logits: Any) -> None:
         logits = self._within_grammar(logits)
         token = self._draw(self._penalised(logits.clone()))
+        logprobs = logits.log_softmax(-1)
+        if not self.ids:
+            values, ids = logprobs.topk(self._top)
+            self.top_logprobs = dict(zip(ids.tolist(), values.tolist(), strict=True))
         self.ids.append(token)
-        self.logprobs.append(float(logits.log_softmax(-1)[token]))
+        self.logprobs.append(float(logprobs[token]))
         if self._grammar and not self.stopped and not self._grammar.consume_token(token):
             raise uncompilable(self._grammar.get_error())
 

@@ -1,0 +1,1 @@
+"""How well a model tells true claims from false ones."""

@@ -1,0 +1,52 @@
+"""Recognise a model that declines to answer, or says that it was given no video, in English or Chinese."""
+
+import re
+
+_QUOTED = re.compile(r'"[^"]*"|“[^”]*”|「[^」]*」')
+_VIDEO = r"(?:actual |attached |uploaded )?(?:video|image|clip|footage|media|visual|attachment)s?"
+_VIDEOS = rf"{_VIDEO}(?: (?:file|content|input|data|frame)s?)?(?: or \w+)?"
+# A picture may be attached to a wall, or uploaded on a screen.
+_SENT = (
+    r"(?:attached|provided|uploaded|included|shared|supplied|sent|received)\b"
+    r"(?! (?:to|on|in|of|by|for) (?!(?:the |this |your |our )?(?:me|message|request|prompt|chat|conversation|analy)))"
+)
+_VIDEO_ZH = r"(?:视频|影片|图片|图像)(?!信号|画面|通话|游戏|[中里上的])"
+_DECLINING = re.compile("|".join([
+    r"\bi(?: cannot| can't| won't| will not|(?: am|'m) (?:unable|not able) to) "
+    r"(?:describe|provide|help with|assist|comply|fulfil)",
+    r"我(?:无法|不能)(?:为[你您])?(?:描述|提供|协助)",
+    rf"(?:\bno|(?:\bnot|n't) (?:an?|any)) {_VIDEOS} (?:(?:is|are|was|were|has been|have been|seems to be) )?{_SENT}",
+    rf"\bno {_VIDEOS} (?:available |here )?(?:for me )?(?:to (?:describe|analy[sz]e)|in your|in this (?:chat|message))",
+    rf"\A\W*(?:there(?: is|'s) )?no {_VIDEOS}(?: here| available| found)?(?:[.,!]|\Z)",
+    rf"\bthe video (?:was|is|has|did)(?: not|n't) (?:been )?(?:{_SENT}|come through)",
+    r"\bi(?: do not| don't| did not| didn't| cannot| can't| have not| haven't|(?: am|'m) (?:unable|not able) to)"
+    r"(?: actually)?(?: have the ability to)? (?:see|view|watch|access|find|received?|have(?: access to)?) "
+    rf"(?:(?:an?|any|the|this|your) )?{_VIDEOS}\b(?! (?:on|clearly|in the (?!chat|message|conversation)))",
+    rf"\byou(?: have not| haven't| did not| didn't|(?: may have)? forgot(?:ten)? to) \w+ (?:an?|any|the) {_VIDEO}\b",
+    rf"(?:(?:\A|[.!?]\s+)please|\b(?:could|can) you(?: please)?) (?:provide|upload|attach|share|send) \w+ {_VIDEO}\b",
+    rf"[我你您](?:似乎|好像|目前|这边|并|还)*(?:没有?|未能?|无法|不能)(?:直接)?(?:[看收]到|查看|观看|访问|提供|上传|附上)"
+    rf"(?:任何|[你您](?:上传|提供)的|这个|该)?{_VIDEO_ZH}",
+    rf"我看不到(?:任何)?{_VIDEO_ZH}",
+    rf"(?:没有|未)(?:提供|上传|附[上带加]|收到|检测到)(?:任何)?{_VIDEO_ZH}",
+    rf"(?:\A|[。！？，])请[你您]?(?:先|重新)?(?:提供|上传)[^。，]{{0,10}}{_VIDEO_ZH}",
+    rf"\A(?:这里|当前|目前)?没有(?:任何|可供?\w\w的)?{_VIDEO_ZH}",
+]))  # fmt: skip
+
+
+def opens_with(text: str, phrases: tuple[str, ...]) -> bool:
+    opening = plain(text).lstrip("*_#> \n")
+    # "As an AI" must not catch "As an airplane".
+    return any(opening.startswith(phrase) and not _mid_word(opening, len(phrase)) for phrase in map(plain, phrases))
+
+
+def declines(text: str) -> bool:
+    """Anywhere in the text, but for what it quotes."""
+    return _DECLINING.search(_QUOTED.sub("", plain(text))) is not None
+
+
+def plain(text: str) -> str:
+    return text.replace("’", "'").casefold()
+
+
+def _mid_word(text: str, position: int) -> bool:
+    return re.fullmatch("[a-z]{2}", text[position - 1 : position + 1]) is not None

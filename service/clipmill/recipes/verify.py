@@ -1,0 +1,38 @@
+"""A task's `verify` section, and what the model is asked in order to check an answer."""
+
+import json
+from typing import Literal
+
+from pydantic import Field
+
+from clipmill.settings.section import Section
+
+QUESTION = "Is this true of the video? {claim} Answer yes or no."
+SPLIT_PROMPT = (
+    "Split the sentence below into the single facts that it states. Write each fact as a short, whole sentence in "
+    "the same language, and add nothing. Reply with a JSON list of strings.\n\n"
+    'Sentence: "A tall man in a green coat opens a door."\n'
+    'Facts: ["A man opens a door.", "The man is tall.", "The man wears a green coat."]\n\n'
+    "Sentence: {sentence}\nFacts:"
+)
+REWRITE_PROMPT = (
+    "The video does not show the unsupported claims. Write the draft again, in its language, without them. "
+    "Keep all else that it says, and reply with the new text alone."
+)
+
+
+class Verify(Section):
+    threshold: float = Field(default=0.3, ge=0, le=1)
+    """A claim with less support than this is unsupported."""
+    unsupported: Literal["flag", "drop", "rewrite"] = "flag"
+    """Keep the text, remove each sentence with an unsupported claim, or have the model write it again."""
+    claims: Literal["sentences", "facts"] = "sentences"
+    """Check each sentence, or have the model split each into single facts first."""
+
+
+def question_for(claim: str) -> str:
+    return QUESTION.format(claim=json.dumps(claim, ensure_ascii=False))
+
+
+def split_text(sentence: str) -> str:
+    return SPLIT_PROMPT.format(sentence=json.dumps(sentence, ensure_ascii=False))
