@@ -58,12 +58,12 @@ async def own_trials(runner, state, task, clip):
     return [Trial("own caption", None, sentence) for sentence in sentences(caption.value)]
 
 
-async def scores_of(runner, state, name, clip, trials, with_facts):
+async def scores_of(runner, state, name, clip, trials, with_own, with_facts):
     """A text has the support of its weakest claim."""
     task, blind, scores, known = state.recipe.tasks["caption"], clip is _GREY, [], []
     clip = replace(clip, revisited=True)
     async with runner.engine.admit(clip):
-        trials += [] if blind else await own_trials(runner, state, task, clip)
+        trials += await own_trials(runner, state, task, clip) if with_own else []
         for test, true, text in trials:
             for claims in ("sentences", "facts") if with_facts and test in _SMALL_ERRORS else ("sentences",):
                 verifier = Verifier(runner, state, "caption", task, Verify(claims=claims))
@@ -75,7 +75,7 @@ async def scores_of(runner, state, name, clip, trials, with_facts):
     return scores
 
 
-async def measure(folder, captions, todo, out, split_clips):
+async def measure(folder, captions, todo, out, limits):
     settings = load_settings()
     configure_logs("warning")
     recipe, engine = load_recipe(settings.recipe), create_engine(settings.engine)
@@ -93,7 +93,8 @@ async def measure(folder, captions, todo, out, split_clips):
                 try:
                     clip = _GREY if blind else await pool.decode(state.job.url, state.span, planner, state.batch)
                     trials = list(trials_for(name, captions))
-                    scores = await scores_of(runner, state, name, clip, trials, name in split_clips and not blind)
+                    wanted = (not blind and name in [*captions][:limit] for limit in limits)
+                    scores = await scores_of(runner, state, name, clip, trials, *wanted)
                 except JobError as error:
                     print(f"{name} is left out: {error}", file=sys.stderr)
                     continue
@@ -121,6 +122,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--own", type=int, metavar="N", help="have the model caption the first N clips only")
     parser.add_argument("--facts", type=int, metavar="N", help="split into facts for the first N clips only")
     args = parser.parse_args()
     try:
@@ -128,7 +130,7 @@ def main():
         saved = read_scores(reading := args.out)
         done = {(score.clip, score.blind) for score in saved}
         if todo := [(name, blind) for blind in (False, True) for name in captions if (name, blind) not in done]:
-            asyncio.run(measure(args.folder.resolve(), captions, todo, args.out, [*captions][: args.facts]))
+            asyncio.run(measure(args.folder.resolve(), captions, todo, args.out, (args.own, args.facts)))
     except ValidationError as error:
         sys.exit(f"{reading}: {explain(error)}")
     except UnicodeDecodeError:
