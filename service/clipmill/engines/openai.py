@@ -16,7 +16,7 @@ from clipmill.engines.frame_check import FrameCheck
 from clipmill.engines.per_clip import PerClip
 from clipmill.engines.plain_text import PlainText
 from clipmill.engines.protocol import Model
-from clipmill.engines.remote import Misconfigured, Server, ServerError, jpeg_base64
+from clipmill.engines.remote import Misconfigured, Server, jpeg_base64
 from clipmill.engines.template import template_source
 from clipmill.engines.tokens import aligned
 from clipmill.errors import ConfigError, EngineUnavailable, JobError
@@ -58,11 +58,6 @@ class OpenAIEngine:
         content = [*parts, {"type": "text", "text": self._plain(request.text)}]
         try:
             reply = await self._complete(content, **options, **_sampling(request))
-        except ServerError as error:
-            # If the server can answer something else, this request must not be sent again for ever.
-            await self._probe()
-            log.warning("the server failed a request, and answers others", reason=str(error))
-            return Answer("", "error")
         except JobError as error:
             raise _explained(error, sent_video="media_io_kwargs" in options) from None
         try:

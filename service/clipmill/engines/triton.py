@@ -12,7 +12,7 @@ from clipmill.engines.frame_check import FrameCheck
 from clipmill.engines.per_clip import PerClip
 from clipmill.engines.plain_text import PlainText
 from clipmill.engines.protocol import Model, check_fits, rejected
-from clipmill.engines.remote import Misconfigured, Server, ServerError, jpeg_base64
+from clipmill.engines.remote import Misconfigured, Server, jpeg_base64
 from clipmill.engines.template import ChatTemplate
 from clipmill.engines.tokens import aligned
 from clipmill.errors import ConfigError, EngineUnavailable, JobError
@@ -56,10 +56,10 @@ class TritonEngine:
         render_seconds = time.monotonic() - began
         try:
             reply = await self._generate(inputs, _sampling(request))
-        except (JobError, ServerError) as error:
+        except JobError:
             # Triton's status does not tell a request that vLLM refuses from a model that has died.
             await self._probe()
-            raise error if isinstance(error, JobError) else rejected(str(error)) from None
+            raise
         try:
             answer = replace(_answer(reply, request), render_seconds=render_seconds)
         except (LookupError, TypeError, ValueError):
