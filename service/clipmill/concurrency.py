@@ -1,13 +1,14 @@
 """Ways to wait: for a retry, for all of several things, for the first of them, and for blocking work."""
 
 import asyncio
+import contextvars
 import itertools
 import random
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 _T = TypeVar("_T")
 
@@ -38,6 +39,32 @@ class Backoff:
             await self.sleep(count)
 
 
+class FreshResult(Generic[_T]):
+    """Runs a check one at a time, for many callers. Each gets the result of a run that began after it asked."""
+
+    def __init__(self, check: Callable[[], Coroutine[Any, Any, _T]]) -> None:
+        self._check = check
+        self._run: asyncio.Task[_T] | None = None
+
+    async def get(self) -> _T:
+        if (earlier := self._run) and not earlier.done():
+            await asyncio.wait([earlier])
+        if self._run is None or self._run is earlier:
+            self._run = asyncio.create_task(self._check(), context=contextvars.Context())
+        return await asyncio.shield(self._run)
+
+    async def close(self) -> None:
+        await cancel([self._run] if self._run else [])
+
+
+async def cancel(tasks: Iterable[asyncio.Task[Any]]) -> None:
+    """Cancel the tasks, and wait until they have ended."""
+    ending = [*tasks]
+    for task in ending:
+        task.cancel()
+    await asyncio.gather(*ending, return_exceptions=True)
+
+
 async def gather(coroutines: Iterable[Coroutine[Any, Any, _T]]) -> list[_T]:
     """Run all at once. The first exception cancels the rest and is raised as it is, not in a group."""
     try:
@@ -55,9 +82,7 @@ async def first_of(*coroutines: Coroutine[Any, Any, _T]) -> _T:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         return done.pop().result()
     finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel(tasks)
 
 
 async def in_background(work: Callable[[], _T]) -> _T:

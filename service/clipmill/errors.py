@@ -85,5 +85,9 @@ class EngineUnavailable(ClipmillError):
     """A remote engine does not answer for now. Jobs wait."""
 
 
+class EngineBusy(EngineUnavailable):
+    """A remote engine asks for fewer requests, which says nothing against this one."""
+
+
 class EngineDead(ClipmillError):
     """The engine has died, stalled or failed the canary. The worker exits with its jobs still pending."""

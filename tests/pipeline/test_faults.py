@@ -1,10 +1,7 @@
 """Faults that are not the job's never become its failure."""
 
 import asyncio
-import http.server
 import shutil
-import threading
-from pathlib import Path
 
 import pytest
 
@@ -107,63 +104,3 @@ async def test_jobs_wait_for_a_missing_root_while_others_run(root, video, tmp_pa
         (tmp_path / "mounting").rename(volume)
         assert {type(outcome) for outcome in await asyncio.gather(*waiting)} == {Result}
         assert pipeline.load().stores_down == 0
-
-
-@pytest.fixture
-def host(video):
-    """Serves the video at any path, but answers 503 while `fails(path)` holds."""
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            server.paths.append(self.path)
-            status, body = (503, b"") if server.fails(self.path) else (200, Path(video).read_bytes())
-            self.send_response(status)
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
-
-        def log_message(self, *_):
-            pass
-
-    class Server(http.server.ThreadingHTTPServer):
-        request_queue_size = 256
-
-    with Server(("127.0.0.1", 0), Handler) as server:
-        server.paths, server.url = [], f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield server
-        server.shutdown()
-
-
-async def test_a_host_that_stumbles_is_retried_and_one_bad_file_does_not_condemn_it(root, host):
-    host.fails = lambda path: path == "/bad.mp4" or host.paths.count(path) < 3
-    async with pipeline_for(root, ScriptedEngine(), networks=["127.0.0.1/32"]) as pipeline:
-        assert (await pipeline.label(Job(url=f"{host.url}/bad.mp4"))).error.code == "source_unavailable"
-        assert host.paths.count("/bad.mp4") == 6
-        assert isinstance(await pipeline.label(Job(url=f"{host.url}/good.mp4")), Result)
-
-
-async def test_many_bad_files_on_a_healthy_host_cost_its_good_ones_nothing(root, host):
-    host.fails = lambda path: path.startswith("/bad")
-    jobs = [Job(url=f"{host.url}/{'good' if number % 5 == 4 else 'bad'}{number}.mp4") for number in range(40)]
-    async with pipeline_for(root, ScriptedEngine(), networks=["127.0.0.1/32"], source_attempts=99) as pipeline:
-        outcomes = [asyncio.create_task(pipeline.label(job)) for job in jobs]
-        assert {type(outcome) for outcome in await asyncio.gather(*outcomes[4::5])} == {Result}
-        for outcome in outcomes:
-            outcome.cancel()
-        await asyncio.wait(outcomes)
-
-
-async def test_a_host_that_stays_down_fails_fast_and_is_used_again_when_it_returns(root, video, host):
-    host.fails = lambda path: True
-    async with pipeline_for(root, ScriptedEngine(), networks=["127.0.0.1/32"], backoff_seconds=0.05) as pipeline:
-        jobs = [Job(url=f"{host.url}/{number}.mp4") for number in range(100)]
-        *failures, healthy = await asyncio.gather(*map(pipeline.label, [*jobs, Job(url=video)]))
-        assert {failure.error.code for failure in failures} == {"source_unavailable"}
-        assert isinstance(healthy, Result)
-        assert len(host.paths) < 200  # without the breaker, 600
-        host.fails = lambda path: False
-        async with asyncio.timeout(120):
-            while not isinstance(await pipeline.label(jobs[0]), Result):
-                pass
-        assert {type(outcome) for outcome in await asyncio.gather(*map(pipeline.label, jobs[:5]))} == {Result}

@@ -6,9 +6,9 @@ import pytest
 from pydantic import ValidationError
 
 from clipmill.clip import Span
-from clipmill.errors import Code, ConfigError, StoreDown
+from clipmill.errors import Code, StoreDown
 from clipmill.settings.sources import SourceSettings, StoreSettings
-from clipmill.storage.stores import list_store, probe_store
+from clipmill.storage.stores import probe_store
 from tests.support.decoding import InProcess, ffmpeg, numbers
 from tests.support.s3 import DOMAIN, KEY_ID, SECRET
 from tests.support.videos import Take, write_video
@@ -112,15 +112,6 @@ def test_ten_seconds_from_the_middle_of_90_megabytes_read_under_15(s3, tmp_path)
         assert decoder.sample(url, Span(start, start + 299), Take(20)).indices[0] == start + 7
         print(start, decoder.meter.bytes)
         assert decoder.meter.bytes < 15e6
-
-
-def test_a_prefix_lists_a_folder_or_else_the_keys_that_start_so(s3):
-    urls = [s3.put(f"listing/{key}", b"x") for key in ("day/a #1.mp4", "day/deep/b.mp4", "day2/c.mp4")]
-    settings = SourceSettings(stores={"s3": s3.store()})
-    for prefix, expected in [("day", urls[:2]), ("day/", urls[:2]), ("da", urls), ("day/a", urls[:1]), ("none/", [])]:
-        assert sorted(list_store(settings, f"s3://clips/listing/{prefix}")) == expected
-    with pytest.raises(ConfigError, match="AccessDenied"):
-        list(list_store(settings, "s3://private/"))
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,16 @@ from clipmill.pipeline import Pipeline
 from clipmill.settings import Settings
 
 
-def pipeline_for(root, engine, recipe="economy", *, networks=(), **settings):
+def pipeline_for(root, engine, recipe="economy", *, networks=(), sources=None, read_anything=False, **settings):
     """It reads files under `root`, retries at once, and has no canary unless `settings` say otherwise."""
-    sources = {"local_roots": root if isinstance(root, list) else [root], "allowed_networks": networks}
+    roots = root if isinstance(root, list) else [root]
+    sources = {"local_roots": roots, "allowed_networks": networks, **(sources or {})}
     pipeline = {"canary": False, "backoff_seconds": 0.01, "batch_wait_seconds": 0.01, **settings}
-    return Pipeline(Settings(recipe=recipe, sources=sources, decode={"processes": 1}, pipeline=pipeline), engine=engine)
+    return Pipeline(
+        Settings(recipe=recipe, sources=sources, decode={"processes": 1}, pipeline=pipeline),
+        engine=engine,
+        read_anything=read_anything,
+    )
 
 
 async def until(condition):

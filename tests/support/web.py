@@ -13,7 +13,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.server.requests.append((self.path, self.headers))
-        route = self.server.routes.get(self.path.partition("?")[0])
+        route = self.server.routes.get(self.path.partition("?")[0], self.server.otherwise)
         with suppress(ConnectionError):
             self.answer(404) if route is None else route(self)
 
@@ -49,6 +49,7 @@ class WebServer(ThreadingHTTPServer):
         if tls is not None:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.url = f"{'https' if tls else 'http'}://{host}:{self.server_port}"
+        self.otherwise = None  # responds at every path without a route
         self.routes, self.requests, self.bytes_sent = {}, [], 0
 
     def route(self, path, respond):
@@ -69,3 +70,10 @@ class WebServer(ThreadingHTTPServer):
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
+
+
+def refuses(status, word="", headers=None):
+    """A route that answers as S3 does when it refuses."""
+    return lambda request: request.answer(
+        status, f"<Error><Code>{word}</Code></Error>".encode() if word else b"", headers
+    )

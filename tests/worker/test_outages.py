@@ -37,7 +37,7 @@ def test_jobs_wait_for_a_remote_engine_and_for_a_missing_store(topics, workers):
     workers.flag("engine-away")
     sent = topics.submit(*workers.jobs(6))
     # More tries than any job is given for a fault of its own.
-    workers.wait_until_running("job-0", times=5)
+    workers.wait_until_running("canary", times=9)
     workers.flag("engine-away", False)
     topics.wait_for_outcomes(6)
 
@@ -73,7 +73,9 @@ def test_a_dead_host_and_expired_links_cost_only_their_own_jobs(topics, workers)
             *({"url": f"{healthy}?n={n}&Expires=1&Signature=hush"} for n in range(8)),
             *({"url": f"{healthy}?n={n}"} for n in range(10)),
         )
-        worker = workers.start(sources__allowed_networks=["127.0.0.1/32"], pipeline__max_jobs=4)
+        worker = workers.start(
+            sources__allowed_networks=["127.0.0.1/32"], pipeline__max_jobs=4, pipeline__give_up_seconds=1
+        )
         assert topics.settle() == Counter(sent)
         server.shutdown()
 

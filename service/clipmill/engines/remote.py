@@ -11,11 +11,12 @@ import httpx
 from PIL import Image
 
 from clipmill.engines.protocol import rejected
-from clipmill.errors import ConfigError, EngineDead, EngineUnavailable
+from clipmill.errors import ConfigError, EngineBusy, EngineDead, EngineUnavailable
 from clipmill.redact import redact_text
 from clipmill.settings.engine import EngineSettings
+from clipmill.storage.source import retry_after
 
-_BUSY = (408, 429, 502, 503, 504)
+_AWAY = (408, 429, 502, 503, 504)
 _REQUEST_AT_FAULT = (400, 413, 422)
 _CHECK_SECONDS = 10
 _LONGEST_PAUSE_SECONDS = 60
@@ -41,6 +42,7 @@ class Server:
         self._secrets = [secret for secret in (key, url.password) if secret]
         self._args = settings.args | {"max_model_len": None, "revision": None}  # these two are for clipmill
         self._paused_until = 0.0
+        self._has_worked = False
         self._client = httpx.AsyncClient(
             base_url=self.address,
             params=url.params,
@@ -68,7 +70,11 @@ class Server:
         if response.status_code in _REQUEST_AT_FAULT:
             raise rejected(self.quote(response))
         if not response.is_success:
+            # An address that has worked is not misspelt: an ingress answers so while its routes change.
+            if self._has_worked and response.status_code not in (401, 403):
+                raise EngineUnavailable(str(self.refusal(response)))
             raise self.refusal(response)
+        self._has_worked = True
         try:
             return dict(response.json())
         except (TypeError, ValueError):
@@ -92,9 +98,11 @@ class Server:
         except httpx.RequestError as error:
             kind = ServerError if isinstance(error, httpx.ReadTimeout) else EngineUnavailable
             raise kind(f"{self.address} does not answer: {self._scrubbed(repr(error))}") from None
-        if response.status_code in _BUSY:
-            if (pause := response.headers.get("Retry-After", "")).isdecimal():
-                self._paused_until = time.monotonic() + min(float(pause), _LONGEST_PAUSE_SECONDS)
+        if response.status_code in _AWAY:
+            if pause := retry_after(response.headers):
+                self._paused_until = time.monotonic() + min(pause, _LONGEST_PAUSE_SECONDS)
+            if pause or response.status_code == 429:
+                raise EngineBusy(self.quote(response))
             raise (ServerError if response.status_code == 504 else EngineUnavailable)(self.quote(response))
         return response
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import structlog
 
+from clipmill.concurrency import cancel
 from clipmill.errors import Code, EngineDead
 from clipmill.messages import Failure, Job, Outcome
 from clipmill.settings.pipeline import PipelineSettings
@@ -16,7 +17,13 @@ log = structlog.get_logger()
 
 # Two seconds of a red square that slides to the right over a white ground.
 CLIP = Path(__file__).with_name("canary.mp4")
-_PERHAPS_OURS = (Code.ANSWER_INVALID, Code.REQUEST_REJECTED, Code.DECODER_CRASHED, Code.INTERNAL_ERROR)
+_PERHAPS_OURS = (
+    Code.ANSWER_INVALID,
+    Code.ENGINE_ERROR,
+    Code.REQUEST_REJECTED,
+    Code.DECODER_CRASHED,
+    Code.INTERNAL_ERROR,
+)
 
 
 class Canary:
@@ -40,12 +47,14 @@ class Canary:
                 )
             log.info("the canary passed")
 
-    async def review(self, outcome: Outcome) -> None:
+    async def review(self, outcome: Outcome, *, own_recipe: bool) -> None:
         """Hold back a failure that may be ours until it is plain that it is not. Raises EngineDead if it is."""
         if not self._settings.canary:
             return
         if not isinstance(outcome, Failure):
-            self._end_streak()
+            # Only a result that the engine gave for the canary's recipe says that the canary would pass.
+            if own_recipe and not outcome.details.skipped:
+                self._end_streak()
         elif outcome.error.code in _PERHAPS_OURS:
             ended = self._streak_ended
             self._streak += 1
@@ -59,9 +68,7 @@ class Canary:
                 await asyncio.shield(self._verdict)
 
     async def close(self) -> None:
-        if self._verdict is not None:
-            self._verdict.cancel()
-            await asyncio.gather(self._verdict, return_exceptions=True)
+        await cancel([self._verdict] if self._verdict else [])
 
     @property
     def _in_doubt(self) -> bool:

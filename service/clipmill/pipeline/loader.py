@@ -11,13 +11,13 @@ import structlog
 
 from clipmill.clip import Clip, Span, Split
 from clipmill.concurrency import Backoff
-from clipmill.errors import Code, JobError, StoreDown
-from clipmill.pipeline.circuit_breaker import CircuitBreaker, HostDown
+from clipmill.errors import Code, JobError
+from clipmill.pipeline.blame import SourceRetries
+from clipmill.pipeline.circuit_breaker import CircuitBreaker
 from clipmill.pipeline.progress import Load, Progress, Step, count_steps
 from clipmill.settings import Settings
 from clipmill.storage.capacity import Capacity
 from clipmill.storage.fetcher import Fetched
-from clipmill.storage.source import origin
 from clipmill.video import DecoderPool
 from clipmill.video.planner import FramePlanner
 
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 log = structlog.get_logger()
 _T = TypeVar("_T")
 _Work = Callable[[int | None, Fetched | None], Awaitable[_T]]
+_PERHAPS_PASSING = (Code.DECODE_TIMEOUT, Code.DECODER_CRASHED, Code.INTERNAL_ERROR)
 
 
 @dataclass(frozen=True)
@@ -44,18 +45,11 @@ def _size(decoded: Clip | Split) -> int:
 
 
 class FrameLoader:
-    def __init__(self, pool: DecoderPool, all_settings: Settings) -> None:
-        settings = all_settings.pipeline
+    def __init__(self, pool: DecoderPool, settings: Settings) -> None:
         self._pool = pool
-        self._backoff = Backoff(settings.backoff_seconds)
-        self._attempts = {
-            Code.SOURCE_UNAVAILABLE: settings.source_attempts,
-            Code.DECODE_TIMEOUT: settings.attempts,
-            Code.DECODER_CRASHED: settings.attempts,
-            Code.INTERNAL_ERROR: settings.attempts,
-        }
-        self.memory = Capacity(settings.max_frame_bytes)
-        self.breaker = CircuitBreaker(self._backoff, settings.source_attempts, at_once=max(16, 2 * pool.processes))
+        self._settings = settings.pipeline
+        self._breaker = CircuitBreaker(pool, settings)
+        self.memory = Capacity(settings.pipeline.max_frame_bytes)
 
     @asynccontextmanager
     async def frames(self, request: DecodeRequest, progress: Progress) -> AsyncIterator[Clip | Split]:
@@ -75,57 +69,48 @@ class FrameLoader:
         progress: Progress,
         *,
         whole: bool = True,
+        batch: int | None = None,
         on_progress: Callable[[float], None] | None = None,
     ) -> _T:
         """What the picklable `work` returns in a decoder, with the same retries and waits as a clip. Raises JobError.
 
-        `whole` says that all of the file will be read.
+        `whole` says that all of the file will be read. Calls with one URL and `batch` share a fetch and an open video.
         """
 
         async def run(batch: int | None, fetched: Fetched | None) -> _T:
             progress.move(Step.DECODING)
             return (await self._pool.run(url, work, batch, fetched, on_progress))[0]
 
-        return await self._with_retries(url, run, progress, None, whole)
+        return await self._with_retries(url, run, progress, batch, whole)
 
     def load(self, jobs: Iterable[Progress]) -> Load:
         """The load of these jobs, as if there were no engine. Safe to call from any thread."""
-        return Load(count_steps(jobs), self.memory.used, True, self.breaker.stores_down)
+        return Load(count_steps(jobs), self.memory.used, True, self._breaker.stores_down, self._breaker.outages())
 
     async def close(self) -> None:
-        """Call it before the pool is left."""
+        await self._breaker.close()
 
     async def _with_retries(self, url: str, work: _Work[_T], progress: Progress, batch: int | None, whole: bool) -> _T:
-        failures: Counter[str] = Counter()
-
-        def again(error: Exception, _: int) -> bool:
-            nonlocal batch
-            if isinstance(error, StoreDown):
-                failures["store"] += 1
-                log.error("a store is down, and its jobs wait", reason=str(error))
-            elif isinstance(error, JobError) and not isinstance(error, HostDown):
-                failures[error.code] += 1
-                if failures[error.code] >= self._attempts.get(error.code, 1):
-                    return False
-                log.info("decode will be retried", code=error.code, reason=error.message)
-            else:
-                return False
-            progress.move(Step.BACKING_OFF)
-            batch = None
-            return True
+        source = SourceRetries(self._breaker, self._settings, url, progress, attended=self._pool.read_anything)
+        # A retry belongs to no batch, so that it does not meet what an earlier try left open.
+        batches = iter([batch])
+        failures = Counter[Code]()
 
         async def attempt() -> _T:
-            if self.breaker.suspect(url):
-                progress.move(Step.BACKING_OFF)
-            elif origin(url):
-                progress.move(Step.FETCHING)
-            async with (
-                self.breaker.attempt(url, first_try=not failures),
-                self._pool.fetch(url, batch, whole=whole) as fetched,
-            ):
+            batch = next(batches, None)
+            async with self._pool.fetch(url, batch, whole=whole) as fetched:
                 return await work(batch, fetched)
 
-        return await self._backoff.retry(attempt, again)
+        def again(error: Exception, _: int) -> bool:
+            if not isinstance(error, JobError) or error.code not in _PERHAPS_PASSING:
+                return False
+            failures[error.code] += 1
+            if retrying := failures[error.code] < self._settings.attempts:
+                log.info("decode will be retried", code=error.code, reason=error.message)
+                progress.move(Step.BACKING_OFF)
+            return retrying
+
+        return await Backoff(self._settings.backoff_seconds).retry(partial(source.run, attempt), again)
 
     async def _decode(
         self, request: DecodeRequest, progress: Progress, batch: int | None, fetched: Fetched | None

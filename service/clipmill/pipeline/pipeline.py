@@ -2,23 +2,25 @@
 
 import asyncio
 import traceback
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
 from typing import NoReturn, Self
 
 import structlog
 
-from clipmill.clip import Span
+from clipmill.clip import Clip, Span
 from clipmill.concurrency import Backoff, first_of
 from clipmill.engines import Engine, create_engine
 from clipmill.errors import ClipmillError, Code, EngineDead, JobError, Stage
 from clipmill.messages import Failure, Job, Outcome
 from clipmill.pipeline import canary
 from clipmill.pipeline.batching import Batcher
+from clipmill.pipeline.first_result import FirstResult
 from clipmill.pipeline.gpus import share_gpus
 from clipmill.pipeline.job_recipes import JobRecipes
 from clipmill.pipeline.labeller import Labeller
 from clipmill.pipeline.loader import FrameLoader
-from clipmill.pipeline.progress import Load, Progress, Step, count_steps
+from clipmill.pipeline.progress import Load, Progress, Step
 from clipmill.pipeline.state import JobState
 from clipmill.pipeline.supervisor import EngineSupervisor
 from clipmill.pipeline.tasks import TaskRunner
@@ -44,7 +46,7 @@ class Pipeline:
         self._settings = settings.pipeline
         self._recipe = load_recipe(settings.recipe)
         self._bare_engine = engine or create_engine(settings.engine)
-        self._engine = EngineSupervisor(self._bare_engine, self._settings)
+        self._engine = EngineSupervisor(self._bare_engine, self._settings, self._witness_clip)
         gpus = settings.engine.tensor_parallel_size
         self._pool = DecoderPool(settings.sources, settings.decode, read_anything=read_anything, gpus=gpus)
         self._on_nvdec = settings.decode.nvdec_processes or 0
@@ -52,6 +54,8 @@ class Pipeline:
         self._batcher = Batcher(self._settings.batch_size, self._settings.batch_wait_seconds)
         self._loader = FrameLoader(self._pool, settings)
         self._canary = canary.Canary(self._outcome, self._settings)
+        self._first_result = FirstResult(self._settings)
+        self._witness: Clip | None = None
         self._jobs: set[Progress] = set()
         self._open = AsyncExitStack()
 
@@ -60,6 +64,8 @@ class Pipeline:
             await stack.enter_async_context(self._pool)
             log.info("the decoders are ready", processes=self._pool.processes, on_nvdec=self._on_nvdec)
             stack.push_async_callback(self._bare_engine.close)
+            stack.push_async_callback(self._loader.close)
+            stack.push_async_callback(self._engine.close)
             stack.push_async_callback(self._canary.close)
             model = await self._engine.start()
             self.recipes = JobRecipes(self._recipe, model)
@@ -78,14 +84,19 @@ class Pipeline:
 
         `published` is the recipe that the job names, if that is neither built in nor the pipeline's own.
         """
+        self._jobs.add(progress := progress or Progress())
         with structlog.contextvars.bound_contextvars(job_id=job.id):
             try:
                 outcome = await self._outcome(job, progress, published)
+                await self._canary.review(outcome, own_recipe=job.recipe in (None, self._recipe.hash))
+                if not self._pool.read_anything:
+                    await self._first_result.review(outcome, progress)
             except asyncio.CancelledError as cancelled:
                 # A task group leaves this in a cycle, which would hold the clip until a full garbage collection.
                 traceback.clear_frames(cancelled.__traceback__)
                 raise
-            await self._canary.review(outcome)
+            finally:
+                self._jobs.remove(progress)
             return outcome
 
     async def watch(self) -> NoReturn:
@@ -94,12 +105,17 @@ class Pipeline:
 
     def load(self) -> Load:
         """Safe to call from any thread."""
-        return Load(
-            count_steps([*self._jobs]),
-            self._loader.memory.used,
-            self._engine.available,
-            self._loader.breaker.stores_down,
-        )
+        load, engine = self._loader.load([*self._jobs]), self._engine.outage
+        outages = {**({"the engine": engine} if engine else {}), **self._first_result.outages, **load.outages}
+        return replace(load, engine_available=self._engine.available, outages=outages)
+
+    async def _witness_clip(self) -> Clip | None:
+        """The canary's first frames. They do not wait for frame memory, which the waiting jobs may have filled."""
+        if self._witness is None:
+            with suppress(JobError):
+                decoded = await self._pool.decode(str(canary.CLIP), Span(0, 3), self.recipes.planner(self._recipe))
+                self._witness = decoded if isinstance(decoded, Clip) else None
+        return self._witness
 
     async def _outcome(self, job: Job, given: Progress | None = None, published: Recipe | None = None) -> Outcome:
         progress = given or Progress()
@@ -118,7 +134,6 @@ class Pipeline:
             progress.move(Step.BACKING_OFF)
             return failures < self._settings.attempts
 
-        self._jobs.add(progress)
         try:
             return await Backoff(self._settings.backoff_seconds).retry(attempt, again)
         except JobError as error:
@@ -127,5 +142,3 @@ class Pipeline:
             raise EngineDead(str(error)) from error
         except Exception as error:
             return Failure.of(job, JobError(Code.INTERNAL_ERROR, Stage.WORKER, f"{type(error).__name__}: {error}"))
-        finally:
-            self._jobs.remove(progress)

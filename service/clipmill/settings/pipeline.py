@@ -15,9 +15,13 @@ class PipelineSettings(Section):
     max_frame_bytes: ByteSize = Field(default=ByteSize(4 << 30), gt=0)
     """The most memory that decoded frames may hold, such as `4GiB`."""
     attempts: PositiveInt = 3
-    """Tries for a decoder that crashes or times out, and for an internal error."""
+    """Tries for a decoder that crashes or times out, and for an internal error. Twice this for an engine error."""
     source_attempts: PositiveInt = 6
-    """Tries for a host that is unavailable."""
+    """Tries for a file that is unavailable while its source serves others."""
+    give_up_seconds: NonNegativeFloat = 6 * 3600
+    """How long jobs wait for a host that is no configured store. Each then gets one last try."""
+    max_unwitnessed_failures: PositiveInt = 30
+    """How many jobs may fail alike before their source, or the worker, has had one success. Further ones wait."""
     backoff_seconds: PositiveFloat = 1.0
     """The first wait before a retry. It doubles each time, up to 30 times this."""
     canary: bool = True

@@ -99,6 +99,15 @@ class Fetcher:
             if not prefetch.users:
                 self._release(url, prefetch)
 
+    async def peek(self, url: str) -> None:
+        """Read a file's first block from its server, whatever is kept. Raises JobError or StoreDown."""
+        async with self._fetch_for(url)(0, BLOCK, {}) as reply:
+            assert reply is not None
+            received = 0
+            async for chunk in reply.chunks:
+                if (received := received + len(chunk)) > BLOCK:
+                    break
+
     def _start(self, url: str, batch: int | None, whole: bool, last: _Prefetch | None) -> _Prefetch:
         host = self._host_memory.setdefault(origin(url), Capacity(self.memory.limit // 2))
         prefetch = _Prefetch(batch, Meter(self._settings), (host, self.memory))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from clipmill.errors import ConfigError, JobError
 from clipmill.settings.sources import SourceSettings, StoreSettings
-from clipmill.storage.stores import _FAILURES, Store, Stores, _check_key, _Refusal
+from clipmill.storage.stores import FAILURES, Refusal, Store, Stores, check_key
 
 _PAUSES = (0.5, 1, 2, 4, 8, 16)
 # What obstore says of a key that it cannot represent.
@@ -28,7 +28,7 @@ def list_store(settings: SourceSettings, url: str, note: Callable[[str], None]) 
                 continue
             found = True
             try:
-                _check_key(key)
+                check_key(key)
             except JobError as error:
                 note(f"left out: {error.message}")
             else:
@@ -46,8 +46,8 @@ def _keys(store: Store, bucket: str, folder: str, failure: str) -> Iterator[str]
                 yield from (entry["path"] for entry in page)
                 last, pauses = page[-1]["path"], iter(_PAUSES)
             return
-        except _FAILURES as error:
-            odd, refusal = _ODD_KEY.search(str(error)), _Refusal.of(error)
+        except FAILURES as error:
+            odd, refusal = _ODD_KEY.search(str(error)), Refusal.of(error)
         if odd and store.settings.kind == "s3":
             yield from _raw_s3_keys(store.settings, bucket, folder, last, failure)
             return

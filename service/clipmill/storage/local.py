@@ -59,6 +59,11 @@ class LocalFile:
         os.close(self._descriptor)
 
 
+def local_path(url: str) -> str:
+    """The path that a local URL most likely means."""
+    return unquote(file_url[2]) if (file_url := FILE_URL.fullmatch(url)) else url
+
+
 def open_local(url: str, roots: Sequence[Path] | None, allowed_files: Collection[Path]) -> LocalFile:
     """Open a path or a file URL: any, if `roots` is None. Raises JobError or StoreDown."""
     if not (file_url := FILE_URL.fullmatch(url)):
@@ -82,8 +87,9 @@ def _open_inside(path: Path, roots: Sequence[Path] | None, allowed_files: Collec
         return LocalFile(real)
     real_roots = [real_path(root) for root in roots]
     for root, real_root in zip(roots, real_roots, strict=True):
-        if (real.is_relative_to(real_root) or path.is_relative_to(root)) and not _is_folder(real_root):
-            raise StoreDown(f"the local root {root} is missing; mount it, or take it out of sources.local_roots")
+        inside = real.is_relative_to(real_root) or path.is_relative_to(root)
+        if inside and not os.path.lexists(real) and (trouble := root_trouble(real_root)):
+            raise StoreDown(f"the local root {root} {trouble}; mount it, or take it out of sources.local_roots")
     if any(real.is_relative_to(root) for root in real_roots):
         file = LocalFile(real)
         if any(file.opened_path().is_relative_to(root) for root in real_roots):
@@ -98,11 +104,15 @@ def real_path(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 
-def _is_folder(path: Path) -> bool:
+def root_trouble(root: Path) -> str | None:
+    """Why no file can be under a root. An empty one is a mount point with nothing mounted."""
     try:
-        return path.is_dir()
-    except OSError:  # a stale mount
-        return False
+        with os.scandir(root) as entries:
+            return None if any(entries) else "is empty"
+    except PermissionError:  # its files may still be opened by name
+        return None
+    except OSError:  # a stale mount too
+        return "is missing"
 
 
 def _failure(path: Path, error: OSError) -> JobError:

@@ -17,7 +17,7 @@ from clipmill.settings.sources import SourceSettings
 from clipmill.storage.atomic import whole_file
 from clipmill.storage.clients import Client
 from clipmill.storage.source import FILE_URL, origin
-from clipmill.storage.stores import _FAILURES, Store, Stores, _check_key, _Refusal
+from clipmill.storage.stores import FAILURES, Refusal, Store, Stores, check_key
 
 _Answer = TypeVar("_Answer")
 _PAUSES = (0.5, 2)
@@ -82,7 +82,7 @@ def locate(url: str | Path, settings: SourceSettings) -> Location:
     try:
         store, bucket, key = Stores(settings).find(url)
         if key := key.rstrip("/"):
-            _check_key(key)
+            check_key(key)
     except JobError as error:
         raise ConfigError(f"{redact_url(url)}: {error}") from None
     return _InStore(store, scheme, bucket, key)
@@ -164,8 +164,8 @@ class _InStore(Location):
         while True:
             try:
                 return request(self.store.client(self.bucket))
-            except _FAILURES as error:
-                refusal = _Refusal.of(error)
+            except FAILURES as error:
+                refusal = Refusal.of(error)
             message = f"cannot {doing} {self}: the store {self.store.name!r} answered {refusal}"
             if (refusal.status or 500) < 500 and refusal.status not in (408, 409, 429):
                 raise ConfigError(message)
@@ -191,7 +191,7 @@ class _InStore(Location):
         def put(client: Client) -> None:
             try:
                 client.put(self.key, content, mode="create")
-            except _FAILURES:
+            except FAILURES:
                 # Either the file exists, or this store has no conditional writes.
                 if not self.is_file():
                     client.put(self.key, content)

@@ -1,20 +1,51 @@
 """A file on a server: the parts that were fetched ahead, and ranges of the rest."""
 
 import asyncio
+import errno
 import hashlib
 import os
+import shutil
 import tempfile
 import time
 import weakref
 from collections.abc import AsyncIterable, Callable, Mapping
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, field
 from typing import BinaryIO
 
-from clipmill.errors import Code
+from clipmill.errors import Code, StoreDown
 from clipmill.storage.source import BLOCK, Meter, fetch_error, random_fingerprint
 
 HEAD = 2 * BLOCK
+SCRATCH = "the scratch disk"
+
+
+class ScratchFull(StoreDown):
+    """The temporary folder cannot take a download, which is no fault of its host."""
+
+    needed = 0  # bytes
+
+
+def _scratch_error(error: OSError, needed: int) -> Exception:
+    folder = tempfile.tempdir or "TMPDIR"
+    with suppress(OSError):
+        if error.errno == errno.ENOSPC and needed > (total := shutil.disk_usage(folder).total):
+            return fetch_error(Code.VIDEO_TOO_LARGE, f"its server has no ranges, and all {folder} holds {total} bytes")
+    full = ScratchFull(f"cannot save a download of {needed} bytes in {folder}: {error.strerror}; make room in TMPDIR")
+    full.needed = needed
+    return full
+
+
+def check_scratch(needed: int) -> None:
+    """Raise ScratchFull unless the temporary folder can take so many bytes now."""
+    try:
+        with tempfile.TemporaryFile(buffering=0) as file:
+            if shutil.disk_usage(tempfile.gettempdir()).free < needed:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            file.seek(needed - 1)
+            file.write(b"\0")
+    except OSError as error:
+        raise _scratch_error(error, needed) from None
 
 
 @dataclass(frozen=True)
@@ -105,19 +136,21 @@ class RemoteFile:
 
     async def _download(self, reply: Reply, meter: Meter) -> None:
         meter.check(reply.size or 0)
+        if reply.size and reply.size > self._most_in_memory:
+            await asyncio.to_thread(check_scratch, reply.size)
         data, size, scratch = bytearray(), 0, None
         async for chunk in reply.chunks:
             meter.add(len(chunk))
             data += chunk
             size += len(chunk)
             if len(data) > self._most_in_memory:
-                scratch = await asyncio.to_thread(self._spill, data, scratch)
+                scratch = await asyncio.to_thread(self._spill, data, scratch, reply.size or size)
         if scratch:
-            await asyncio.to_thread(self._spill, data, scratch)
+            await asyncio.to_thread(self._spill, data, scratch, size)
         self._parts, self._scratch, self.size = {0: data}, scratch, size
         self.downloaded_at, self.conditions = time.monotonic(), reply.conditions
 
-    def _spill(self, data: bytearray, scratch: BinaryIO | None) -> BinaryIO:
+    def _spill(self, data: bytearray, scratch: BinaryIO | None, needed: int) -> BinaryIO:
         try:
             if scratch is None:
                 scratch = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
@@ -125,6 +158,7 @@ class RemoteFile:
             while data:
                 del data[: scratch.write(data)]
         except OSError as error:
-            message = f"{self.name} serves no ranges, and saving it in {tempfile.gettempdir()} failed: {error.strerror}"
-            raise fetch_error(Code.SOURCE_UNAVAILABLE, message) from None
+            if scratch:
+                scratch.close()
+            raise _scratch_error(error, needed) from None
         return scratch

@@ -4,9 +4,10 @@ import asyncio
 import os
 import re
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
 from typing import Protocol
 
 from clipmill.errors import Code, JobError, Stage
@@ -50,11 +51,41 @@ def fetch_error(code: Code, message: str) -> JobError:
     return JobError(code, Stage.FETCH, message)
 
 
+class Throttled(JobError):
+    """The server asks for fewer requests, which says nothing against the file."""
+
+    seconds = 0.0  # by its Retry-After
+
+
+class NoSuchHost(JobError):
+    """The name servers say that the name does not exist."""
+
+
+def status_error(status: int, message: str, seconds: float = 0, *, throttled: bool = False) -> JobError:
+    """The error for an HTTP status that brings no video. `seconds` is its Retry-After."""
+    code = code_of_status(status)
+    if code is not Code.SOURCE_UNAVAILABLE or not (throttled or seconds or status == 429):
+        return fetch_error(code, message)
+    error = Throttled(code, Stage.FETCH, message)
+    error.seconds = seconds
+    return error
+
+
 def code_of_status(status: int) -> Code:
     """What an HTTP status that brings no video means for the job."""
     if status >= 500 or status in (408, 425, 429):
         return Code.SOURCE_UNAVAILABLE
     return Code.SOURCE_NOT_FOUND if status in (404, 410) else Code.SOURCE_DENIED
+
+
+def retry_after(headers: Mapping[str, str]) -> float:
+    """The seconds that a reply asks us to wait, given as a number or as a date. 0 if it does not ask."""
+    if (value := headers.get("Retry-After", "")).isdecimal():
+        return float(value)
+    try:
+        return max(parsedate_to_datetime(value).timestamp() - time.time(), 0)
+    except (ValueError, OverflowError):
+        return 0
 
 
 @dataclass

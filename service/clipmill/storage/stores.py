@@ -2,35 +2,33 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, Self
 
-from obstore.exceptions import BaseError
+from obstore.exceptions import BaseError, GenericError
 
-from clipmill.errors import Code, ConfigError, JobError, StoreDown
+from clipmill.errors import Code, JobError, StoreDown
 from clipmill.settings.sources import SourceSettings, StoreSettings
 from clipmill.storage.clients import NoCredentials, make_client
 from clipmill.storage.remote import Reply
-from clipmill.storage.source import code_of_status, fetch_error
+from clipmill.storage.source import fetch_error, status_error
 
 _BUCKET = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,253}[A-Za-z0-9])?")
-_HOST_LABEL = re.compile(r"[a-z0-9-]{3,63}")
+_HOST_LABEL = re.compile(r"[a-z0-9][a-z0-9-]{1,61}[a-z0-9]")
 _ABSENT = "clipmill-probe"
 _KEPT_CLIENTS = 64
-# What S3, its likes and Azure say when it is not one object that they refuse, but the worker.
-_WORKER_REFUSALS = frozenset(
-    {"InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken", "InvalidSecurityToken"}
-    | {"TokenRefreshRequired", "RequestTimeTooSkewed", "AuthenticationFailed", "PathStyleDomainForbidden"}
-    | {"InvalidPathAccess"}
-)
-_FAILURES = (BaseError, OSError, ValueError, NoCredentials)
+# The probe names an object that is not there, so any refusal but these is about the worker or its settings.
+_MAY_NOT_READ = ("", "AccessDenied", "AuthorizationPermissionMismatch")
+_NO_SUCH_NAME = ("InvalidBucketName", "InvalidResourceName")
+_THROTTLED = ("SlowDown", "ServerBusy")
+FAILURES = (BaseError, OSError, ValueError, NoCredentials)
 
 
 @dataclass(frozen=True)
-class _Refusal:
+class Refusal:
     """What can be told of an error. Its own text is never passed on: a store's answer may quote the credentials."""
 
     status: int | None
@@ -49,6 +47,19 @@ class _Refusal:
         cause = re.search(r"(?i)connection refused|timed ?out|dns error|certificate|credential|token|config", text)
         return cls(None, f"no usable answer ({cause[0].lower()})" if cause else "no usable answer")
 
+    @classmethod
+    def of_read(cls, error: Exception) -> Self:
+        """When an object is read, the store's own 403 and 404 come with types of their own."""
+        refusal = cls.of(error)
+        if isinstance(error, GenericError) and refusal.status in (403, 404):
+            return cls(None, f"the look-up of its role or token got {refusal}")
+        return refusal
+
+    @property
+    def is_of_object(self) -> bool:
+        """Whether a store that works could answer so."""
+        return self.status == 404 or (self.status == 403 and self.word in _MAY_NOT_READ) or self.word in _NO_SUCH_NAME
+
     def __str__(self) -> str:
         return f"{self.status or ''} {self.word}".strip()
 
@@ -62,40 +73,44 @@ class Store:
     @asynccontextmanager
     async def fetch(self, bucket: str, key: str, start: int, stop: int, _: Mapping[str, str]) -> AsyncIterator[Reply]:
         """Each request is signed as it is made."""
-        _check_key(key)
+        check_key(key)
         try:
             result = await self.client(bucket).get_async(key, options={"range": (start, stop)})
             meta = result.meta  # gone once the body is read
             reply = Reply(_chunks(await result.bytes_async()), meta["size"], meta["e_tag"])
-        except _FAILURES as error:
-            refusal = _Refusal.of(error)
+        except FAILURES as error:
+            refusal = Refusal.of_read(error)
             if refusal.status != 416:
                 raise await self._blame(bucket, key, refusal) from None
             reply = Reply(_chunks(), 0, None)  # only an empty object has no first byte
         yield reply
 
-    async def _blame(self, bucket: str, key: str, refusal: _Refusal) -> JobError:
-        """The job's error, if the store is well."""
-        if refusal.status != 404 or self.settings.probe:
+    async def _blame(self, bucket: str, key: str, refusal: Refusal) -> JobError:
+        """The job's error, unless the store is plainly at fault. A throttling or silent one is asked no more."""
+        throttled = refusal.status == 429 or refusal.word in _THROTTLED
+        if (refusal.status != 404 or self.settings.probe) and not throttled and "out)" not in refusal.word:
             await self.probe(bucket)
-        code = Code.SOURCE_UNAVAILABLE if refusal.status is None else code_of_status(refusal.status)
-        return fetch_error(code, f"the store {self.name!r} answered {refusal} for {key!r} in the bucket {bucket}")
+        message = f"the store {self.name!r} answered {refusal} for {key!r} in the bucket {bucket}"
+        return status_error(refusal.status or 500, message, throttled=throttled)
 
-    async def probe(self, bucket: str = _ABSENT) -> None:
-        """Raise StoreDown unless the store answers and accepts our signature."""
+    async def probe(self, bucket: str | None = None) -> Refusal | None:
+        """Raise StoreDown unless the store answers and accepts our signature. Returns its refusal, if it gave one."""
         settings = self.settings
         # The bucket comes from a job, and an odd name must not make the store look down for ever.
-        bucket = settings.buckets[0] if settings.buckets else bucket if _HOST_LABEL.fullmatch(bucket) else _ABSENT
+        if not (bucket and (bucket in settings.buckets or _HOST_LABEL.fullmatch(bucket))):
+            bucket = settings.buckets[0] if settings.buckets else _ABSENT
         bucket, key = settings.probe.split("/", 1) if settings.probe else (bucket, _ABSENT)
         try:
             await self.client(bucket).get_async(key, options={"range": (0, 1)})
-        except _FAILURES as error:
-            refusal = _Refusal.of(error)
-            status = refusal.status or 500
-            if status != 416 and (settings.probe or status >= 500 or refusal.word in _WORKER_REFUSALS):
+        except FAILURES as error:
+            if (refusal := Refusal.of_read(error)).status == 416:
+                return None
+            if settings.probe or not refusal.is_of_object:
                 place = f" at {settings.endpoint}" if settings.endpoint else ""
                 message = f"the store {self.name!r}{place} fails its probe: {refusal}; check it and its settings"
                 raise StoreDown(message) from None
+            return refusal
+        return None
 
 
 async def _chunks(*bodies: Any) -> AsyncIterator[bytes]:
@@ -124,34 +139,13 @@ class Stores:
         raise fetch_error(Code.SOURCE_FORBIDDEN, f"no store for {scheme}:// lists {bucket!r} among its `buckets`")
 
 
-def _check_key(key: str) -> None:
+def check_key(key: str) -> None:
     """Such keys would be changed on the way, and so could name another bucket's object."""
     if {"", ".", ".."} & set(key.split("/")) or re.search(r"[\x00-\x1f\x7f]", key):
         message = f"the key {key!r} is empty, or has a control character or an empty, `.` or `..` part"
         raise fetch_error(Code.SOURCE_NOT_FOUND, message)
 
 
-def probe_store(name: str, settings: StoreSettings) -> None:
-    """Raise StoreDown unless the store answers and accepts our signature."""
-    asyncio.run(Store(name, settings).probe())
-
-
-def list_store(settings: SourceSettings, url: str) -> Iterator[str]:
-    """The URLs of the objects in a folder, at any depth; or else of those whose keys start so. Raises ConfigError."""
-    try:
-        store, bucket, prefix = Stores(settings).find(url)
-    except JobError as error:
-        raise ConfigError(str(error)) from None
-    scheme, found = url.partition("://")[0], False
-    try:
-        # obstore lists only whole folders.
-        for folder in dict.fromkeys([prefix.rstrip("/"), prefix.rpartition("/")[0]]):
-            for page in store.client(bucket).list(folder or None, chunk_size=1000):
-                for entry in page:
-                    if entry["path"].startswith(prefix):
-                        found = True
-                        yield f"{scheme}://{bucket}/{entry['path']}"
-            if found:
-                return
-    except _FAILURES as error:
-        raise ConfigError(f"cannot list {url}: the store {store.name!r} answered {_Refusal.of(error)}") from None
+def probe_store(name: str, settings: StoreSettings) -> Refusal | None:
+    """See `Store.probe`."""
+    return asyncio.run(Store(name, settings).probe())

@@ -12,12 +12,20 @@ from ipaddress import ip_address
 import httpx
 
 from clipmill.concurrency import in_background
-from clipmill.errors import Code
+from clipmill.errors import Code, JobError, Stage
 from clipmill.redact import redact_url
 from clipmill.settings.sources import SourceSettings
 from clipmill.storage.addresses import is_store_endpoint, may_reach
 from clipmill.storage.remote import Reply
-from clipmill.storage.source import CONNECT_SECONDS, STALL_SECONDS, code_of_status, fetch_error
+from clipmill.storage.source import (
+    CONNECT_SECONDS,
+    STALL_SECONDS,
+    NoSuchHost,
+    code_of_status,
+    fetch_error,
+    retry_after,
+    status_error,
+)
 
 _MOST_REDIRECTS = 10
 _KEPT_CONNECTIONS = 128
@@ -60,9 +68,9 @@ class Web:
                 elif status == 304 and conditions:
                     yield None
                 else:
-                    code = code_of_status(status)
-                    hint = "; a presigned link may have expired" if code is Code.SOURCE_DENIED else ""
-                    raise fetch_error(code, f"{name} answered {status} {httpx.codes.get_reason_phrase(status)}{hint}")
+                    hint = "; a presigned link may have expired" if code_of_status(status) is Code.SOURCE_DENIED else ""
+                    message = f"{name} answered {status} {httpx.codes.get_reason_phrase(status)}{hint}"
+                    raise status_error(status, message, retry_after(headers))
         except (httpx.InvalidURL, httpx.LocalProtocolError, UnicodeError):
             raise fetch_error(Code.SOURCE_NOT_FOUND, "the URL, or one that it redirects to, is malformed") from None
         except httpx.TransportError as error:
@@ -111,7 +119,8 @@ class Web:
             # Not in the loop's few threads, which slow name servers would fill.
             answers = await in_background(partial(socket.getaddrinfo, host, None, type=socket.SOCK_STREAM))
         except OSError as error:
-            raise fetch_error(Code.SOURCE_UNAVAILABLE, f"cannot resolve {host}: {error.strerror}") from None
+            kind = NoSuchHost if error.errno in (socket.EAI_NONAME, socket.EAI_NODATA) else JobError
+            raise kind(Code.SOURCE_UNAVAILABLE, Stage.FETCH, f"cannot resolve {host}: {error.strerror}") from None
         found = list(dict.fromkeys(str(answer[4][0]) for answer in answers))
         if self._read_anything or is_store_endpoint(scheme, host, port, self._settings.stores.values()):
             return found
@@ -132,9 +141,12 @@ class Web:
             _, transport = self._idle.pop(kept)
         try:
             yield transport
-        finally:
-            self._idle.append((host, transport))
-            await self.close(keep=_KEPT_CONNECTIONS)
+        except BaseException:
+            # A request that is cancelled while it connects can leave httpx's one connection taken for ever.
+            await transport.aclose()
+            raise
+        self._idle.append((host, transport))
+        await self.close(keep=_KEPT_CONNECTIONS)
 
     async def close(self, keep: int = 0) -> None:
         while len(self._idle) > keep:

@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, closing, nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from operator import methodcaller
@@ -13,10 +13,12 @@ from typing import TYPE_CHECKING, Self, TypeVar
 import structlog
 
 from clipmill.clip import Clip, Planner, Span, Split
+from clipmill.concurrency import in_background
 from clipmill.errors import ClipmillError, Code, JobError, Stage
 from clipmill.redact import hide_parameters
 from clipmill.settings.sources import DecodeSettings, SourceSettings
 from clipmill.storage.fetcher import Fetched, Fetcher
+from clipmill.storage.local import open_local
 from clipmill.storage.source import origin
 from clipmill.video import fallback
 from clipmill.video.pool.cores import cpu_processes, granted_cores
@@ -66,7 +68,8 @@ class DecoderPool:
         on_cpu = [None] * cpu_processes(decode, granted_cores())
         places = [*on_cpu, *(slot % gpus for slot in range(decode.nvdec_processes or 0))]
         self.processes = len(places)
-        roots = None if read_anything else sources.local_roots
+        self.read_anything = read_anything
+        self._roots = roots = None if read_anything else sources.local_roots
         self._slots = [_Slot(DecoderProcess(Setup(roots, decode, gpu)), gpu is None) for gpu in places]
         self._fetcher = Fetcher(sources, read_anything)
         self._allowed_files: frozenset[Path] = frozenset()
@@ -105,6 +108,15 @@ class DecoderPool:
     ) -> AbstractAsyncContextManager[Fetched | None]:
         """Fetch a remote file ahead, without taking a decoder. A local file needs nothing."""
         return self._fetcher.open(url, batch, whole=whole) if origin(url) else nullcontext()
+
+    async def peek(self, url: str) -> None:
+        """Read the start of a file anew, without a decoder. Raises JobError or StoreDown."""
+
+        def read_local() -> None:
+            with closing(open_local(url, self._roots, self._allowed_files)) as file:
+                file.read(0, 1)
+
+        await (self._fetcher.peek(url) if origin(url) else in_background(read_local))
 
     async def decode(
         self, url: str, span: Span, planner: Planner, batch: int | None = None, fetched: Fetched | None = None
