@@ -13,7 +13,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
 
@@ -176,14 +177,22 @@ class Broker:
     Entering raises NoBroker if there is neither Docker nor Java.
     """
 
-    def __init__(self, port: int = 0, properties: Mapping[str, object] | None = None, secure: bool = False) -> None:
+    def __init__(
+        self,
+        port: int = 0,
+        properties: Mapping[str, object] | None = None,
+        secure: bool = False,
+        controller_port: int = 0,
+    ) -> None:
+        self._controller_port = controller_port or free_port()
+        self._in_cluster = bool(controller_port)
         self._ports = {"PLAINTEXT": port or free_port(), **({"SASL_SSL": free_port()} if secure else {})}
         self._properties = {**_PROPERTIES, **(properties or {})}
         self.address = f"127.0.0.1:{self._ports['PLAINTEXT']}"
         self.secure_address = f"127.0.0.1:{self._ports['SASL_SSL']}" if secure else None
 
     def __enter__(self) -> Self:
-        in_docker = _answers("docker", "info")
+        in_docker = not self._in_cluster and _answers("docker", "info")
         if not in_docker and not _answers("java", "-version"):
             raise NoBroker("Kafka needs a Docker engine, or Java 17 with Maven; neither was found")
         with contextlib.ExitStack() as stack:
@@ -199,7 +208,7 @@ class Broker:
         self._cleanup.close()
 
     def _configuration(self) -> str:
-        controller = f"127.0.0.1:{free_port()}"
+        controller = f"127.0.0.1:{self._controller_port}"
         listeners = [f"{name}://{self._server.bind}:{port}" for name, port in self._ports.items()]
         properties = {
             "listeners": ",".join([*listeners, f"CONTROLLER://{controller}"]),
@@ -225,6 +234,24 @@ class Broker:
     def stop(self, *, kill: bool = False) -> None:
         """Shut the broker down, or with `kill` crash it."""
         self._server.stop(signal.SIGKILL if kill else signal.SIGTERM)
+
+
+@contextlib.contextmanager
+def cluster(size: int = 3) -> Iterator[list[Broker]]:
+    """Brokers that hold every record on each of them, and survive the loss of one. They always run on Java."""
+    ports = dict(enumerate((free_port() for _ in range(size)), 1))
+    shared = {
+        "controller.quorum.voters": ",".join(f"{node}@127.0.0.1:{port}" for node, port in ports.items()),
+        **dict.fromkeys(("default.replication.factor", "offsets.topic.replication.factor"), size),
+        "transaction.state.log.replication.factor": size,
+        **dict.fromkeys(("min.insync.replicas", "transaction.state.log.min.isr"), size - 1),
+        "broker.heartbeat.interval.ms": 1000,
+        "broker.session.timeout.ms": 5000,
+    }
+    brokers = [Broker(properties={**shared, "node.id": node}, controller_port=port) for node, port in ports.items()]
+    # None serves before most of them run.
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor(size) as threads:
+        yield list(threads.map(stack.enter_context, brokers))
 
 
 def main() -> None:

@@ -1,10 +1,12 @@
+import hashlib
 import json
 
 import pytest
 import structlog
 
+from clipmill import Job, redact
 from clipmill.logs import configure_logs
-from clipmill.redact import redact_text, redact_url
+from clipmill.redact import SharedIds, hide_parameters, redact_text, redact_url
 
 
 @pytest.mark.parametrize(
@@ -42,6 +44,23 @@ def test_credentials_go(url, redacted):
 )
 def test_all_else_stays(url):
     assert redact_url(url) == url
+
+
+@pytest.mark.parametrize("name", ["auth_key", "Authorization", "hdnts", "__token__", "temp_url_sig", "api_key", "Mine"])
+def test_other_secrets_are_hidden_and_still_part_of_the_released_id(name, monkeypatch):
+    monkeypatch.setattr(redact, "_hidden", set(redact._hidden))
+    hide_parameters(["MINE"])
+    url = f"https://h/a?v=1&{name}=exp=1~hmac=hush"
+    assert (redact_url(url), redact_text(f"see {url}.")) == ("https://h/a?v=1", "see https://h/a?v=1.")
+    assert Job(url=url).id == hashlib.sha256(f'["{url}",null,null,null,null,null]'.encode()).hexdigest()[:32]
+
+
+def test_urls_that_differ_only_in_a_token_are_found_to_share_an_id():
+    ids, urls = (
+        SharedIds(),
+        ["https://h/a?token=a", "https://h/a?token=a", "https://h/b?token=b", "https://h/a?token=b"],
+    )
+    assert [ids.clash(Job(url=url).id, url) for url in urls] == [False, False, False, True]
 
 
 def test_logs_are_json_with_the_job_id_and_no_credentials(capsys):

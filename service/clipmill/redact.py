@@ -10,7 +10,18 @@ _SIGNING_NAMES = frozenset(
     {"awsaccesskeyid", "ossaccesskeyid", "googleaccessid", "signature", "expires", "security-token", "sign"}
     | {"policy", "key-pair-id", "token", "access_token"}
 )
-_hidden = set(_SIGNING_NAMES)
+# Those of CDNs, OpenStack and plain APIs. They stay in job ids, which were released with them.
+_hidden = {
+    *_SIGNING_NAMES,
+    "auth_key",
+    "authorization",
+    "hdnts",
+    "hdnea",
+    "__token__",
+    "temp_url_sig",
+    "api_key",
+    "apikey",
+}
 # These names are too short to mean anything unless `sig` stands beside them.
 _AZURE_NAMES = frozenset(
     {"sig", "sv", "ss", "srt", "sp", "se", "st", "spr", "sr", "si", "sip", "sdd", "ses", "scid", "saoid", "suoid"}

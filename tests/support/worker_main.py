@@ -6,9 +6,10 @@ A job's id says what the engine does with it:
     sleep-0.5-*    takes that many seconds
     kill-*         kills the worker
     fatal-*        kills the engine
+    error-*        always gets a 502
 
-The files FOLDER/engine-{away,broken,stalled,dead} affect every request. Each job that reaches the engine, and each
-start of the engine, adds a line to FOLDER/runs. Traps, listed at the end, put faults into the Kafka client.
+The files FOLDER/engine-{away,failing,broken,stalled,dead} affect every request. Each job that reaches the engine, and
+each start of the engine, adds a line to FOLDER/runs. Traps, listed at the end, put faults into the Kafka client.
 """
 
 import asyncio
@@ -66,7 +67,11 @@ class EngineByJobId(ScriptedEngine):
                 os.kill(os.getpid(), signal.SIGKILL)
             case ["fatal", *_]:
                 raise EngineDead("this job has killed the scripted engine")
+            case ["error", *_]:
+                raise EngineUnavailable("the scripted engine answered 502")
         await self.check()
+        if (self._folder / "engine-failing").exists():
+            raise EngineUnavailable("the scripted engine answered 500, and passes its health check")
         return "" if (self._folder / "engine-broken").exists() else None
 
 
