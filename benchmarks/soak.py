@@ -1,65 +1,173 @@
-"""Run jobs across three real workers and a real broker through random faults, and count with confluent-kafka.
+"""Run jobs across three real workers and three real brokers through random faults, and count with confluent-kafka.
 
     python -m benchmarks.soak [--jobs 20000] [--faults 60] [--seed 1]
 
-The decoders are real and the engine is scripted. One worker is never ended, so that its memory can be followed.
-Exits 1 if a job is lost, doubled or wrongly dead-lettered, or a worker ends by itself.
+The decoders are real. The engine, the store and the web host are scripted. One worker is never ended, and its memory
+is drawn in memory.svg. Exits 1 if a job is lost or doubled, a good one is dead, a bad one lacks its right code, a
+worker ends by itself, or memory grows.
 """
 
 import argparse
 import json
+import os
 import random
 import sys
 import tempfile
 import time
 from collections import Counter
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
+from confluent_kafka import KafkaException, TopicPartition
 
-from devtools.broker import Broker
-from tests.support.topics import Topics, headers_of
+from benchmarks.soak_memory import MemoryLog
+from devtools.broker import cluster
+from tests.support.topics import Topics, headers_of, wait_for
+from tests.support.web import WebServer, refuses
 from tests.support.workers import Workers
 
 _SESSION_SECONDS = 6
 
 
+class Host(WebServer):
+    """A web host or a store that has every file but the `missing` and the `broken`, unless it has a `fault`."""
+
+    def __init__(self, video):
+        super().__init__()
+        self.fault, self.otherwise, self._video = None, self._respond, video
+        self._large = video + (300_000).to_bytes(4) + b"free" + bytes(299_992)
+
+    def _respond(self, request):
+        self.requests.clear()
+        if fault := self.fault:
+            fault(request)
+        elif "missing" in request.path or "broken" in request.path:
+            request.answer(404 if "missing" in request.path else 500)
+        elif "large" in request.path:  # has to go to the scratch disk
+            request.send_file(self._large, ranges=False)
+        else:
+            request.send_file(self._video)
+
+
+class Tally:
+    """Each job's outcomes. It keeps no messages, which would be a gigabyte."""
+
+    def __init__(self, topics):
+        self.codes, self.doubled = {}, 0  # None stands for a result
+        self._results = topics.settings.results_topic
+        self._reader = topics.consumer()
+        self._reader.assign(
+            [TopicPartition(name, 0, 0) for name in (self._results, topics.settings.dead_letters_topic)]
+        )
+
+    def read(self, quiet_seconds=0):
+        """How many jobs have an outcome."""
+        while messages := self._reader.consume(1000, timeout=quiet_seconds):
+            for message in (message for message in messages if not message.error()):
+                if message.topic() == self._results:
+                    job_id, code = json.loads(message.value())["job_id"], None
+                else:
+                    job_id, code = (headers_of(message)[f"clipmill.{name}"] for name in ("job_id", "error.code"))
+                self.doubled += job_id in self.codes
+                self.codes[job_id] = code
+        return len(self.codes)
+
+
 class Soak:
-    def __init__(self, broker, topics, workers, seed):
-        self.broker, self.topics, self.workers = broker, topics, workers
+    def __init__(self, brokers, topics, workers, web, store, seed):
+        self.brokers, self.topics, self.workers, self.web, self.store = brokers, topics, workers, web, store
         self.random = random.Random(seed)
-        workers.settings |= {"kafka__session_timeout_ms": _SESSION_SECONDS * 1000, "worker__drain_seconds": 1}
+        self.root, self.scratch = workers.video.parent, workers.folder / "scratch"
+        self.scratch.mkdir()
+        (self.root / "corrupt.mp4").write_bytes(bytes(2000))
+        keys = {"access_key_id": "soak", "secret_access_key": "soak"}
+        workers.settings |= {
+            "recipe": "economy",
+            "kafka__session_timeout_ms": _SESSION_SECONDS * 1000,
+            "worker__drain_seconds": 1,
+            "worker__defer_seconds": 2,
+            "sources__stores": {"s3": {"endpoint": store.url, "probe": "clips/probe", **keys}},
+            "sources__allowed_networks": ["127.0.0.1/32"],
+            "sources__short_file_bytes": 0,
+            "sources__max_prefetch_bytes": "32MiB",
+        }
+        tempfile.tempdir = tempfile.gettempdir()  # only the workers get the scratch folder
+        os.environ["TMPDIR"] = str(self.scratch)
         self.crew = [workers.start() for _ in range(3)]
-        self.expected = {}  # The error code that each record deserves, or None.
+        self.starting = [*self.crew]
+        self.expected = {}  # The error code that each job deserves, or None.
+        self.tally = Tally(topics)
 
     def submit(self, count):
-        jobs = [self._job(len(self.expected) + number) for number in range(count)]
-        places = self.topics.submit(*(job for job, _ in jobs))
-        self.expected.update(zip(places, (code for _, code in jobs), strict=True))
-
-    def _job(self, number):
-        draw = self.random.random()
-        if draw < 0.005:
-            return b"{not json", "invalid_job"
-        if draw < 0.01:
-            return self.workers.job(f"late-{number}", start_frame=9000), "range_outside_video"
-        seconds = 5 if draw < 0.012 else round(self.random.uniform(0, 0.8), 2)
-        return self.workers.job(f"sleep-{seconds}-{number}"), None
+        video, web = str(self.workers.video), self.web.url
+        kinds = [  # per thousand: the start of its id, its URL, its other fields and its code
+            (3, "invalid", video, {"start_frame": -1}, "invalid_job"),
+            (3, "late", video, {"start_frame": 9000}, "range_outside_video"),
+            (3, "corrupt", f"{self.root}/corrupt.mp4", {}, "video_unreadable"),
+            (3, "missing", f"{self.root}/missing-{{}}.mp4", {}, "source_not_found"),
+            (3, "missing", "s3://clips/missing-{}.mp4", {}, "source_not_found"),
+            (2, "broken", "s3://clips/broken-{}.mp4", {}, "source_unavailable"),
+            (1, "outside", "/elsewhere/{}.mp4", {}, "source_forbidden"),
+            (2, "error", video, {}, "engine_error"),
+            (1, "sleep-3", video, {}, None),
+            (9, "large", f"{web}/large-{{}}.mp4", {}, None),
+            (50, "web", f"{web}/{{}}.mp4?X-Amz-Signature=hush", {}, None),
+            (100, "store", "s3://clips/{}.mp4", {}, None),
+            (200, "sleep-0.3", video, {}, None),
+            (620, "local", video, {}, None),
+        ]
+        jobs = []
+        for _, name, url, fields, code in self.random.choices(kinds, [kind[0] for kind in kinds], k=count):
+            number = len(self.expected)
+            jobs.append({"job_id": f"{name}-{number}", "url": url.format(number), **fields})
+            self.expected[jobs[-1]["job_id"]] = code
+        self.topics.submit(*jobs)
 
     def _replace(self, end):
         seat = self.random.choice([1, 2])
         assert self.crew[seat].poll() is None, f"a worker ended by itself; see {self.crew[seat].log_path}"
         end(self.crew[seat])
         self.crew[seat].exit_status()
-        time.sleep(self.random.uniform(0, 2))
         self.crew[seat] = self.workers.start()
+        self.starting.append(self.crew[seat])
+
+    def _wait_until_started(self):
+        while self.starting:
+            if (worker := self.starting.pop()) in self.crew:
+                worker.wait_for_event("the worker is running")
 
     def _freeze(self, seconds):
         worker = self.random.choice(self.crew)
         worker.suspend()
         time.sleep(seconds)
         worker.resume()
+
+    def _last(self):
+        time.sleep(self.random.uniform(1, 4))
+
+    def _flag(self, name):
+        self.workers.flag(name)
+        self._last()
+        self.workers.flag(name, False)
+
+    def _fail(self, host, *faults):
+        host.fault = self.random.choice(faults)
+        self._last()
+        host.fault = None
+
+    @contextmanager
+    def _moved_away(self, folder):
+        away = folder.rename(folder.with_name("away"))
+        yield
+        self._last()
+        away.rename(folder)
+
+    def _restart_broker(self, kill):
+        self._wait_until_started()  # A worker that finds no broker before it loads its model exits, and rightly so.
+        broker = self.random.choice(self.brokers)
+        broker.stop(kill=kill)
+        broker.start()
 
     def kill_worker(self):
         self._replace(psutil.Process.kill)
@@ -68,36 +176,46 @@ class Soak:
         self._replace(psutil.Process.terminate)
 
     def freeze_past_session(self):
-        self._freeze(_SESSION_SECONDS + self.random.uniform(1, 12))
+        self._freeze(_SESSION_SECONDS + self.random.uniform(1, 6))
 
     def freeze_near_session(self):
         self._freeze(_SESSION_SECONDS + self.random.uniform(-3, 1))
 
     def kill_decoder(self):
-        for child in self.random.choice(self.crew).children(recursive=True):
+        self._wait_until_started()
+        for child in self.random.choice(self.crew[1:]).children(recursive=True):
             with suppress(psutil.NoSuchProcess):
                 child.kill()
 
-    def engine_outage(self):
-        self.workers.flag("engine-away")
-        time.sleep(self.random.uniform(1, 4))
-        self.workers.flag("engine-away", False)
+    def engine_away(self):
+        self._flag("engine-away")
 
-    def store_outage(self):
-        root = self.workers.video.parent
-        away = root.rename(root.with_name("unmounted"))
-        time.sleep(self.random.uniform(1, 4))
-        away.rename(root)
+    def engine_fails_requests(self):
+        self._flag("engine-failing")
+
+    def store_throttles(self):
+        self._fail(self.store, refuses(429), refuses(503, "SlowDown"))
+
+    def store_refuses(self):
+        self._fail(self.store, refuses(403, "AccessDenied"), refuses(404, "NoSuchBucket"), refuses(401), refuses(500))
+
+    def host_fails(self):
+        self._fail(self.web, refuses(503), refuses(429, headers={"Retry-After": 1}))
+
+    def mount_missing(self):
+        with self._moved_away(self.root):
+            pass
+
+    def mount_empty(self):
+        with self._moved_away(self.root):
+            self.root.mkdir()
+
+    def scratch_fails(self):
+        with self._moved_away(self.scratch):
+            pass
 
     def add_partition(self):
         self.topics.add_partitions(self.topics.partitions + 1)
-
-    def _restart_broker(self, kill):
-        # A worker that finds no broker before it loads its model exits, and rightly so.
-        for worker in self.crew:
-            worker.wait_for_event("the worker is running")
-        self.broker.stop(kill=kill)
-        self.broker.start()
 
     def restart_broker(self):
         self._restart_broker(kill=False)
@@ -106,54 +224,66 @@ class Soak:
         self._restart_broker(kill=True)
 
     def faults(self, count):
-        deck = [self.kill_worker] * 7 + [self.terminate_worker, self.freeze_past_session] * 3
-        deck += [self.freeze_near_session, self.kill_decoder, self.engine_outage, self.store_outage]
-        deck += [self.add_partition, self.restart_broker, self.kill_broker]
-        dealt = []
+        """Every kind comes once before any is repeated."""
+        kinds = [
+            self.kill_worker, self.terminate_worker, self.freeze_past_session, self.freeze_near_session,
+            self.kill_decoder, self.engine_away, self.engine_fails_requests, self.store_throttles, self.store_refuses,
+            self.host_fails, self.mount_missing, self.mount_empty, self.scratch_fails, self.add_partition,
+            self.restart_broker, self.kill_broker,
+        ]  # fmt: skip
+        deck = [*kinds, *[self.kill_worker] * 3, self.terminate_worker, self.store_throttles, self.store_refuses]
+        dealt = self.random.sample(kinds, len(kinds))
         while len(dealt) < count:
             dealt += self.random.sample(deck, len(deck))
         return dealt[:count]
 
     def run(self, jobs, fault_count):
-        faults, samples, began = self.faults(fault_count), [], time.monotonic()
-        for worker in self.crew:
-            worker.wait_for_event("partition adopted")
-        for number, fault in enumerate(faults, 1):
-            done_before = len(self.expected)
-            self.submit(jobs * number // fault_count - done_before)
-            # Strike when the work is flowing again, so that there is something to lose.
-            self.topics.wait_for_outcomes(done_before + 1, seconds=300)
-            time.sleep(self.random.uniform(0, 0.5))
-            unfinished = len(self.expected) - self.topics.outcomes().total()
-            print(f"{time.monotonic() - began:4.0f} s: {fault.__name__}, {unfinished} jobs unfinished", file=sys.stderr)
-            fault()
-            samples.append((round(self.crew[0].memory_info().rss / 2**20), self.crew[0].num_fds()))
-        outcomes = self.topics.settle(seconds=600)
-        quarters = [samples[len(samples) * n // 4 - 1] for n in (1, 2, 3, 4)] if len(samples) >= 4 else samples
+        faults, began, memory = self.faults(fault_count), time.monotonic(), MemoryLog(self.crew[0])
+        self._wait_until_started()
+        try:
+            for number, fault in enumerate(faults, 1):
+                before = len(self.expected)
+                self.submit(jobs * number // fault_count - before)
+                # Strike when the work is flowing again, so that there is something to lose.
+                self._wait_for(max(before - jobs // fault_count // 10, self.tally.read() + 1))
+                unfinished = len(self.expected) - self.tally.read()
+                print(f"{time.monotonic() - began:4.0f} s: {fault.__name__}, {unfinished} unfinished", file=sys.stderr)
+                fault()
+                memory.sample(self.tally.read())
+            self._wait_for(jobs)
+            wait_for(self._all_committed, 600)
+        except AssertionError as error:  # a run that is stuck still gets its report
+            print(error, file=sys.stderr)
+        self.tally.read(quiet_seconds=3)
+        codes = self.tally.codes
+        wrong = [(job, got) for job, code in self.expected.items() if (got := codes.get(job, "lost")) != code]
         return {
             "jobs": len(self.expected),
             "seconds": round(time.monotonic() - began),
             "faults": Counter(fault.__name__ for fault in faults),
-            "results": len(self.topics.results()),
-            "dead_letters": len(self.topics.dead_letters()),
-            "engine_runs_repeated": sum(n - 1 for job, n in self.workers.runs().items() if job.startswith("sleep")),
+            "outcomes": Counter(code or "result" for code in codes.values()),
             "failed_commits": sum(len(worker.events("a commit failed")) for worker in self.workers.started),
-            "worker_mib_by_quarter": [mib for mib, _ in quarters],
-            "worker_open_files_by_quarter": [files for _, files in quarters],
-            "mistakes": self._mistakes(outcomes),
+            "memory": memory.report(self.workers.folder / "memory.svg"),
+            "examples_of_mistakes": wrong[:10],
+            "mistakes": {
+                "jobs_not_submitted": jobs - len(self.expected),
+                "lost": len(self.expected.keys() - codes.keys()),
+                "doubled": self.tally.doubled,
+                "good_jobs_dead": sum(bool(code) and not self.expected[job] for job, code in codes.items()),
+                "bad_jobs_without_their_code": sum(
+                    self.expected[job] not in (None, code) for job, code in codes.items()
+                ),
+                "workers_that_ended_by_themselves": sum(worker.poll() is not None for worker in self.crew),
+                "memory_grows": memory.grows(),
+            },
         }
 
-    def _mistakes(self, outcomes):
-        codes = {
-            (int(h["clipmill.source.partition"]), int(h["clipmill.source.offset"])): h["clipmill.error.code"]
-            for h in map(headers_of, self.topics.dead_letters())
-        }
-        return {
-            "lost": len(self.expected.keys() - outcomes.keys()),
-            "doubled": (outcomes - Counter(self.expected.keys())).total(),
-            "wrongly_dead_lettered": sum(code != self.expected.get(place) for place, code in codes.items()),
-            "workers_that_ended_by_themselves": sum(worker.poll() is not None for worker in self.crew),
-        }
+    def _wait_for(self, outcomes):
+        wait_for(lambda: self.tally.read() >= outcomes, 600, f"{outcomes} outcomes")
+
+    def _all_committed(self):
+        with suppress(KafkaException):
+            return self.topics.lag() == 0
 
 
 def main():
@@ -163,9 +293,15 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     folder = Path(tempfile.mkdtemp(prefix="clipmill-soak-"))
-    print(f"The workers' logs are in {folder}", file=sys.stderr)
-    with Broker() as broker, Topics(broker.address, partitions=6) as topics, Workers(topics, folder) as workers:
-        report = Soak(broker, topics, workers, options.seed).run(options.jobs, options.faults)
+    print(f"The workers' logs and memory.svg are in {folder}", file=sys.stderr)
+    with (
+        cluster() as brokers,
+        Topics(",".join(broker.address for broker in brokers), partitions=6) as topics,
+        Workers(topics, folder) as workers,
+        Host(workers.video.read_bytes()) as web,
+        Host(workers.video.read_bytes()) as store,
+    ):
+        report = Soak(brokers, topics, workers, web, store, options.seed).run(options.jobs, options.faults)
     print(json.dumps(report, indent=2))
     sys.exit(any(report["mistakes"].values()))
 

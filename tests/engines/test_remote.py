@@ -87,10 +87,10 @@ async def test_images_go_in_openais_own_fields_and_a_null_takes_one_out(server, 
 async def test_a_busy_or_sick_server_is_waited_for(server, engine):
     cut_short = Reply(body="{", headers={"Content-Length": 99})
     faults = [Reply(429), Reply(502), Reply(503), Reply(504), Reply(None), cut_short, Reply(body="<html>")]
-    server.script = [*faults, Reply(500), Reply(500)]  # the second of these answers the probe
+    server.script = [*faults, Reply(500), Reply(500)]
     watched = EngineSupervisor(engine, PipelineSettings(backoff_seconds=0.0001, attempts=1))
     assert (await watched.generate(GO)).text == "Fine."
-    assert len(server.posts) == len(faults) + 3
+    assert len(server.posts) == len(faults) + 4  # a witness, and the request again
 
 
 async def test_retry_after_is_obeyed(server, engine):
@@ -117,8 +117,6 @@ async def test_a_server_that_is_silent_or_gone_is_unavailable(server, settings, 
 @pytest.mark.parametrize(
     "reply",
     [
-        Reply(500),
-        Reply(504),
         Reply(body={}),
         Reply(body={"choices": []}),
         completion(["a"]),

@@ -31,7 +31,7 @@ async def test_jobs_wait_for_an_engine_that_is_away(root, video):
 
 
 async def test_an_engines_passing_error_is_retried_with_the_same_request(root, video):
-    answers = [Answer("", "error"), None]
+    answers = [Answer("", "error"), None, None]  # the second is for the witness
 
     async def script(request):
         assert request.generation.temperature == 0
