@@ -225,7 +225,7 @@ async def test_a_name_that_does_not_exist_is_given_up_soon_but_not_one_that_cann
         await put_back(waiting)
 
 
-@pytest.mark.parametrize("kind", ["http"])
+@pytest.mark.parametrize("kind", ["http", "s3"])
 async def test_retry_after_is_honoured(worker, host, kind):
     times = []
 

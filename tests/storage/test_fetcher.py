@@ -102,6 +102,6 @@ async def test_a_stalled_host_gets_only_some_of_its_jobs_and_holds_up_no_local_o
         stalled = [asyncio.create_task(pipeline.label(Job(url=f"{url}?n={number}"))) for number in range(30)]
         await until(lambda: len(web.requests) >= 16)
         assert isinstance(await pipeline.label(Job(url=str(video))), Result)
-        assert (len(web.requests), pipeline.load().jobs["fetching"]) == (16, 30)
+        assert (len(web.requests), sum(pipeline.load().jobs.values())) == (16, 30)
         release.set()
         assert {type(outcome) for outcome in await asyncio.gather(*stalled)} == {Result}

@@ -6,13 +6,15 @@ import pytest
 from pydantic import ValidationError
 
 from clipmill.clip import Span
+from clipmill.doctor.finding import Level
+from clipmill.doctor.sources import check_store
 from clipmill.errors import Code, StoreDown
 from clipmill.settings.sources import SourceSettings, StoreSettings
 from clipmill.storage.stores import probe_store
 from tests.support.decoding import InProcess, ffmpeg, numbers
 from tests.support.s3 import DOMAIN, KEY_ID, SECRET
 from tests.support.videos import Take, write_video
-from tests.support.web import WebServer
+from tests.support.web import WebServer, refuses
 
 
 @pytest.fixture(scope="module")
@@ -90,6 +92,38 @@ def test_one_failing_object_does_not_make_the_store_look_down(s3, web):
     web.route("/clips/a.mp4", lambda request: request.answer(503))
     decoder = InProcess(stores={"s3": s3.store(endpoint=web.url)})
     assert decoder.refusal("s3://clips/a.mp4").code is Code.SOURCE_UNAVAILABLE
+
+
+def test_a_stores_redirect_obeys_the_address_rules(web, data):
+    stores = {"s3": {"endpoint": web.url, "anonymous": True}}
+    with WebServer() as other:
+        web.route("/clips/a.mp4", refuses(307, headers={"Location": other.file("/a.mp4", data)}))
+        assert InProcess(stores=stores).refusal("s3://clips/a.mp4").code is Code.SOURCE_FORBIDDEN
+        assert not other.requests
+        assert InProcess(stores=stores, allowed_networks=["127.0.0.1/32"]).sample("s3://clips/a.mp4").end_frame == 29
+
+
+@pytest.mark.parametrize("kind", ["s3", "azure"])
+@pytest.mark.parametrize(
+    ("status", "word", "level"),
+    [(404, "NoSuchKey", Level.OK), (403, "AccessDenied", Level.WARNING), (404, "NoSuchBucket", Level.DOWN),
+     (301, "", Level.DOWN), (400, "AuthorizationHeaderMalformed", Level.DOWN), (401, "", Level.DOWN),
+     (403, "SecurityTokenExpired", Level.DOWN), (403, "SecondLevelDomainForbidden", Level.DOWN)],
+)  # fmt: skip
+def test_doctor_passes_only_a_store_that_can_work(web, kind, status, word, level):
+    web.otherwise = refuses(status, word)
+    store = StoreSettings(kind=kind, endpoint=web.url, access_key_id="me", secret_access_key="a2V5", buckets=["clips"])
+    assert [finding.level for finding in check_store("mine", store)] == [level]
+
+
+@pytest.mark.parametrize("status", [403, 404])
+def test_a_failed_look_up_of_the_role_is_no_jobs_fault(web, tmp_path, monkeypatch, status):
+    (tmp_path / "token").write_text("token")
+    monkeypatch.setenv("AWS_METADATA_ENDPOINT", web.url)
+    monkeypatch.setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", web.route("/role", refuses(status, "AccessDenied")))
+    monkeypatch.setenv("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", str(tmp_path / "token"))
+    with pytest.raises(StoreDown, match=f"role or token got {status}"):
+        InProcess(stores={"s3": {"endpoint": web.url}}).sample("s3://clips/a.mp4")
 
 
 def test_an_overwritten_object_is_read_anew(s3, data, tmp_path):

@@ -185,12 +185,14 @@ class Fetcher:
     def _stores(self) -> "Stores":
         from clipmill.storage.stores import Stores
 
-        return Stores(self._settings)
+        return Stores(self._settings, self._read_anything)
 
     async def close(self) -> None:
         self._kept.clear()
         if "_web" in vars(self):
             await self._web.close()
+        if "_stores" in vars(self):
+            await self._stores.close()
 
 
 def _mp4_index(head: memoryview, size: int) -> range:

@@ -68,15 +68,19 @@ class Web:
                 elif status == 304 and conditions:
                     yield None
                 else:
-                    hint = "; a presigned link may have expired" if code_of_status(status) is Code.SOURCE_DENIED else ""
-                    message = f"{name} answered {status} {httpx.codes.get_reason_phrase(status)}{hint}"
-                    raise status_error(status, message, retry_after(headers))
+                    raise await self._refusal(name, response)
         except (httpx.InvalidURL, httpx.LocalProtocolError, UnicodeError):
             raise fetch_error(Code.SOURCE_NOT_FOUND, "the URL, or one that it redirects to, is malformed") from None
         except httpx.TransportError as error:
             # A protocol error quotes what the server sent, which may echo the URL's signature.
             detail = str(error) if isinstance(error, httpx.NetworkError) else type(error).__name__
             raise fetch_error(Code.SOURCE_UNAVAILABLE, f"cannot fetch {name}: {detail or 'dropped'}") from None
+
+    async def _refusal(self, name: str, response: httpx.Response) -> Exception:
+        status = response.status_code
+        hint = "; a presigned link may have expired" if code_of_status(status) is Code.SOURCE_DENIED else ""
+        message = f"{name} answered {status} {httpx.codes.get_reason_phrase(status)}{hint}"
+        return status_error(status, message, retry_after(response.headers))
 
     async def _get(self, first: str, headers: dict[str, str], stack: AsyncExitStack) -> httpx.Response:
         url = httpx.URL(first)
