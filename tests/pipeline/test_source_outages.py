@@ -240,12 +240,11 @@ async def test_retry_after_is_honoured(worker, host, kind):
     assert time.monotonic() - times[0] >= 1
 
 
-async def test_a_throttling_store_gets_fewer_requests_at_once_and_no_job_is_blamed(worker, host, tiny):
-    room, refused = threading.Semaphore(2), []
+async def test_a_store_that_serves_only_two_at_once_costs_no_job(worker, host, tiny):
+    room = threading.Semaphore(2)
 
     def two_at_once(request):
         if not room.acquire(blocking=False):
-            refused.append(request.path)
             return refuses(503, "SlowDown")(request)
         time.sleep(0.005)
         room.release()
@@ -254,6 +253,24 @@ async def test_a_throttling_store_gets_fewer_requests_at_once_and_no_job_is_blam
     host.fault = two_at_once
     async with worker(source_attempts=1) as pipeline:
         assert await codes(start(pipeline, "s3://clips", "good", 60)) == {"result": 60}
+
+
+async def test_a_throttled_file_is_named_and_leaves_its_host_one_job_at_a_time(worker, host):
+    host.route("/hot0.mp4", refuses(429))
+    async with worker() as pipeline:
+        await codes(start(pipeline, host.url, "earlier", 1))
+        hot = start(pipeline, host.url, "hot", 1)
+        await until(lambda: len(host.requests) > 12 and "429" in pipeline.load().outages.get(host.url, ""))
+        await put_back(hot)
+        released = threading.Event()
+        host.fault = lambda request: released.wait()
+        tasks = start(pipeline, host.url, "good", 10)
+        await until(lambda: any("good" in path for path, _ in host.requests))
+        await asyncio.sleep(0.2)
+        asked = sum("good" in path for path, _ in host.requests)
+        released.set()
+        assert asked == 1
+        await put_back(tasks)
 
 
 async def test_jobs_that_hang_on_a_stalled_host_give_up_their_slots_and_then_wait(worker, host, monkeypatch):

@@ -6,7 +6,7 @@ import itertools
 import math
 import os
 import time
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Coroutine, Iterable
 from contextlib import asynccontextmanager, nullcontext
 from pathlib import PurePath
 from typing import Any
@@ -88,11 +88,14 @@ class CircuitBreaker:
     def stores_down(self) -> int:
         return sum(source.configured and source is not self.scratch for source in [*self._down])
 
-    def outages(self) -> dict[str, str]:
+    def outages(self, waited_for: Iterable[str]) -> dict[str, str]:
         """The oldest few that have not been given up, configured sources first. Safe to call from any thread."""
         down = sorted(self._down.copy().items(), key=lambda entry: not entry[0].configured)
         current = ((source.name, outage.reason) for source, outage in down if self.patience_left(source) > 0)
-        return dict(itertools.islice(current, _MOST_NAMED))
+        # A source may throttle some files and serve others, so that jobs wait although it is not down.
+        up = (source for name in waited_for if (source := self._known.get(name)) and not source.outage)
+        throttling = ((source.name, source.throttled) for source in up if source.throttled)
+        return dict(itertools.islice(itertools.chain(current, throttling), _MOST_NAMED))
 
     async def close(self) -> None:
         await cancel(self._tasks)
@@ -144,7 +147,9 @@ class CircuitBreaker:
                     progress.move(Step.FETCHING)
                 yield
         except TimeoutError:
-            raise Interrupted from None
+            if attempt.timeout.expired():
+                raise Interrupted from None
+            raise
         finally:
             source.attempts.discard(attempt)
             if attempt.has_turn:
@@ -159,7 +164,9 @@ class CircuitBreaker:
     def slow_down(self, source: SourceHealth, trouble: Trouble) -> None:
         if source.remote:
             limit = min(source.turns.limit, self._at_once)
-            source.turns.limit = max(limit // 2, 1) if isinstance(trouble, Throttled) else limit
+            if isinstance(trouble, Throttled):
+                limit, source.throttled = max(limit // 2, 1), trouble.message
+            source.turns.limit = limit
 
     def trip(self, source: SourceHealth, url: str, trouble: Trouble, advice: str = "") -> None:
         """Count the source as down, since this file failed and nothing shows that others would not."""

@@ -85,7 +85,9 @@ class FrameLoader:
 
     def load(self, jobs: Iterable[Progress]) -> Load:
         """The load of these jobs, as if there were no engine. Safe to call from any thread."""
-        return Load(count_steps(jobs), self.memory.used, True, self._breaker.stores_down, self._breaker.outages())
+        jobs = [*jobs]
+        outages = self._breaker.outages({name for job in jobs if (name := job.waiting_for)})
+        return Load(count_steps(jobs), self.memory.used, True, self._breaker.stores_down, outages)
 
     async def close(self) -> None:
         await self._breaker.close()

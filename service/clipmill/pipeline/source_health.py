@@ -72,6 +72,7 @@ class SourceHealth:
         self.unwitnessed = 0  # jobs that were refused while there was no witness
         self.outage: Outage | None = None
         self.outages = 0
+        self.throttled = ""  # how it last asked for fewer requests
         self.attempts: set[Attempt] = set()
         self.heard_at = 0.0
         self.watched = False
