@@ -11,11 +11,11 @@ import structlog
 from clipmill.concurrency import cancel
 from clipmill.errors import Code, EngineDead
 from clipmill.messages import Failure, Job, Outcome
+from clipmill.recipes import Recipe
 from clipmill.settings.pipeline import PipelineSettings
 
 log = structlog.get_logger()
 
-# Two seconds of a red square that slides to the right over a white ground.
 CLIP = Path(__file__).with_name("canary.mp4")
 _PERHAPS_OURS = (
     Code.ANSWER_INVALID,
@@ -24,11 +24,14 @@ _PERHAPS_OURS = (
     Code.DECODER_CRASHED,
     Code.INTERNAL_ERROR,
 )
+_CAPTION = "A red square is on a white background. It slides to the right."
 
 
 class Canary:
-    def __init__(self, label: Callable[[Job], Awaitable[Outcome]], settings: PipelineSettings) -> None:
+    def __init__(self, label: Callable[[Job], Awaitable[Outcome]], settings: PipelineSettings, recipe: Recipe) -> None:
         self._label = label
+        given = {task.given: _CAPTION for task in recipe.tasks.values() if task.given}
+        self._job = Job(url=str(CLIP), job_id="canary", metadata=given or None)
         self._settings = settings
         self._streak = 0
         self._streak_ended = asyncio.Event()
@@ -39,7 +42,7 @@ class Canary:
         if not self._settings.canary:
             return
         with structlog.contextvars.bound_contextvars(job_id="canary"):
-            outcome = await self._label(Job(url=str(CLIP), job_id="canary"))
+            outcome = await self._label(self._job)
             if isinstance(outcome, Failure):
                 raise EngineDead(
                     f"the canary, a built-in clip, failed with {outcome.error.code}: {outcome.error.message}. "

@@ -15,6 +15,7 @@ from clipmill.errors import ClipmillError, Code, EngineDead, JobError, Stage
 from clipmill.messages import Failure, Job, Outcome
 from clipmill.pipeline import canary
 from clipmill.pipeline.batching import Batcher
+from clipmill.pipeline.budget import read_metadata
 from clipmill.pipeline.first_result import FirstResult
 from clipmill.pipeline.gpus import share_gpus
 from clipmill.pipeline.job_recipes import JobRecipes
@@ -53,9 +54,9 @@ class Pipeline:
         self._pool.allow_file(canary.CLIP)
         self._batcher = Batcher(self._settings.batch_size, self._settings.batch_wait_seconds)
         self._loader = FrameLoader(self._pool, settings)
-        self._canary = canary.Canary(self._outcome, self._settings)
         self._first_result = FirstResult(self._settings)
         self._witness: Clip | None = None
+        self._canary = canary.Canary(self._outcome, self._settings, self._recipe)
         self._jobs: set[Progress] = set()
         self._open = AsyncExitStack()
 
@@ -124,6 +125,7 @@ class Pipeline:
             recipe = published or self.recipes.named(job.recipe)
             planner, tasks = self.recipes.planner(recipe), recipe.tasks_for(job.tasks)
             state = JobState(job, recipe, tasks, planner, Span.of(job), await self._batcher.join(job))
+            read_metadata(state, self._labeller.runner.model)
             await self._labeller.label(state, progress)
             return self._labeller.outcome(state)
 

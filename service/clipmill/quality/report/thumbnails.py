@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import io
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,17 +11,16 @@ from typing import NamedTuple
 from PIL import Image
 
 from clipmill.clip import Clip, FramePlan, Span, SpanInfo
-from clipmill.concurrency import Backoff
-from clipmill.errors import Code, JobError, Stage, StoreDown
+from clipmill.errors import Code, JobError, StoreDown
 from clipmill.messages import Frames, Result
-from clipmill.pipeline.circuit_breaker import CircuitBreaker, HostDown
 from clipmill.settings import Settings
+from clipmill.storage.source import origin
 from clipmill.video import DecoderPool
 
 SHOWN = 6
 _LONGER_SIDE = 400
 _MOST_AT_ONCE = 64
-_PROBE_SECONDS = 30
+_FAILURES_TO_STOP = 3
 
 
 class Thumbnail(NamedTuple):
@@ -68,17 +68,22 @@ class _StripMaker:
         self._pool = pool
         self._turn = asyncio.Semaphore(pool.processes)
         # Otherwise a host that is down would cost a time-out for each of hundreds of clips.
-        self._breaker = CircuitBreaker(Backoff(_PROBE_SECONDS), attempts=1, at_once=pool.processes)
+        self._failures = defaultdict[str, list[str]](list)  # by host or folder, since it last answered
 
     async def strip(self, result: Result) -> Strip:
-        try:
-            async with self._turn, self._breaker.attempt(result.url):
-                try:
-                    return await self._thumbnails(result)
-                except StoreDown as error:  # a report does not wait for a store, as jobs do
-                    raise JobError(Code.SOURCE_UNAVAILABLE, Stage.FETCH, str(error)) from None
-        except JobError as error:
-            return f"not tried, since {error}" if isinstance(error, HostDown) else str(error)
+        failures = self._failures[origin(result.url) or result.url.rpartition("/")[0]]
+        async with self._turn:
+            if len(failures) >= _FAILURES_TO_STOP:
+                return f"not tried, since {len(failures)} clips of this host failed. The latest: {failures[-1]}"
+            try:
+                strip = await self._thumbnails(result)
+            except (JobError, StoreDown) as error:  # a report does not wait for a store, as jobs do
+                strip = str(error)
+                if isinstance(error, StoreDown) or error.code == Code.SOURCE_UNAVAILABLE:
+                    failures.append(strip)
+                    return strip
+            failures.clear()
+            return strip
 
     async def _thumbnails(self, result: Result) -> Strip:
         frames = result.details.frames
