@@ -94,15 +94,19 @@ def _parquet_rows(path: Path) -> Iterator[_Row]:
     import pyarrow.parquet as pq
 
     from clipmill.campaign.export.columns import FORMAT_KEY, FORMAT_VERSION, json_columns, nested
+    from clipmill.campaign.sink.table import SINK_KEY, SINK_VERSION, restore
 
     try:
         with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
-            if (version := (file.schema_arrow.metadata or {}).get(FORMAT_KEY, FORMAT_VERSION)) != FORMAT_VERSION:
-                raise ConfigError(f"it is a version {version.decode()} export; upgrade clipmill")
+            marks = file.schema_arrow.metadata or {}
+            for key, known, kind in ((FORMAT_KEY, FORMAT_VERSION, "export"), (SINK_KEY, SINK_VERSION, "sink's file")):
+                if (version := marks.get(key, known)) != known:
+                    raise ConfigError(f"it is a version {version.decode()} {kind}; upgrade clipmill")
             as_json = json_columns(file.schema_arrow)
             rows = (nested(cells, as_json) for batch in file.iter_batches(1024) for cells in batch.to_pylist())
             for number, row in enumerate(rows, 1):
-                yield f"row {number}", _restored(row), 0
+                timestamp_ms = restore(row) if SINK_KEY in marks else 0
+                yield f"row {number}", _restored(row), timestamp_ms
     except pa.ArrowException as error:
         raise ConfigError(str(error)) from None
 

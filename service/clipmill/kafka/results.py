@@ -20,15 +20,22 @@ log = logging.getLogger(__name__)
 def read_results(
     settings: KafkaSettings, offsets: Mapping[int, range] | None = None
 ) -> Iterator[tuple[Record, Result]]:
-    """See `read_topic`. A stray record cannot be taken off a topic, so it is passed over with a warning."""
+    """See `read_topic`."""
     for record in read_topic(settings, settings.results_topic, offsets):
-        try:
-            yield record, Result.model_validate_json(record.value or b"")
-        except ValidationError as error:
-            version = json_object(record.value).get("schema_version")
-            if isinstance(version, int) and version > 1:
-                raise ConfigError(f"{record.source} is a version {version} result; upgrade clipmill") from None
-            log.warning("passing over %s, which is not a result: %s", record.source, explain(error))
+        if (result := result_of(record)) is not None:
+            yield record, result
+
+
+def result_of(record: Record) -> Result | None:
+    """A stray record cannot be taken off a topic, so it is passed over with a warning."""
+    try:
+        return Result.model_validate_json(record.value or b"")
+    except ValidationError as error:
+        version = json_object(record.value).get("schema_version")
+        if isinstance(version, int) and version > 1:
+            raise ConfigError(f"{record.source} is a version {version} result; upgrade clipmill") from None
+        log.warning("passing over %s, which is not a result: %s", record.source, explain(error))
+        return None
 
 
 def open_letters(settings: KafkaSettings) -> Iterator[DeadLetter]:

@@ -13,6 +13,7 @@ _MOST_COLUMNS_A_FIELD = 200
 _JSON, _EMPTY_LIST = "json", "[]"
 _SCALARS = {str: "text", bool: "bool", int: "int", float: "float"}
 _TYPES = {"text": pa.string(), "bool": pa.bool_(), "int": pa.int64(), "float": pa.float64()}
+_KINDS = {t: kind for kind, t in _TYPES.items()} | {pa.list_(t): f"[{kind}]" for kind, t in _TYPES.items()}
 _FIRST = {"schema_version": "int", "job_id": "text", "url": "text", "start_frame": "int", "end_frame": "int"}
 _LAST = ("metadata", "error", "details")
 
@@ -65,6 +66,12 @@ class ExportColumns:
                 self._kinds[name] = set()
             self._kinds[name].add(_kind(value))
 
+    def expect(self, fields: Iterable[Any]) -> None:
+        """After the rows: add these typed columns, so that they do not depend on which answers happened to occur."""
+        for field in fields:
+            if field.metadata is None and not any(field.name.startswith(f"{whole}.") for whole in self._whole):
+                self._kinds.setdefault(field.name, set()).add(_KINDS[field.type])
+
     def _keep_whole(self, field: str) -> None:
         self._whole.add(field)
         self._kinds = {name: kinds for name, kinds in self._kinds.items() if not name.startswith(f"{field}.")}
@@ -89,7 +96,7 @@ class ExportColumns:
         fields = []
         for name in sorted(self._kinds, key=place):
             kind = _arrow_type(self._kinds[name])
-            fields.append(pa.field(name, pa.string(), metadata=_JSON_MARK) if kind is None else pa.field(name, kind))
+            fields.append(json_field(name) if kind is None else pa.field(name, kind))
         return pa.schema(fields, metadata={FORMAT_KEY: FORMAT_VERSION})
 
     def flat_rows(self, rows: Iterable[dict[str, Any]]) -> Iterable[dict[str, Any]]:
@@ -98,6 +105,10 @@ class ExportColumns:
             for name in as_json & cells.keys():
                 cells[name] = json.dumps(cells[name], ensure_ascii=False)
             yield cells
+
+
+def json_field(name: str) -> Any:
+    return pa.field(name, pa.string(), metadata=_JSON_MARK)
 
 
 def json_columns(schema: Any) -> set[str]:

@@ -7,6 +7,7 @@ from pydantic_core import from_json
 
 from clipmill.campaign.export.columns import ExportColumns
 from clipmill.campaign.export.filters import Filters
+from clipmill.campaign.export.recipe_columns import recipe_columns
 from clipmill.campaign.export.selection import Tally, select
 from clipmill.campaign.export.writers import write_csv, write_parquet
 from clipmill.progress import counted
@@ -42,6 +43,9 @@ def export(
         out.writing() as partial,
         select(source, settings, filters, latest=latest, dead_letters=dead_letters, on_row=learn) as selection,
     ):
+        if form is Format.PARQUET:
+            for recipe in selection.recipes().values():
+                columns.expect(recipe_columns(recipe))
         values = counted(selection.values(), "writing", selection.tally.chosen)
         if form is Format.JSONL:
             with partial.open("wb") as file:

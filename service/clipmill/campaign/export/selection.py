@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from pydantic_core import from_json, to_json
 
 from clipmill.campaign.export.filters import Filters
-from clipmill.campaign.export.known_recipes import known_recipes
+from clipmill.campaign.export.known_recipes import known_recipes, local_recipes
 from clipmill.campaign.outcomes import timed_outcomes
 from clipmill.campaign.scratch import Mask, Scratch, scratch_space
 from clipmill.errors import ConfigError, JobError
@@ -18,7 +18,7 @@ from clipmill.kafka import DeadLetter, read_dead_letters
 from clipmill.kafka.results import read_results
 from clipmill.messages import Outcome, Result, parse_job
 from clipmill.progress import counted, rows, warn
-from clipmill.recipes import load_recipe
+from clipmill.recipes import Recipe, load_recipe
 from clipmill.settings import Settings
 from clipmill.settings.kafka import KafkaSettings
 from clipmill.storage.output import locate
@@ -85,6 +85,8 @@ class Selection:
     tally: Tally
     labellers: Counter[Labeller]
     """How many of the chosen results each has made."""
+    recipes: Callable[[], dict[str, Recipe]]
+    """Looks up those of their recipes that are known, by hash."""
     _scratch: Scratch
     _chosen: Mask
 
@@ -119,9 +121,11 @@ def select(
     def is_wanted(labeller: Labeller) -> bool:
         return recipe in (None, labeller.recipe, labeller.recipe_hash)
 
+    def recipes_of(some: Iterable[Labeller]) -> dict[str, Recipe]:
+        return known_recipes(settings, (labeller.recipe_hash for labeller in some), published=source is None)
+
     def defined_categories() -> list[str]:
-        known = known_recipes(settings, (made.recipe_hash for made in labellers), published=source is None)
-        recipes = [load_recipe(settings.recipe), *known.values()]
+        recipes = [*local_recipes(settings), *recipes_of(labellers).values()]
         return [name for known in recipes for task in known.tasks.values() for name in task.categories or ()]
 
     def outcomes() -> Iterator[tuple[Any, ...]]:
@@ -165,7 +169,7 @@ def select(
         shares = Counter({labeller: made[number] for labeller, number in labellers.items() if made[number]})
         for doubt in [*filters.doubts(), *_mixes(shares, latest)]:
             warn(doubt)
-        yield Selection(tally, shares, scratch, chosen)
+        yield Selection(tally, shares, lambda: recipes_of(shares), scratch, chosen)
 
 
 def _mixes(shares: Counter[Labeller], latest: bool) -> list[str]:

@@ -1,0 +1,69 @@
+"""Speed and memory of `clipmill sink` on one core: `python -m benchmarks.sink 200000`.
+
+The sink is held to one core, and works off a backlog of results on a real broker into a local folder. The time runs
+from its start to its exit, so it includes joining the group.
+"""
+
+import argparse
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import duckdb
+import pyarrow.parquet as pq
+from confluent_kafka.admin import NewPartitions
+
+from benchmarks.campaign import publish_results
+from clipmill.kafka import topic_offsets
+from devtools.broker import Broker
+from tests.support.topics import Topics, wait_for
+
+
+def run(topics, count, partitions, folder, options):
+    topic = topics.settings.results_topic
+    if partitions > 1:
+        topics.admin.create_partitions([NewPartitions(topic, partitions)])[topic].result()
+        wait_for(lambda: len(topics.admin.list_topics(topic, 30).topics[topic].partitions) == partitions)
+    publish_results(topics, count)
+    total = sum(map(len, topic_offsets(topics.settings, topic).values()))
+
+    def files():
+        return [*folder.glob("*/*.parquet")]
+
+    started = time.monotonic()
+    core = str(max(os.sched_getaffinity(0)))
+    command = ["taskset", "-c", core, sys.executable, "-m", "clipmill", "sink", str(folder), *options]
+    environment = {**os.environ, **topics.environment, "CLIPMILL_LOG__LEVEL": "error"}
+    with subprocess.Popen(command, env=environment) as sink:
+        while sum(pq.read_metadata(file).num_rows for file in files()) < total:
+            assert sink.poll() is None
+            time.sleep(0.5)
+        sink.send_signal(signal.SIGTERM)
+        _, _, usage = os.wait4(sink.pid, 0)
+    seconds, cpu = time.monotonic() - started, usage.ru_utime + usage.ru_stime
+    places = duckdb.sql(
+        f"""SELECT count(*), count(DISTINCT ("kafka.partition", "kafka.offset")) FROM '{folder}/*/*.parquet'"""
+    )
+    assert places.fetchone() == (total, total)
+    size = sum(file.stat().st_size for file in files())
+    print(f"{total:,} results in {len(files())} files, {size / total:.0f} bytes each")
+    print(f"{total / seconds:,.0f} a second; {total / cpu:,.0f} a CPU second")
+    print(f"peak memory {usage.ru_maxrss / 1024:.0f} MiB")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("count", type=int)
+    parser.add_argument("--partitions", type=int, default=4)
+    parser.add_argument("--roll-seconds", default="10", help="the last files wait for this")
+    given = parser.parse_args()
+    with Broker() as broker, Topics(broker.address) as topics, tempfile.TemporaryDirectory() as folder:
+        run(topics, given.count, given.partitions, Path(folder), ["--roll-seconds", given.roll_seconds])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,46 @@
+"""`clipmill sink`: write results into Parquet files as they come."""
+
+import signal
+from contextlib import nullcontext
+from typing import Annotated
+
+import typer
+from pydantic import ByteSize, TypeAdapter, ValidationError
+
+from clipmill.campaign.sink.sink import Sink
+from clipmill.cli import new_app, options
+from clipmill.endpoints import endpoints
+from clipmill.storage.output import locate
+
+app = new_app()
+
+
+def _size(text: str) -> int:
+    try:
+        return int(TypeAdapter(ByteSize).validate_python(text))
+    except ValidationError:
+        raise typer.BadParameter(f"{text!r} is not a size such as 64MiB") from None
+
+
+@app.command()
+def main(
+    url: Annotated[str, typer.Argument(metavar="URL", help="A folder, or a store's URL such as s3://bucket/labels.")],
+    roll_size: Annotated[
+        str, typer.Option(metavar="SIZE", help="Write a partition's results when their JSON comes to this size.")
+    ] = "64MiB",
+    roll_seconds: Annotated[
+        float, typer.Option(min=0, metavar="S", help="Or when the first of them has waited so long.")
+    ] = 300,
+    http: Annotated[bool, typer.Option("--http", help="Serve /healthz, /readyz and /metrics on http.port.")] = False,
+    config: options.Config = None,
+    overrides: options.Overrides = None,
+) -> None:
+    """Write each result exactly once into Parquet files, until SIGTERM. Several sinks can share one folder."""
+    roll_bytes = _size(roll_size)
+    settings = options.configure(config, overrides)
+    sink = Sink(locate(url, settings.sources), settings, roll_bytes, roll_seconds)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: sink.stop())
+    probes = {"/healthz": sink.health, "/readyz": sink.readiness}
+    with endpoints(settings.http, probes, sink.metrics.registry) if http else nullcontext():
+        raise typer.Exit(0 if sink.run() else 1)
