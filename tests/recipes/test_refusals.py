@@ -50,6 +50,8 @@ def test_an_answer_that_says_there_was_no_video_is_a_refusal(text):
         'A web page reads "No video attached. Please upload a video."',
         "A poster is red, though I can't see the image on it.",
         "A button labelled Please upload a video turns blue.",
+        "There is no image, only black. No visual content is provided.",
+        "没有图像，只有黑色。",
         "显示器没有视频信号。",
         "视频中没有人，墙上也没有图片。",
         "屏幕上写着“请上传视频”。",

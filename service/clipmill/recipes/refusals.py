@@ -3,7 +3,7 @@
 import re
 
 _QUOTED = re.compile(r'"[^"]*"|“[^”]*”|「[^」]*」')
-_VIDEO = r"(?:actual |attached |uploaded )?(?:video|image|clip|footage|media|visual|attachment)s?"
+_VIDEO = r"(?:actual |attached |uploaded )?(?:video|image|clip|footage|media|attachment)s?"
 _VIDEOS = rf"{_VIDEO}(?: (?:file|content|input|data|frame)s?)?(?: or \w+)?"
 # A picture may be attached to a wall, or uploaded on a screen.
 _SENT = (
@@ -17,7 +17,7 @@ _DECLINING = re.compile("|".join([
     r"我(?:无法|不能)(?:为[你您])?(?:描述|提供|协助)",
     rf"(?:\bno|(?:\bnot|n't) (?:an?|any)) {_VIDEOS} (?:(?:is|are|was|were|has been|have been|seems to be) )?{_SENT}",
     rf"\bno {_VIDEOS} (?:available |here )?(?:for me )?(?:to (?:describe|analy[sz]e)|in your|in this (?:chat|message))",
-    rf"\A\W*(?:there(?: is|'s) )?no {_VIDEOS}(?: here| available| found)?(?:[.,!]|\Z)",
+    r"\A\W*(?:there(?: is|'s) )?no video(?: file)?(?: here| available| found)?(?:[.,!]|\Z)",
     rf"\bthe video (?:was|is|has|did)(?: not|n't) (?:been )?(?:{_SENT}|come through)",
     r"\bi(?: do not| don't| did not| didn't| cannot| can't| have not| haven't|(?: am|'m) (?:unable|not able) to)"
     r"(?: actually)?(?: have the ability to)? (?:see|view|watch|access|find|received?|have(?: access to)?) "
@@ -29,7 +29,7 @@ _DECLINING = re.compile("|".join([
     rf"我看不到(?:任何)?{_VIDEO_ZH}",
     rf"(?:没有|未)(?:提供|上传|附[上带加]|收到|检测到)(?:任何)?{_VIDEO_ZH}",
     rf"(?:\A|[。！？，])请[你您]?(?:先|重新)?(?:提供|上传)[^。，]{{0,10}}{_VIDEO_ZH}",
-    rf"\A(?:这里|当前|目前)?没有(?:任何|可供?\w\w的)?{_VIDEO_ZH}",
+    rf"\A(?:这里|当前|目前)?没有(?:任何|可供?\w\w的)?(?=视频){_VIDEO_ZH}",
 ]))  # fmt: skip
 
 

@@ -1,0 +1,113 @@
+"""The built-in `verified` and `audit` on real vLLM."""
+
+import json
+import math
+import shutil
+import string
+
+import pytest
+import pytest_asyncio
+import torch
+from transformers import AutoModelForImageTextToText, AutoProcessor
+
+from clipmill import Job
+from clipmill.engines import create_engine
+from clipmill.recipes import load_recipe
+from clipmill.settings.engine import EngineSettings
+from devtools.tiny_qwen import END_ID, VLLM_CPU_ARGS
+from tests.support.pipelines import pipeline_for
+from tests.support.recipes import write_recipe
+from tests.support.videos import write_video
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
+OLD = ["A dog runs.", "一只猫坐着。", "It rains."]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("verify")
+
+
+@pytest.fixture(scope="module")
+def judge(tiny_qwen, folder):
+    """The tiny model, changed so that its likeliest tokens are always Y and N, or y and n, in shares that vary."""
+    shutil.copytree(tiny_qwen, path := folder / "model")
+    model = AutoModelForImageTextToText.from_pretrained(path)
+    with torch.no_grad():
+        rows = model.lm_head.weight
+        common, verdict = rows[0].clone(), rows[1].clone()
+        rows[:256] *= 0.01
+        for letter, case, sign in (("Y", 1, 1), ("N", 1, -1), ("y", -1, 1), ("n", -1, -1)):
+            rows[ord(letter)] = 8 * case * common + sign * verdict
+    model.save_pretrained(path)
+    return path
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def pipeline(judge, folder):
+    """It keeps every request, with its answer, in `seen`."""
+    engine = create_engine(EngineSettings(model=str(judge), tensor_parallel_size=1, args=VLLM_CPU_ARGS))
+    generate, seen = engine.generate, []
+
+    async def record(request):
+        seen.append((request, answer := await generate(request)))
+        return answer
+
+    engine.generate = record
+    async with pipeline_for(folder, engine, "audit", canary=True) as pipeline:
+        pipeline.seen = seen
+        yield pipeline
+
+
+@pytest.fixture(scope="module")
+def video(folder):
+    return str(write_video(folder / "clip.mp4", 20, fps=10))
+
+
+def plain_support(judge, request):
+    """By one forward pass of transformers."""
+    clip, processor = request.clip, AutoProcessor.from_pretrained(judge)
+    timing = {"fps": 100, "total_num_frames": 10**6, "frames_indices": [round(t * 100) for t in clip.seconds]}
+    frames = "<|vision_start|><|video_pad|><|vision_end|>"
+    inputs = processor(
+        text=[f"<|im_start|>user\n{frames}{request.text}<|im_end|>\n<|im_start|>assistant\n"],
+        videos=[clip.pixels],
+        video_metadata=[timing],
+        do_sample_frames=False,
+        do_resize=False,
+        return_tensors="pt",
+    )
+    with torch.inference_mode():
+        shares = AutoModelForImageTextToText.from_pretrained(judge)(**inputs).logits[0, -1].softmax(-1)
+    return float(shares[[*b"Yy"]].sum() / shares[[*b"YyNn"]].sum())
+
+
+async def test_audit_gives_each_claim_the_support_that_a_plain_forward_pass_does(pipeline, judge, video):
+    pipeline.seen.clear()
+    result = await pipeline.label(Job(url=video, metadata={"caption": " ".join(OLD)}))
+    claims = result.details.claims["caption"]
+    assert [claim.text for claim in claims] == OLD
+    assert (result.details.usage["requests"], result.details.usage["completion_tokens"]) == (3, 3)
+    for claim in claims:
+        [request] = [
+            request for request, _ in pipeline.seen if json.dumps(claim.text, ensure_ascii=False) in request.text
+        ]
+        assert claim.support == pytest.approx(plain_support(judge, request), abs=0.02)
+    assert len({claim.support for claim in claims}) == 3
+
+
+async def test_verified_checks_its_caption_against_frames_that_are_still_cached(pipeline, folder, video):
+    # Random weights rarely stop, so they are pushed to write twelve letters and then the end token.
+    bias = {END_ID: 100, **dict.fromkeys(string.ascii_lowercase[:13].encode(), 60)}
+    caption = {"generation": {"min_tokens": 12, "logit_bias": bias}}
+    recipe = load_recipe(write_recipe(folder, extends="verified", tasks={"caption": caption}))
+    pipeline.seen.clear()
+    result = await pipeline.label(Job(url=video, tasks=["caption"]), published=recipe)
+    [claim] = result.details.claims["caption"]
+    assert (claim.text, len(claim.text)) == (result.answers["caption"], 12)
+    assert ("unsupported_claim" in result.details.flags) == (claim.support < 0.3)
+    _, (request, answer) = pipeline.seen
+    frames = result.details.frames
+    assert answer.cached_tokens >= math.ceil(len(frames.indices) / 2) * frames.width * frames.height / 32**2
+    assert answer.prompt_tokens - answer.cached_tokens <= len(request.text) + len("<|im_end|>\nassistant\n")
