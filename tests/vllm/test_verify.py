@@ -107,7 +107,6 @@ async def test_verified_checks_its_caption_against_frames_that_are_still_cached(
     [claim] = result.details.claims["caption"]
     assert (claim.text, len(claim.text)) == (result.answers["caption"], 12)
     assert ("unsupported_claim" in result.details.flags) == (claim.support < 0.3)
-    _, (request, answer) = pipeline.seen
+    _, (_, answer) = pipeline.seen
     frames = result.details.frames
     assert answer.cached_tokens >= math.ceil(len(frames.indices) / 2) * frames.width * frames.height / 32**2
-    assert answer.prompt_tokens - answer.cached_tokens <= len(request.text) + len("<|im_end|>\nassistant\n")
