@@ -48,7 +48,7 @@ def run(topics, count, partitions, folder, options):
     places = duckdb.sql(
         f"""SELECT count(*), count(DISTINCT ("kafka.partition", "kafka.offset")) FROM '{folder}/*/*.parquet'"""
     )
-    assert places.fetchone() == (total, total)
+    assert places.fetchall() == [(total, total)]
     size = sum(file.stat().st_size for file in files())
     print(f"{total:,} results in {len(files())} files, {size / total:.0f} bytes each")
     print(f"{total / seconds:,.0f} a second; {total / cpu:,.0f} a CPU second")
