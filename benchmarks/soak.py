@@ -28,6 +28,8 @@ from tests.support.web import WebServer, refuses
 from tests.support.workers import Workers
 
 _SESSION_SECONDS = 6
+# The smallest clip whose frames still leave the decoder as a mapped file, as real ones do.
+_RECIPE = "{schema_version: 1, extends: economy, sampling: {min_frames: 2, min_pair_tokens: 25}}"
 
 
 class Host(WebServer):
@@ -81,9 +83,10 @@ class Soak:
         self.root, self.scratch = workers.video.parent, workers.folder / "scratch"
         self.scratch.mkdir()
         (self.root / "corrupt.mp4").write_bytes(bytes(2000))
+        (recipe := workers.folder / "recipe.yaml").write_text(_RECIPE)
         keys = {"access_key_id": "soak", "secret_access_key": "soak"}
         workers.settings |= {
-            "recipe": "economy",
+            "recipe": recipe,
             "kafka__session_timeout_ms": _SESSION_SECONDS * 1000,
             "worker__drain_seconds": 1,
             "worker__defer_seconds": 2,

@@ -10,6 +10,7 @@ import pytest
 
 from devtools.broker import Broker
 from tests.support.topics import Topics, headers_of, wait_for
+from tests.support.web import refuses
 from tests.support.workers import Workers
 
 
@@ -82,3 +83,16 @@ def test_a_dead_host_and_expired_links_cost_only_their_own_jobs(topics, workers)
     codes = Counter(headers_of(letter)["clipmill.error.code"] for letter in topics.dead_letters())
     assert codes == {"source_unavailable": 20, "source_denied": 8}
     assert "hush" not in worker.log()
+
+
+def test_a_throttling_store_and_a_job_that_the_engine_fails_stop_no_other(topics, workers, web):
+    web.otherwise = refuses(503, "SlowDown")
+    topics.submit(*({"url": f"s3://clips/{n}.mp4"} for n in range(60)), *workers.jobs(2, "error"), *workers.jobs(20))
+    store = {"endpoint": web.url, "anonymous": True}
+    workers.start(sources__stores={"s3": store}, pipeline__max_jobs=4, worker__defer_seconds=1)
+    topics.wait_for_outcomes(22)
+    web.otherwise = lambda request: request.send_file(workers.video.read_bytes())
+    topics.wait_for_outcomes(82)
+
+    assert len({result["job_id"] for result in topics.results()}) == len(topics.results()) == 80
+    assert [headers_of(letter)["clipmill.error.code"] for letter in topics.dead_letters()] == ["engine_error"] * 2
