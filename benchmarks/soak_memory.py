@@ -6,6 +6,8 @@ from statistics import median
 import psutil
 
 _COLOURS = {"worker MiB": "#1f77b4", "decoders MiB": "#ff7f0e", "open files": "#2ca02c"}
+# Open files include idle connections, which come and go.
+_SLACK = {"worker MiB": 8, "decoders MiB": 8, "open files": 64}
 # Until then, caches and the allocator's arenas are still filling.
 _WARM_JOBS = 20_000
 
@@ -32,10 +34,10 @@ class MemoryLog:
         }
 
     def grows(self):
-        """Whether a last quarter is over the second by a twentieth and by 8. None if the run is too short to say."""
+        """Whether a last quarter is over the second by more than its slack. None if the run is too short to say."""
         if max(self._jobs, default=0) < 4 * _WARM_JOBS:
             return None
-        return any(last - second > max(second / 20, 8) for _, second, _, last in self._quarters().values())
+        return any(last - second > _SLACK[name] for name, (_, second, _, last) in self._quarters().items())
 
     def report(self, chart):
         """Write the chart, and return each series' median by quarter."""
