@@ -28,6 +28,7 @@ from tests.support.web import WebServer, refuses
 from tests.support.workers import Workers
 
 _SESSION_SECONDS = 6
+_EVENTS = ("a commit failed", "a source is down", "the engine is unavailable")  # to show that the faults were felt
 # The smallest clip whose frames still leave the decoder as a mapped file, as real ones do.
 _RECIPE = "{schema_version: 1, extends: economy, sampling: {min_frames: 2, min_pair_tokens: 25}}"
 
@@ -100,6 +101,7 @@ class Soak:
         self.crew = [workers.start() for _ in range(3)]
         self.starting = [*self.crew]
         self.expected = {}  # The error code that each job deserves, or None.
+        self.due = 0  # how many jobs are to be submitted by the end of the current fault
         self.tally = Tally(topics)
 
     def submit(self, count):
@@ -147,7 +149,9 @@ class Soak:
         worker.resume()
 
     def _last(self):
-        time.sleep(self.random.uniform(1, 4))
+        """Let an outage last, with new jobs to meet it."""
+        self.submit(self.due - len(self.expected))
+        time.sleep(self.random.uniform(2, 5))
 
     def _flag(self, name):
         self.workers.flag(name)
@@ -245,13 +249,14 @@ class Soak:
         self._wait_until_started()
         try:
             for number, fault in enumerate(faults, 1):
-                before = len(self.expected)
-                self.submit(jobs * number // fault_count - before)
+                before, self.due = self.due, jobs * number // fault_count
+                self.submit((self.due - before + 1) // 2)
                 # Strike when the work is flowing again, so that there is something to lose.
                 self._wait_for(max(before - jobs // fault_count // 10, self.tally.read() + 1))
                 unfinished = len(self.expected) - self.tally.read()
                 print(f"{time.monotonic() - began:4.0f} s: {fault.__name__}, {unfinished} unfinished", file=sys.stderr)
                 fault()
+                self.submit(self.due - len(self.expected))
                 memory.sample(self.tally.read())
             self._wait_for(jobs)
             wait_for(self._all_committed, 600)
@@ -265,7 +270,7 @@ class Soak:
             "seconds": round(time.monotonic() - began),
             "faults": Counter(fault.__name__ for fault in faults),
             "outcomes": Counter(code or "result" for code in codes.values()),
-            "failed_commits": sum(len(worker.events("a commit failed")) for worker in self.workers.started),
+            "logged": {event: sum(worker.log().count(event) for worker in self.workers.started) for event in _EVENTS},
             "memory": memory.report(self.workers.folder / "memory.svg"),
             "examples_of_mistakes": wrong[:10],
             "mistakes": {

@@ -154,10 +154,10 @@ async def test_a_server_without_video_input_is_pointed_to_images(server, engine)
     ],
     ids=str,
 )
-async def test_what_every_job_would_meet_stops_the_worker(server, engine, reply, advice):
-    server.script = [reply]
+async def test_what_every_job_would_meet_stops_the_worker(server, settings, reply, advice):
+    server.answer = lambda body: reply
     with pytest.raises(EngineDead, match=advice):
-        await engine.generate(GO)
+        await answer_of(settings, GO)
 
 
 async def test_secrets_are_sent_and_never_shown(server, settings, caplog):
