@@ -1,5 +1,6 @@
 """The options of every command that reads a manifest."""
 
+import sys
 from contextlib import AbstractContextManager
 from typing import Annotated
 
@@ -21,7 +22,7 @@ Columns = Annotated[
     typer.Option(
         "--column",
         metavar="NAME=FIELD",
-        help="What a column means, such as path=url, start=start_frame or start=metadata. May be repeated.",
+        help="What a column means, such as data.video=url, span=range_seconds or start=metadata. May be repeated.",
     ),
 ]
 Encoding = Annotated[str | None, typer.Option(help="The manifest's encoding, where it cannot be told, such as big5.")]
@@ -42,5 +43,6 @@ def opened(
     run_here: bool = False,
 ) -> AbstractContextManager[Manifest]:
     """`run_here` says that this process will open the videos itself."""
-    options = ReadingOptions(columns or (), encoding, base, url_template, run_here, settings.sources)
+    command = sys.argv[1:] if any(word.endswith(source) for word in sys.argv[1:]) else ()
+    options = ReadingOptions(columns or (), encoding, base, url_template, run_here, settings.sources, command)
     return open_manifest(source, options, warn)

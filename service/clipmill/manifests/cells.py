@@ -6,18 +6,22 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from clipmill.manifests.columns import ColumnMapping
 from clipmill.manifests.row import invalid_row
 from clipmill.redact import redact_url
+
+if TYPE_CHECKING:
+    from clipmill.manifests.columns import ColumnMapping
 
 # How pandas, R and databases write a missing value.
 _MISSING = frozenset({"", "nan", "na", "n/a", "<na>", "null", "none", "\\n"})
 _DECIMAL = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?")
 _THREE_DECIMALS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,' ]\d{3})+(\.\d+)?")
-_CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]\d)([.,]\d+)?")
+CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]\d)([.,]\d+)?")
+# Two words inside one pair of quotes, or a word that no list of task names would hold.
+_SENTENCE = re.compile(r"""\w +\w[^'"]*['"]|\s(?:the|an?|to|up|of|in|on|into|with)\s""")
 _SWAP_MARKS = str.maketrans(".,", ",.")
 _INVISIBLE = "\ufeff\u200b\u200e\u200f"
 
@@ -26,19 +30,19 @@ def trimmed(text: str) -> str:
     return text.strip().strip(_INVISIBLE).strip() if not text.isascii() else text.strip()
 
 
-def fields_of(cells: Mapping[str, Any], layout: ColumnMapping, decimal_mark: str | None) -> dict[str, Any]:
+def fields_of(
+    cells: Mapping[str, Any], layout: "ColumnMapping", decimal_mark: str | None, url: str | None = None
+) -> dict[str, Any]:
     """Raises JobError. Without a known `decimal_mark`, 1.000 could be one or a thousand."""
-    fields: dict[str, Any] = {}
+    fields: dict[str, Any] = {"url": url} if url else {}
     for column, field in layout.fields.items():
         value = cells[column]
         if isinstance(value, str):
             value = trimmed(value)
             if value.lower() in _MISSING and (field != "job_id" or not value):
                 continue
-            try:
-                value = _READERS[field](value, decimal_mark)
-            except ValueError as error:
-                raise invalid_row(f"{column} is {redact_url(value)[:60]!r}, {error}") from None
+            listed = structured(value) if field not in ("tasks", "metadata", "job_id") else None
+            value = listed if isinstance(listed, list) else read_cell(column, value, field, decimal_mark)
         elif _is_missing(value):
             continue
         elif field == "job_id" and type(value) is int:
@@ -49,6 +53,35 @@ def fields_of(cells: Mapping[str, Any], layout: ColumnMapping, decimal_mark: str
     if extras := {key: cells[column] for column, key in layout.extras.items() if not _is_missing(cells[column])}:
         fields["metadata"] = _merged(fields.get("metadata", {}), extras)
     return fields
+
+
+def read_cell(column: str, text: str, field: str, decimal_mark: str | None) -> Any:
+    """Raises JobError."""
+    try:
+        return _READERS[field](text, decimal_mark) if field in _READERS else text
+    except ValueError as error:
+        raise invalid_row(f"{column} is {redact_url(text)[:60]!r}, {error}") from None
+
+
+def structured(cell: Any) -> Any:
+    """The list or object that a cell's text spells, or else the cell. pandas writes them as Python, not as JSON."""
+    if isinstance(cell, str) and cell.startswith(("[", "{", "(")):
+        for read in (json.loads, lambda python: json.loads(json.dumps(ast.literal_eval(python)))):
+            try:
+                if isinstance(value := read(cell), list | dict):
+                    return value
+            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                continue
+    return cell
+
+
+def is_sentence(cell: Any) -> bool:
+    """Whether a cell that should name tasks describes something instead, as a robot's `Pick up the cube` does."""
+    return bool(_SENTENCE.search(str(cell)))
+
+
+def is_blank(cell: object) -> bool:
+    return _is_missing(cell) or (isinstance(cell, str) and not trimmed(cell))
 
 
 def _is_missing(value: object) -> bool:
@@ -84,13 +117,13 @@ def _number(text: str, mark: str | None) -> float:
 def _whole(text: str, mark: str | None) -> int:
     if text.isdecimal() and len(text) < 20:
         return int(text)
-    if _CLOCK.fullmatch(text) or not (number := _number(text, mark)).is_integer():
+    if CLOCK.fullmatch(text) or not (number := _number(text, mark)).is_integer():
         raise ValueError("which is not a whole number; times go in start_seconds and end_seconds")
     return int(number)
 
 
 def _seconds(text: str, mark: str | None) -> float:
-    if clock := _CLOCK.fullmatch(text):
+    if clock := CLOCK.fullmatch(text):
         hours, minutes, seconds, fraction = clock.groups("0")
         whole = int(hours) * 3600 + int(minutes) * 60 + int(seconds)
         return float(f"{whole}.{fraction.lstrip('.,')}")
@@ -103,24 +136,20 @@ def _tasks(text: str, _: str | None) -> list[str]:
 
 
 def _metadata(text: str, _: str | None) -> Any:
-    # pandas writes a column of dicts as Python, not as JSON.
-    for read in (json.loads, lambda python: json.loads(json.dumps(ast.literal_eval(python)))):
-        try:
-            if isinstance(metadata := read(text), dict):
-                return metadata
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            continue
+    if isinstance(metadata := structured(text), dict):
+        return metadata
     raise ValueError("which is not a JSON object; to keep it as text, give the column another name")
 
 
 _READERS: dict[str, Callable[[str, str | None], Any]] = {
     "schema_version": _whole,
-    "url": lambda text, _: text,
-    "job_id": lambda text, _: text,
     "start_frame": _whole,
     "end_frame": _whole,
     "start_seconds": _seconds,
     "end_seconds": _seconds,
+    "duration_seconds": _seconds,
+    "start_ms": _number,
+    "end_ms": _number,
     "tasks": _tasks,
     "metadata": _metadata,
 }

@@ -10,7 +10,7 @@ from clipmill.manifests.cells import trimmed
 from clipmill.manifests.row import Note, RawRow, invalid_row
 from clipmill.messages import DuplicateKey, unique_keys
 
-# No job is larger than this, so a value that is still open after it is broken.
+# No job is larger than this, so an array's item that is still open after it is broken.
 _AHEAD = 2 << 20
 COMMENTS = ("#", "//")
 _BETWEEN = re.compile(r"(?:[\s,\ufeff]+|(?:#|//)[^\n]*)*")
@@ -61,6 +61,10 @@ def json_values(file: TextIO) -> Iterator[RawRow]:
             try:
                 end = scanner.raw_decode(text, at)[1]
             except (ValueError, RecursionError) as error:
+                # One object may hold a whole dataset.
+                if not in_array and getattr(error, "pos", 0) > len(text) - _AHEAD and (more := file.read(len(text))):
+                    text += more
+                    continue
                 line += text.count("\n", at, getattr(error, "pos", at))
                 raise ConfigError(f"line {line}: {_not_json(error)}") from None
             yield json_row(line, text[at:end])

@@ -1,28 +1,30 @@
 """Tell a manifest's form from its content, and stream its rows as jobs."""
 
-import functools
 import re
 import shutil
 import sys
 import tempfile
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
 from clipmill.errors import ConfigError, JobError
-from clipmill.manifests.cells import fields_of, trimmed
-from clipmill.manifests.columns import ColumnMapping, ManifestColumns
+from clipmill.manifests.cells import trimmed
+from clipmill.manifests.columns import ManifestColumns
+from clipmill.manifests.jobs import JobMaker, Unclear
 from clipmill.manifests.json_rows import COMMENTS, json_lines, json_values
+from clipmill.manifests.known_forms import inventory_keys, is_inventory, is_own_job, keyed_rows
 from clipmill.manifests.listing import files_under, video_rows
 from clipmill.manifests.locations import SCHEME, Locations, absolute
-from clipmill.manifests.row import Note, RawRow, Row, invalid_row
+from clipmill.manifests.options import ReadingOptions, check_columns_exist
+from clipmill.manifests.row import Note, RawRow, Reading, Row, invalid_row
+from clipmill.manifests.survey import FIRST_ROWS, Survey
 from clipmill.manifests.table_rows import decimal_mark, find_header, list_rows, table_rows
-from clipmill.messages import Job, job_from_fields
 from clipmill.redact import redact_url
-from clipmill.settings.sources import SourceSettings
 from clipmill.text import open_text
 
 STDIN = "-"
@@ -34,17 +36,6 @@ _UNDECODED = re.compile(r"\\udc[89a-f]")
 _NOT_TEXT = "it holds bytes that are not in the file's encoding; mend them, or give --encoding"
 
 
-@dataclass(frozen=True)
-class ReadingOptions:
-    columns: Sequence[str] = ()
-    """Each as `NAME=FIELD`."""
-    encoding: str | None = None
-    base: str | None = None
-    url_template: str | None = None
-    run_here: bool = False
-    sources: SourceSettings = field(default_factory=SourceSettings)
-
-
 class Manifest:
     """Can be read more than once. A wrong row comes out as an error; a wrong file raises ConfigError."""
 
@@ -53,52 +44,74 @@ class Manifest:
         self.unit = "row" if path is None or path.is_dir() or _is_parquet(path) else "line"
         self._source, self._path, self._options = source, path, options
         self._warn, self._noted = note, set[str]()
-        self._columns = ManifestColumns(options.columns)
-        self._layout = functools.lru_cache(maxsize=256)(self._lay_out)
         self._decimal_mark: str | None = "."
+        self._header: tuple[str, list[str]] | None = None  # where a table names its columns, and their names
+        self._surveyed = path is None or path.is_dir()
         on_disk = path == Path(source)
         self.identity = absolute(source) if on_disk else redact_url(source) if path is None else STDIN
         """The same for a later version of this manifest."""
-        self._locations = Locations(
-            Path(source).parent if on_disk else Path(), options.base, options.run_here, self._note
-        )
+        locations = Locations(Path(source).parent if on_disk else Path(), options.base, options.run_here, self._note)
+        self._columns = ManifestColumns(options.columns, options.url_template)
+        self._advice = partial(options.advice, source)
+        self._maker = JobMaker(self._columns, locations, self._advice, self._note)
+        own = ManifestColumns(["recipe=recipe", *options.columns])
+        self._own_maker = JobMaker(own, locations, self._advice, self._note)
 
     def __iter__(self) -> Iterator[Row]:
+        """A line that holds several ranges or videos gives several rows with its number."""
         try:
-            yield from map(self.understand, self._raw_rows())
+            if not self._surveyed:
+                self._survey()
+                self._surveyed = True
+            for raw in self._records():
+                yield from self._rows(raw)
         except ConfigError as error:
             raise ConfigError(f"{self.name}: {error}") from None
         except (OSError, EOFError, UnicodeError, zlib.error) as error:
             raise ConfigError(f"cannot read {self.name}: {error}") from None
 
     def understand(self, raw: RawRow) -> Row:
-        try:
-            return Row(raw.number, self._job(raw), raw.text)
-        except JobError as error:
-            return Row(raw.number, invalid_row(_NOT_TEXT) if _UNDECODED.search(ascii(raw.cells)) else error, raw.text)
+        """The first row that it gives."""
+        return self._rows(raw)[0]
 
-    def _job(self, raw: RawRow) -> Job:
+    def _rows(self, raw: RawRow) -> list[Row]:
+        try:
+            return [Row(raw.number, job, raw.text) for _, job in self._read(raw)]
+        except JobError as error:
+            return [Row(raw.number, invalid_row(_NOT_TEXT) if _UNDECODED.search(ascii(raw.cells)) else error, raw.text)]
+
+    def _read(self, raw: RawRow) -> list[Reading]:
         if isinstance(raw.cells, JobError):
             raise raw.cells
-        layout = self._layout(tuple(raw.cells))
-        if isinstance(layout, str):
-            raise invalid_row(layout)
-        fields = fields_of(raw.cells, layout, self._decimal_mark)
-        if isinstance(url := fields["url"], str):
-            if "\n" in url:
-                raise invalid_row("the url holds a line break")
-            fields["url"] = self._locations.locate(url)
-        return job_from_fields(fields)
+        return (self._own_maker if is_own_job(raw) else self._maker).readings(raw.cells, self._decimal_mark)
 
-    def _lay_out(self, columns: tuple[str, ...]) -> ColumnMapping | str:
-        """The layout, or why there is none."""
+    def _records(self) -> Iterator[RawRow]:
+        return (entry for raw in self._raw_rows() for entry in keyed_rows(raw, self._columns))
+
+    def _survey(self) -> None:
+        """Raises ConfigError, before any job comes out, if the options do not fit the file or leave a question."""
+        first = list(islice(self._records(), FIRST_ROWS))
+        check_columns_exist(self._columns, self._records(), self._note)
+        if self._header:
+            self._check_header(*self._header, next((raw for raw in first if isinstance(raw.cells, dict)), None))
+        survey = Survey(self._columns, self._options.sources, lambda: self._readings(self._records()), self._note)
+        if question := survey.question(list(self._readings(first))):
+            raise ConfigError(question.text + self._advice(question.options))
+
+    def _readings(self, records: Iterable[RawRow]) -> Iterator[Reading]:
+        for raw in records:
+            with suppress(JobError):
+                yield from self._read(raw)
+
+    def _check_header(self, place: str, names: list[str], first: RawRow | None) -> None:
+        """What is unclear in one row of a table is so in all."""
         try:
-            layout = self._columns.layout(columns)
+            if first is None or len(set(names)) < len(names):
+                self._columns.layout(names)
+            elif isinstance(error := self.understand(first).job, Unclear):
+                raise error
         except JobError as error:
-            return error.message
-        if layout.extras:
-            self._note(f"kept as metadata: {', '.join(map(repr, layout.extras))}")
-        return layout
+            raise ConfigError(place + error.message) from None
 
     def _note(self, text: str) -> None:
         if text not in self._noted and len(self._noted) < _MAX_NOTES:
@@ -118,7 +131,7 @@ class Manifest:
 
             for raw in parquet_rows(self._path):
                 if raw.number == 1 and isinstance(raw.cells, dict):
-                    self._check_header(list(raw.cells), "")
+                    self._header = "", list(raw.cells)
                 yield raw
         else:
             with open_text(self._path, self._options.encoding, self._note) as file:
@@ -133,15 +146,17 @@ class Manifest:
         if any(trimmed(line).startswith("{" if number == 0 else '{"') for number, line in enumerate(content[:5])):
             return json_lines(file, self._note)
         header = find_header(head[:_HEAD_LINES], self._columns)
+        if is_inventory(content):
+            self._note("read as an S3 inventory, whose keys are URL-encoded")
+            relative = self._options.base is not None
+            return video_rows(
+                (key if relative else f"s3://{bucket}/{key}" for bucket, key in inventory_keys(file)), self._note
+            )
         if header is None or len(header.names) == 1:
             return list_rows(file, header, self._note)
-        self._check_header(header.columns, f"line {header.line}: ")
+        self._header = f"line {header.line}: ", header.columns
         self._decimal_mark = decimal_mark(head, header, self._columns)
         return table_rows(file, header, self._note)
-
-    def _check_header(self, columns: Sequence[str], place: str) -> None:
-        if isinstance(layout := self._layout(tuple(columns)), str):
-            raise ConfigError(place + layout)
 
 
 def _is_parquet(path: Path) -> bool:

@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import json
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,11 +22,16 @@ def parquet_rows(path: Path) -> Iterator[RawRow]:
     try:
         with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
             names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
+            # An export keeps values of mixed types as JSON.
+            as_json = [
+                field.name for field in file.schema_arrow if (field.metadata or {}).get(b"clipmill.type") == b"json"
+            ]
             batches = file.iter_batches(_BATCH_ROWS, columns=names)
             rows = (cells for batch in batches for cells in batch.to_pylist(maps_as_pydicts="strict"))
             for number, cells in enumerate(rows, 1):
                 try:
-                    yield RawRow(number, _as_json(cells))
+                    decoded = {name: json.loads(cells[name] or "null") for name in as_json}
+                    yield RawRow(number, _as_json(cells | decoded))
                 except UnicodeDecodeError:
                     yield RawRow(number, invalid_row("a cell holds bytes that are not text; drop that column"))
     except (pa.ArrowException, ValueError, KeyError) as error:

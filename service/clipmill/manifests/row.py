@@ -25,5 +25,12 @@ class Row(NamedTuple):
     text: str | None = None
 
 
+class Reading(NamedTuple):
+    """A job, with the cells that it was made of."""
+
+    cells: dict[str, Any]
+    job: Job
+
+
 def invalid_row(message: str) -> JobError:
     return JobError(Code.INVALID_JOB, Stage.PARSE, message)

@@ -10,6 +10,8 @@ from clipmill.errors import ConfigError, JobError
 from clipmill.manifests.cells import plain_decimal_mark, trimmed
 from clipmill.manifests.columns import ManifestColumns
 from clipmill.manifests.listing import VIDEO_SUFFIXES
+from clipmill.manifests.nested import plain
+from clipmill.manifests.ranges import RANGE_FIELDS
 from clipmill.manifests.row import Note, RawRow, invalid_row
 
 _DELIMITERS = ",\t;|，"
@@ -44,7 +46,7 @@ def find_header(head: Sequence[str], columns: ManifestColumns) -> Header | None:
     candidates = []
     for number, line in enumerate(head, 1):
         splits = possible_headers(number, line)
-        named = [header for header in splits if "url" in map(columns.field_of, header.names)]
+        named = [header for header in splits if any(_gives_url(name, columns) for name in header.names)]
         if named:
             return max(named, key=lambda header: len(header.names))
         if not _NAMES_A_VIDEO.search(line) and not line.startswith("#"):
@@ -53,7 +55,22 @@ def find_header(head: Sequence[str], columns: ManifestColumns) -> Header | None:
         widest = max(reversed(candidates), key=_width, default=None)
         if widest and _width(widest) > 1 and len(_split(line, widest.delimiter)) > 1:
             return widest  # It lacks `url`, which the caller explains.
+    # No line names a video, as in a table of ids.
+    lines = [(number, line) for number, line in enumerate(head, 1) if line.strip() and not line.startswith("#")]
+    for (number, line), (_, below) in itertools.pairwise(lines):
+        header = max(possible_headers(number, line), key=_width)
+        if _NAMES_A_VIDEO.search(line):
+            break
+        is_words = all(re.search(r"[^\W\d]", name) for name in header.columns)
+        if _width(header) > 1 and is_words and len(_split(below, header.delimiter)) == len(header.names):
+            return header
     return None
+
+
+def _gives_url(name: str, columns: ManifestColumns) -> bool:
+    sources = columns.template.names if columns.template else [n for n, f in columns.targets.items() if f == "url"]
+    roots = {plain(part) for source in sources for part in (source, source.partition(".")[0])}
+    return plain(name) in roots or columns.field_of(name) == "url"
 
 
 def _width(header: Header) -> int:
@@ -62,7 +79,7 @@ def _width(header: Header) -> int:
 
 def decimal_mark(head: Sequence[str], header: Header, columns: ManifestColumns) -> str | None:
     """What the ranges in the first lines use where they leave no doubt. Files with semicolons may use either."""
-    ranges = [n for n, name in enumerate(header.names) if (columns.field_of(name) or "").startswith(("start", "end"))]
+    ranges = [n for n, name in enumerate(header.names) if columns.field_of(name) in RANGE_FIELDS]
     rows = (_split(line, header.delimiter) for line in head[header.line : -1])
     marks = {plain_decimal_mark(cells[n]) for cells in rows for n in ranges if n < len(cells)} - {None}
     if not marks:
@@ -163,4 +180,4 @@ def list_rows(lines: Iterable[str], header: Header | None, note: Note) -> Iterat
                 number, invalid_row("this is more than a URL; add a header line, such as url,start_frame,end_frame")
             )
         else:
-            yield RawRow(number, {"url": line})
+            yield RawRow(number, {header.names[0] if header else "url": line})

@@ -1,0 +1,115 @@
+"""Rows that a known program wrote, and that would be misread if they were taken as they stand."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+from urllib.parse import unquote_plus
+
+from clipmill.manifests.cells import read_cell, trimmed
+from clipmill.manifests.columns import ManifestColumns
+from clipmill.manifests.listing import VIDEO_SUFFIXES
+from clipmill.manifests.row import Note, RawRow, invalid_row
+from clipmill.messages import Job, job_from_fields
+
+_CLIP = frozenset({"schema_version", "job_id", "url", "start_frame", "end_frame", "metadata"})
+_SCENE_LIST = frozenset({"Scene Number", "Start Frame", "End Frame", "Length (frames)"})
+_INVENTORY = frozenset({"Bucket", "Key", "LastModifiedDate"})
+# An inventory quotes every cell. After the bucket and the encoded key come a size, a date, a version or nothing.
+_INVENTORY_LINE = re.compile(
+    r'"(?!(?i:url|bucket)")[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]","[\w%+/.*~-]+"(,"[^"]*")*', re.ASCII
+)
+_AGAINST_FORMULAS = re.compile(r"^'(?=\s*[=+\-@＝＋－＠])")
+
+
+def is_own_job(raw: RawRow) -> bool:
+    """Whether this is a line as `Job.to_json` writes it, where `recipe` can only be the job's field."""
+    starts_so = raw.text is not None and raw.text.startswith('{"schema_version":1,"url":')
+    return starts_so and isinstance(raw.cells, dict) and raw.cells.keys() <= Job.model_fields.keys()
+
+
+def keyed_rows(raw: RawRow, columns: ManifestColumns) -> list[RawRow]:
+    """An object of objects by video id gives a row for each, with the id as the column `key`. Other rows stay."""
+    if not isinstance(cells := raw.cells, dict) or "url" in cells or raw.text is None:
+        return [raw]
+    entries = cells["database"] if isinstance(cells.get("database"), dict) else cells  # as ActivityNet nests them
+    is_keyed = all(isinstance(entry, dict) for entry in entries.values())
+    # Label Studio keeps a task's columns under `data`.
+    if not entries or not is_keyed or "data" in entries or any(map(columns.is_named, {*cells, *entries})):
+        return [raw]
+    return [RawRow(raw.number, {"key": key} | entry) for key, entry in entries.items()]
+
+
+def inventory_keys(lines: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """The bucket and key of each current object of an S3 inventory."""
+    for bucket, key, *rest in (cells for cells in csv.reader(lines) if len(cells) > 1):
+        # With versions, the next cells are VersionId, IsLatest and IsDeleteMarker.
+        if rest[1:3] not in (["false", "false"], ["false", "true"], ["true", "true"]):
+            yield bucket, unquote_plus(key)
+
+
+def adapted(cells: dict[str, Any], columns: ManifestColumns, note: Note) -> dict[str, Any]:
+    """The cells as clipmill means them. Raises JobError."""
+    if "job_id" in cells and (_holds(cells, "details", "frames", "indices") or _holds(cells, "error", "code")):
+        return _clip_of_outcome(cells, columns, note)
+    if cells.keys() >= _SCENE_LIST:
+        return _scene(cells, columns, note)
+    if cells.keys() >= _INVENTORY and isinstance(cells["Key"], str) and not columns.unquotes:
+        note("read as an S3 inventory, whose keys are URL-encoded")
+        return cells | {"Key": unquote_plus(cells["Key"])}
+    return cells
+
+
+def _holds(cells: dict[str, Any], *path: str) -> bool:
+    """Nested, as in JSON, or as the column of an export."""
+    value: Any = cells
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    is_outcome = "schema_version" in cells
+    return is_outcome and (value is not None or cells.get(".".join(path)) is not None)
+
+
+def _clip_of_outcome(cells: dict[str, Any], columns: ManifestColumns, note: Note) -> dict[str, Any]:
+    clip: dict[str, Any] = {}
+    left_out = {}
+    for name, cell in cells.items():
+        value = _AGAINST_FORMULAS.sub("", cell) if isinstance(cell, str) and cells["schema_version"] == "1" else cell
+        if name in _CLIP or columns.is_named(name):
+            clip.setdefault(name, value)
+        elif not name.startswith("metadata."):
+            left_out[name.partition(".")[0]] = True
+        elif value is not None:
+            *parents, key = name.split(".")
+            place = clip
+            for parent in parents:
+                if not isinstance(place.get(parent), dict):
+                    place[parent] = {}
+                place = place[parent]
+            place[key] = value
+    note(f"read as clipmill's own outcomes, less {', '.join(map(repr, left_out))}; --column NAME=metadata keeps one")
+    if clip.get("start_frame") is None and clip["job_id"] != job_from_fields({"url": clip.get("url") or "?"}).id:
+        raise invalid_row(
+            "this is a failure, which does not say what range its job had; "
+            "run the first manifest again, with `reconcile --missing` or `label --resume`"
+        )
+    return clip
+
+
+def _scene(cells: dict[str, Any], columns: ManifestColumns, note: Note) -> dict[str, Any]:
+    """PySceneDetect's first frame is 1 since version 0.6 and was 0 before. Its end and length never changed."""
+    ends = {name for name in cells if name.startswith(("Start ", "End "))}
+    frames = {}
+    if not any(columns.field_of(name) for name in ends - _SCENE_LIST) and columns.field_of("End Frame"):
+        note("read as PySceneDetect's scene list: its frames are changed to count from 0")
+        end, length = (read_cell(name, str(cells[name]), "end_frame", ".") for name in ("End Frame", "Length (frames)"))
+        frames = {"Start Frame": end - length, "End Frame": end - 1}
+    kept = {name for name in ends - frames.keys() if not columns.is_answered(name)}
+    return {f"metadata.{name}" if name in kept else name: value for name, value in (cells | frames).items()}
+
+
+def is_inventory(lines: Sequence[str]) -> bool:
+    """A first line of column names would differ from the second in its first cell."""
+    first = [trimmed(line) for line in lines[:5]]
+    buckets = {line.partition(",")[0].rstrip('"') for line in first}
+    is_bucket = len(buckets) == 1 and not buckets.pop().endswith(VIDEO_SUFFIXES)
+    return is_bucket and all(map(_INVENTORY_LINE.fullmatch, first))

@@ -1,0 +1,225 @@
+"""Ranges, paths and templates; when a lost range is a question and when a warning; clipmill's own files."""
+
+import json
+import shlex
+import sys
+
+import pytest
+
+from clipmill.errors import ConfigError
+from clipmill.manifests import json_rows
+from clipmill.messages import Job
+from tests.support.campaigns import Reading, clipmill, result
+from tests.support.videos import write_video
+
+A = {"url": "/a.mp4"}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, *columns, **options):
+        lines = content if isinstance(content, str) else "".join(json.dumps(row) + "\n" for row in content)
+        (tmp_path / "list").write_text(lines)
+        return Reading(tmp_path / "list", columns=columns, **options)
+
+    return read
+
+
+@pytest.fixture
+def video(tmp_path):
+    return write_video(tmp_path / "a.mp4", 180)
+
+
+def spans(reading):
+    assert reading.errors == {}
+    return [tuple(value for name, value in job.items() if name.startswith(("start", "end"))) for job in reading.jobs]
+
+
+@pytest.mark.parametrize(
+    "cell", ["[2, 4]", "(2.0, 4.0)", "[2. 4.]", "2-4", "0:02 - 0:04", "00:00:02,000 --> 00:00:04,000", "[[2, 4]]"]
+)
+def test_a_range_fits_in_a_cell(read, cell):
+    assert read(f'url,t\n/a.mp4,"{cell}"\n', "t=range_seconds").jobs == [{**A, "start_seconds": 2, "end_seconds": 4}]
+
+
+@pytest.mark.parametrize(
+    ("row", "columns", "expected"),
+    [
+        ({"t": [[0, 59], [60, 119]]}, "t=range_frames", [(0, 59), (60, 119)]),
+        ({"start_ms": 2000, "end_ms": "4,500"}, "start_ms=start_ms end_ms=end_ms", [(2, 4.5)]),
+        ({"offset": 0.1, "duration": 0.2}, "duration=duration_seconds offset=start_seconds", [(0.1, 0.3)]),
+        ({"a": [0, 4], "b": [2, 6]}, "a=start_seconds b=end_seconds", [(0, 2), (4, 6)]),
+        ({"c": [{"a": 0, "b": 2}, {"a": 4, "b": 6}]}, "c.a=start_seconds c.b=end_seconds", [(0, 2), (4, 6)]),
+        ({"t": [[0, 2], [4, 6]]}, "t.1=range_seconds", [(4, 6)]),
+        ({"t": [2, 4], "start_frame": 120}, "t=range_seconds", [(2, 4)]),
+    ],
+)
+def test_each_target_gives_its_range(read, row, columns, expected):
+    assert spans(read([A | row], *columns.split())) == expected
+
+
+@pytest.mark.parametrize(
+    ("cell", "cause"),
+    [("[1, 2, 3]", "not [start, end]"), ("[]", "holds 0"), ("[4, 2]", "not after"), ("['a', 'b']", "not a number")],
+)
+def test_a_wrong_range_spoils_only_its_row(read, cell, cause):
+    reading = read(f'url,t\n/a.mp4,"{cell}"\n/b.mp4,\n', "t=range_seconds")
+    assert reading.jobs == [{"url": "/b.mp4"}]
+    assert cause in reading.errors[2]
+
+
+def test_the_jobs_of_one_row_have_their_own_ids_and_a_list_can_be_kept_whole(read):
+    row = {**A, "job_id": "v", "t": [[0, 2], [0, 2]], "size": [64, 48], "text": ["x", "y"], "tasks": ["caption", "tag"]}
+    jobs = read([row], "t=range_seconds", "size=metadata").jobs
+    assert [(job["job_id"], job["metadata"], job["tasks"]) for job in jobs] == [
+        (job_id, {"size": [64, 48], "text": text}, ["caption", "tag"]) for job_id, text in [("v", "x"), ("v-2", "y")]
+    ]
+
+
+def test_milliseconds_are_offered_as_such_and_warned_of_as_seconds(read):
+    with pytest.raises(ConfigError, match=r"--dry-run --column start_ms=start_ms$"):
+        read("url,start_ms\n/a.mp4,2000\n")
+    assert "give --column start_ms=start_ms" in read("url,start_ms\n/a.mp4,2000\n", "start_ms=start_seconds").told
+
+
+def test_an_option_for_a_column_that_no_row_has_is_refused(read):
+    with pytest.raises(ConfigError, match=r"--column begin=start_seconds: there is no column 'begin'.*'url', 'x'"):
+        read("url,x\n/a.mp4,1\n", "begin=start_seconds")
+    with pytest.raises(ConfigError, match="--url-template: there is no column 'id'"):
+        read([A], url_template="/{id}.mp4")
+    assert spans(read([A] * 500 + [A | {"begin": 2}], "begin=start_seconds", "task=metadata"))[-1] == (2,)
+
+
+def test_a_template_keeps_a_cell_as_text(read):
+    reading = read("id\na b#1?\n", url_template="https://host/{id}.mp4")
+    assert reading.jobs[0]["url"] == "https://host/a%20b%231%3F.mp4"
+    reading = read([{"n": 7.0}, {"n": "x"}, {"n": None}], url_template="{n:03d}.mp4", base="/d")
+    assert [reading.jobs[0]["url"], *reading.errors] == ["/d/007.mp4", 2, 3]
+    with pytest.raises(ConfigError, match=r"write \{column\}"):
+        read([A], url_template="{url!r}")
+
+
+def test_an_object_by_video_id_may_be_larger_than_a_job(read, monkeypatch):
+    monkeypatch.setattr(json_rows, "_AHEAD", 200)
+    database = {f"v{n}": {"annotations": [{"segment": [0, n + 1], "label": "x"}]} for n in range(50)}
+    content = json.dumps({"version": "1.3", "database": database}, indent=1)
+    reading = read(content, "annotations.segment=range_seconds", url_template="/{key}.mp4")
+    assert spans(reading) == [(0, n + 1) for n in range(50)]
+    assert reading.jobs[7]["url"] == "/v7.mp4"
+
+
+DOUBTFUL = [
+    {"timestamp": "['0:00:02.000', '0:00:04.000']"},
+    {"parent_start_sec": 2, "parent_end_sec": 4},
+    {"videos/top/from_timestamp": 2.0, "videos/top/to_timestamp": 4.0},
+    {"offset": 2, "duration": 2},
+    {"clip": [{"span": ["00:00:02.000", "00:00:04.000"]}]},
+    {"inicio": "0:02", "final": "0:04"},
+    {"data": {"startMs": 2000, "endMs": 4000}},
+]
+
+
+def pasted(error):
+    words = shlex.split(str(error.value).splitlines()[-1])
+    return [word for flag, word in zip(words, words[1:], strict=False) if flag == "--column"]  # noqa: RUF007
+
+
+@pytest.mark.parametrize("row", DOUBTFUL)
+def test_a_doubtful_range_is_a_warning_that_names_both_readings(read, row):
+    reading = read([A | row])
+    assert reading.jobs == [{**A, "metadata": row}]
+    keep, use = (
+        part.split(" says so")[0].split(" (or")[0] for part in reading.told.split("right, and ")[1].split(" give ")
+    )
+    assert "like a range" not in read([A | row], *shlex.split(keep)[1::2]).told
+    assert spans(read([A | row], *shlex.split(use)[1::2])) == [(2, 4)]
+
+
+def test_a_video_that_is_longer_than_its_range_is_a_question_and_a_cut_one_is_not(read, video):
+    with pytest.raises(ConfigError, match=r"lasts 6\.0 s, not the range's 2\.0 s") as error:
+        read([{"url": "a.mp4"} | DOUBTFUL[1]])
+    assert spans(read([{"url": "a.mp4"} | DOUBTFUL[1]], *pasted(error))) == [(2, 4)]
+    assert spans(read([{"url": "a.mp4", "timestamp": [102, 107.5]}])) == [()]
+
+
+def test_one_video_in_several_rows_is_a_question_however_far_apart(read):
+    rows = [{"url": f"/{n % 300}.mp4", "timestamp": [n, n + 1]} for n in range(301)]
+    with pytest.raises(ConfigError, match=r"several rows hold different ranges of /0\.mp4"):
+        read(rows)
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"resolution": [720, 1280], "bbox": [[1, 2], [3, 4]], "noun_classes": [3, 11], "age": "3-5"},
+        {"recording_start": "2025-01-02T03:04", "recording_end": "2025-01-02T04:04", "duration": 60},
+        {"session_start": 1700000000, "session_end": 1700000060, "timestamp": 12.5},
+        {"metadata": {"start": 2, "end": 4}},
+        {"start_seconds": 0, "end_seconds": 2, "parent_start_sec": 10, "parent_end_sec": 12},
+    ],
+)
+def test_other_values_raise_no_doubt(read, row):
+    reading = read([A | row])
+    assert (len(reading.jobs), "like a range" in reading.told) == (1, False)
+
+
+def test_frames_that_disagree_with_the_times_are_warned_of(read, video):
+    row = {"url": "a.mp4", "clip_start_sec": 1, "clip_end_sec": 2, "start_frame": 60, "end_frame": 120}
+    kept = "clip_start_sec=metadata", "clip_end_sec=metadata"
+    assert f"they count 60 a second, and {video} has 30" in read([row], *kept).told
+    assert "the frames" not in read([row | {"start_frame": 30, "end_frame": 59}], *kept).told
+    assert "count from 1" in read([row | A | {"clip_start_sec": 0, "start_frame": 1}], *kept).told
+
+
+@pytest.mark.parametrize("cell", ["['Pick cube']", "pick up the cube"])
+def test_a_robots_task_is_not_taken_for_a_recipes(read, cell):
+    with pytest.raises(ConfigError, match="no name of a recipe's task") as error:
+        read(f"url,tasks\n/a.mp4,{cell}\n")
+    assert read(f"url,tasks\n/a.mp4,{cell}\n", *pasted(error)).jobs == [{**A, "metadata": {"tasks": cell}}]
+
+
+def test_a_question_ends_with_the_users_own_command_less_its_secrets(tmp_path, monkeypatch):
+    (tmp_path / "k.csv").write_text("label,youtube_id,time_start,time_end,split\nabseiling,a,2,4,train\n")
+    command = ["submit", str(tmp_path / "k.csv"), "--dry-run", "--base", "/d"]
+    monkeypatch.setattr(sys, "argv", ["clipmill", *command, "--set", "kafka.sasl_password=hush"])
+    with pytest.raises(ConfigError, match=r"there is no `url`.*--url-template") as error:
+        clipmill(None, *command)
+    again = shlex.split(str(error.value).splitlines()[-1])
+    assert again[:8] == ["clipmill", *command, "--set", "kafka.sasl_password=..."]
+    assert '"url":"/d/a.mp4","start_seconds":2.0,"end_seconds":4.0' in clipmill(None, *command, *again[8:]).output
+
+
+def test_an_inventorys_keys_are_decoded_where_it_is_surely_one(read):
+    key, url = "my+clip%281%29.mp4", "s3://clips/my clip(1).mp4"
+    versions = f'"clips","{key}","v2","true","false"\n"clips","old.mp4","v1","false","false"\n'
+    assert read(versions).jobs == [{"url": url}]
+    named = read(f"Bucket,Key,LastModifiedDate\nclips,{key},x\n", url_template="s3://{Bucket}/{Key}")
+    assert named.jobs[0]["url"] == url
+    assert "{key:unquote}" in read(f"bucket,key\nclips,{key}\n", "key=url", base="s3://clips").told
+    assert read(f"bucket,key\nclips,{key}\n", url_template="s3://{bucket}/{key:unquote}").jobs[0]["url"] == url
+
+
+def test_recipe_is_a_field_only_by_an_option_or_in_a_line_that_clipmill_wrote(read):
+    row = {"schema_version": 1, **A, "recipe": "economy"}
+    assert read([row]).jobs == [{**A, "metadata": {"recipe": "economy"}}]
+    assert read([row], "recipe=recipe").jobs == [{**A, "recipe": "economy"}]
+    own = Job(**row).to_json().decode()
+    assert read(own, "path=url", url_template="/{id}.mp4").jobs == [{**A, "recipe": "economy"}]
+
+
+@pytest.mark.parametrize("form", ["jsonl", "csv", "parquet"])
+def test_an_export_gives_its_clips_without_their_answers(tmp_path, form):
+    outcome = result("-a", metadata={"title": "=x", "camera": {"name": "top"}})
+    (tmp_path / "labels").write_text(json.dumps(outcome) + "\n")
+    clipmill(None, "export", tmp_path / f"again.{form}", "--from", tmp_path / "labels")
+    clip = {name: outcome[name] for name in ("job_id", "url", "start_frame", "end_frame", "metadata")}
+    assert Reading(tmp_path / f"again.{form}").jobs == [clip]
+    [kept] = Reading(tmp_path / f"again.{form}", columns=["caption=metadata"]).jobs
+    assert kept["metadata"] == outcome["metadata"] | {"caption": outcome["caption"]}
+
+
+def test_a_failure_is_a_job_again_only_if_it_was_of_a_whole_video(read):
+    failure = {"schema_version": 1, **A, "error": {"code": "source_unavailable", "message": "503"}}
+    reading = read([failure | {"job_id": Job(**A).id}, failure | {"job_id": Job(**A, end_frame=9).id}])
+    assert reading.jobs == [{**A, "job_id": Job(**A).id}]
+    assert "does not say what range" in reading.errors[2]
