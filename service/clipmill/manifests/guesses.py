@@ -16,7 +16,9 @@ _STARTS = frozenset({"start", "begin", "from", "in", "onset", "offset", "first"}
 _ENDS = frozenset({"end", "stop", "to", "out", "finish", "until", "offset", "last"})
 _LENGTHS = frozenset({"duration", "length", "dur"})
 _OF_TIME = re.compile(r"time|stamp|span|range|interval|segment|window|clip|scene|shot|cut|moment|frames|sec")
-_OF_OTHER_THINGS = re.compile(r"(size|shape|dim|res|resolution|ratio|b?box|coord|score|class|label|byte|date|year)e?s?|.*points")
+_OF_OTHER_THINGS = re.compile(
+    r"(size|shape|dim|res|resolution|ratio|b?box|coord|score|class|label|byte|date|year)e?s?|.*points"
+)
 _LATEST = 1e8  # Above this, a number is a date.
 
 

@@ -1,22 +1,18 @@
-"""Every use of the internals of kafka-python 3.0.12. Check each of them before allowing another version."""
+"""With batches.py, every use of the internals of kafka-python 3.0.12. Check each before allowing another version."""
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, ClassVar
 
 from kafka import KafkaProducer, errors
 from kafka.consumer.fetcher import Fetcher
 from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
 from kafka.net.compat import KafkaNetClient
-from kafka.protocol.consumer import FetchRequest
-from kafka.record import MemoryRecords
 from kafka.record.default_records import DefaultRecordBatch
 
 LOGIN_ERRORS = (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError)
 FIRST_TRY_SECONDS = 3
-_FETCH_BYTES = 4 << 20
-_READ_COMMITTED = 1
 
 _read_record = DefaultRecordBatch._read_msg
 _holds_abort_marker = Fetcher.PartitionRecords._contains_abort_marker
@@ -168,47 +164,3 @@ def request_rejoin(consumer: Any) -> None:
 
 def forget_offset_fetches(consumer: Any) -> None:
     consumer._coordinator._offset_fetch_futures.clear()
-
-
-def fetch_batches(admin: Any, leader: int, place: Any, offset: int) -> Any:
-    """The client has no public way to fetch whole batches."""
-    wanted = FetchRequest.FetchTopic.FetchPartition(
-        partition=place.partition, fetch_offset=offset, partition_max_bytes=_FETCH_BYTES
-    )
-    request = FetchRequest(
-        max_wait_ms=0,
-        min_bytes=0,
-        max_bytes=_FETCH_BYTES,
-        isolation_level=_READ_COMMITTED,
-        topics=[FetchRequest.FetchTopic(topic=place.topic, partitions=[wanted])],
-        min_version=4,
-        max_version=12,  # Later ones name topics by id.
-    )
-
-    async def send() -> Any:
-        return await admin._manager.send(request, node_id=leader)
-
-    fetched = admin._manager.run(send).responses[0].partitions[0]
-    if fetched.error_code:
-        raise errors.for_code(fetched.error_code)(str(place))
-    return fetched
-
-
-def committed_runs(fetched: Any) -> Iterator[tuple[range, int]]:
-    """Runs of committed offsets, perhaps empty, each with the offset of the batch after it."""
-    aborted = sorted((txn.first_offset, txn.producer_id) for txn in fetched.aborted_transactions or [])
-    aborting = set()
-    batches = MemoryRecords(fetched.records or b"")
-    while (batch := batches.next_batch()) is not None:
-        while aborted and aborted[0][0] <= batch.last_offset:
-            aborting.add(aborted.pop(0)[1])
-        whole = range(batch.base_offset, batch.next_offset)
-        yield range(0), whole.stop
-        if batch.is_control_batch:
-            aborting.discard(batch.producer_id)
-        elif batch.is_transactional and batch.producer_id in aborting:
-            continue
-        elif batch.records_count == len(whole):
-            yield whole, whole.stop
-        else:  # Compaction has thinned it.
-            yield from ((range(record.offset, record.offset + 1), whole.stop) for record in batch)
