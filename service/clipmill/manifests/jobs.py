@@ -44,7 +44,7 @@ class JobMaker:
         if isinstance(layout := self._layout(tuple(cells)), str):
             raise self._unclear(layout, cells)
         template = self.columns.template
-        url = template and template.fill(lambda name: next(iter(values_at(cells, name)), None))
+        url = template.fill(lambda name: next(iter(values_at(cells, name)), None)) if template else None
         fields = fields_of(cells, layout, decimal_mark, url)
         if (
             "tasks" in fields

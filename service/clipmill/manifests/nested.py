@@ -57,7 +57,7 @@ def narrowed(cells: dict[str, Any], paths: Sequence[str]) -> list[dict[str, Any]
 
 
 def _narrowed(value: Any, path: str) -> Iterator[Any]:
-    inner = structured(value) if path else None
+    inner: Any = structured(value) if path else None
     if _crosses(inner, path):
         for item in inner:
             yield from _narrowed(item, path)
