@@ -1,0 +1,94 @@
+"""`clipmill pack`: cut the labelled clips, and write them as a trainer loads them."""
+
+import re
+from fractions import Fraction
+from typing import Annotated
+
+import typer
+
+from clipmill.campaign.export import Filters
+from clipmill.campaign.pack import Format, Options, Part, pack
+from clipmill.campaign.pack.layout import FAILED
+from clipmill.cli import new_app, options
+from clipmill.cli.filter_options import with_filters
+from clipmill.progress import tally
+from clipmill.video.cut import Encoding, Preset
+
+_MOST_FPS = 240
+
+app = new_app()
+
+
+def _part(text: str) -> Part:
+    numbers = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text)
+    if not numbers or int(numbers[1]) >= int(numbers[2]):
+        raise typer.BadParameter(f"{text!r} is not I/N with I from 0 to N-1, as in 0/2 and 1/2", param_hint="--part")
+    return Part(int(numbers[1]), int(numbers[2]))
+
+
+def _rate(text: str) -> Fraction:
+    try:
+        if 0.01 <= (rate := Fraction(text)) <= _MOST_FPS:
+            return rate.limit_denominator(1001)
+    except (ValueError, ZeroDivisionError):
+        pass
+    raise typer.BadParameter(f"{text!r} is not a rate from 0.01 to {_MOST_FPS}, such as 24, 12.5 or 30000/1001")
+
+
+@app.command()
+@with_filters
+def main(
+    labels: Annotated[
+        str, typer.Argument(metavar="LABELS", help="The output of `label`, an export or a sink's folder.")
+    ],
+    *,
+    out: Annotated[str, typer.Option(metavar="URL", help="The folder to write, on a disk or in a store.")],
+    form: Annotated[Format, typer.Option("--format", help="Tar files, or folders of MP4 files.")] = Options.format,
+    shard_size: Annotated[
+        int, typer.Option(min=1, max=100_000, metavar="CLIPS", help="The clips in one shard.")
+    ] = Options.shard_size,
+    size: Annotated[
+        int | None, typer.Option(min=16, metavar="PIXELS", help="Scale down until the shorter side is this long.")
+    ] = None,
+    fps: Annotated[
+        Fraction | None,
+        typer.Option(parser=_rate, metavar="RATE", help="A constant frame rate, instead of each frame at its time."),
+    ] = None,
+    crf: Annotated[int, typer.Option(min=1, max=51, help="x264's quality; lower is better.")] = Encoding.crf,
+    preset: Annotated[Preset, typer.Option(help="x264's speed; slower makes smaller files.")] = Encoding.preset,
+    sound: Annotated[bool, typer.Option(help="Keep the sound.")] = Encoding.sound,
+    crop_borders: Annotated[bool, typer.Option("--crop-borders", help="Crop black borders.")] = False,
+    text: Annotated[
+        str | None, typer.Option(metavar="TASK", help="The answer to use as a clip's text, instead of the caption.")
+    ] = None,
+    drop_duplicates: Annotated[
+        bool, typer.Option("--drop-duplicates", help="Keep only one of the clips that look the same.")
+    ] = False,
+    validation: Annotated[
+        float, typer.Option(metavar="SHARE", help="The share of the source videos that is held out, such as 0.02.")
+    ] = 0,
+    split_by: Annotated[
+        str | None,
+        typer.Option(metavar="KEY", help="The key of the metadata that names the source of files that are pre-cut."),
+    ] = None,
+    part: Annotated[str, typer.Option(metavar="I/N", help="Do only part I of N, counted from 0.")] = "0/1",
+    filters: Filters,
+    config: options.Config = None,
+    overrides: options.Overrides = None,
+) -> None:
+    """Cut each labelled clip out of its source, and write a training set. Run it again to resume."""
+    if not 0 <= validation < 1:
+        raise typer.BadParameter(
+            f"{validation:g} is not a share under 1; for 2%, write 0.02", param_hint="--validation"
+        )
+    encoding = Encoding(size, fps, crf, preset, sound, crop_borders)
+    chosen = Options(form, encoding, shard_size, validation, split_by, drop_duplicates, text)
+    packed = pack(labels, out, chosen, filters, _part(part), options.configure(config, overrides))
+    print(f"{labels}: {packed.labels}" + (f"; {packed.duplicates:,} near-duplicates" if drop_duplicates else ""))
+    print(f"{out}: {packed.clips:,} packed" + (f", {packed.resumed:,} of them earlier" if packed.resumed else ""))
+    if packed.failed:
+        print(f"not packed, as {FAILED} lists: {tally(packed.failed)}")
+    if packed.shards_left:
+        print(f"shards left to other parts: {packed.shards_left:,}; the last part to end writes the index and the card")
+    if packed.failed and not packed.clips:
+        raise typer.Exit(1)

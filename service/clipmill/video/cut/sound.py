@@ -1,0 +1,100 @@
+"""The sound that goes with some frames of a video."""
+
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from fractions import Fraction
+from itertools import chain
+from typing import Any
+
+import av
+import av.filter
+from av import AudioFrame
+from av.audio.stream import AudioStream
+from av.stream import Discard, Disposition
+
+from clipmill.video.demux.container import Container
+
+RATE = 48000
+# A sound is stored within this time of its picture, and a decoder needs less to settle after a seek.
+_MARGIN_SECONDS = 1.5
+
+
+def sound_track(container: Container) -> AudioStream | None:
+    """The one that a player would choose."""
+    tracks = [track for track in container.input.streams.audio if track.codec_context and track.codec_context.rate]
+    return min(tracks, key=lambda track: not track.disposition & Disposition.default, default=None)
+
+
+def sound_frames(video: Container, start: float, duration: float, layout: str) -> Iterator[AudioFrame]:
+    """`start` counts from the video's first frame. Where the sound is missing or damaged there is silence."""
+    graph, form, samples = av.filter.Graph(), None, round(duration * RATE)
+    graph.threads = 1
+    with closing(video.reopened()) as container:
+        for frame in _decoded(container, start, duration):
+            if form is None:
+                form = _form(frame)
+                graph.link_nodes(
+                    graph.add("abuffer", **form, time_base=f"1/{frame.rate}"),
+                    graph.add("aresample", f"{RATE}:async=1:min_hard_comp=0.01:first_pts=0"),
+                    graph.add("aformat", sample_fmts="fltp", channel_layouts=layout),
+                    graph.add("apad", whole_len=str(samples)),
+                    graph.add("atrim", end_sample=str(samples)),
+                    graph.add("abuffersink"),
+                ).configure()
+            if _form(frame) == form:
+                with suppress(EOFError):  # `atrim` has all that it needs
+                    graph.push(frame)
+                yield from _ready(graph)
+    if form is not None:
+        with suppress(EOFError):
+            graph.push(None)
+        yield from _ready(graph)
+
+
+def _form(frame: AudioFrame) -> dict[str, str]:
+    return {"sample_rate": str(frame.rate), "sample_fmt": frame.format.name, "channel_layout": frame.layout.name}
+
+
+def _ready(graph: av.filter.Graph) -> Iterator[AudioFrame]:
+    with suppress(BlockingIOError, EOFError):
+        while isinstance(frame := graph.pull(), AudioFrame):
+            yield frame
+
+
+def _decoded(container: Container, start: float, duration: float) -> Iterator[AudioFrame]:
+    """From a little before the start, and timed from it."""
+    track = sound_track(container)
+    assert track is not None
+    track.discard = Discard.default
+    packets, passed, begin = _packets(container, track), [], start
+    for packet in packets:
+        if packet.stream is track:
+            passed.append(packet)
+        elif pictures := _decode(packet):
+            begin += pictures[0].time or 0
+            break
+    if start > _MARGIN_SECONDS:
+        container.seek(int((begin - _MARGIN_SECONDS) / container.tick), None)
+        packets, passed = _packets(container, track), []
+    for packet in chain(passed, packets):
+        seconds = None if packet.pts is None or not packet.time_base else float(packet.pts * packet.time_base) - begin
+        if seconds is not None and seconds > duration + _MARGIN_SECONDS:
+            return
+        if packet.stream is track and (seconds is None or seconds > -_MARGIN_SECONDS):
+            for frame in _decode(packet):
+                if frame.time is not None:
+                    frame.pts, frame.time_base = round((frame.time - begin) * frame.rate), Fraction(1, frame.rate)
+                yield frame
+
+
+def _packets(container: Container, track: AudioStream) -> Iterator["av.Packet[Any]"]:
+    with suppress(av.FFmpegError, IndexError):
+        yield from container.input.demux(container.stream, track)
+    container.file.raise_error()
+
+
+def _decode(packet: "av.Packet[Any]") -> list[Any]:
+    try:
+        return packet.decode()
+    except av.FFmpegError:
+        return []
