@@ -13,6 +13,7 @@ from clipmill.shots.marks import Mark
 from clipmill.shots.motion import camera_motion
 from clipmill.video.timeline import Timeline, split
 
+OUTCOMES = ("kept", "too_short", "transition", "black")
 # Matroska and FLV round times to the millisecond.
 _ROUNDING = 0.0011
 
@@ -34,7 +35,7 @@ class Shot:
 @dataclass(frozen=True)
 class Found:
     shots: list[Shot]
-    seconds: dict[str, float]  # `kept`, `too_short`, `transition` and `black`, which add up to the span's length
+    seconds: dict[str, float]  # by each of OUTCOMES; they add up to the span's length
 
 
 def find_shots(parts: Sequence[Scan], settings: SplitSettings) -> Found:
@@ -52,7 +53,7 @@ def find_shots(parts: Sequence[Scan], settings: SplitSettings) -> Found:
         return Shot(start, end, camera_motion(own["move"], lengths))
 
     shots: list[Shot] = []
-    seconds = dict.fromkeys(("kept", "too_short", "transition", "black"), 0.0)
+    seconds = dict.fromkeys(OUTCOMES, 0.0)
     for start, stop in pairwise([0, *edges.tolist(), len(marks)]):
         length = float(int(ticks[stop] - ticks[start]) * tick)
         if kinds[start] != Mark.SHOT:

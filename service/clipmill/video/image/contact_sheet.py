@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-_SIDE = 320
+SIDE = 320
 _GAP = 6
 _CAPTION = 24
 _MOST_TILES = 240
@@ -20,21 +20,23 @@ class ContactSheet:
         self._seen = 0
         self.step = 1
 
-    def add(self, rgb: NDArray[np.uint8], number: int, seconds: float) -> None:
+    def add(self, rgb: NDArray[np.uint8], number: int, seconds: float, note: str = "") -> None:
         if self._seen % self.step == 0:
-            self._tiles.append((ImageOps.contain(Image.fromarray(rgb), (_SIDE, _SIDE)), f"#{number}   {seconds:.3f} s"))
+            tile = ImageOps.contain(Image.fromarray(rgb), (SIDE, SIDE))
+            self._tiles.append((tile, f"#{number}   {seconds:.3f} s   {note}".rstrip()))
         self._seen += 1
         if len(self._tiles) > _MOST_TILES:
             self._tiles, self.step = self._tiles[::2], self.step * 2
 
-    def image(self) -> Image.Image:
-        width = max(_SIDE // 2, *(tile.width for tile, _ in self._tiles)) + _GAP
+    def image(self, columns: int | None = None) -> Image.Image:
+        font = ImageFont.load_default(15)
+        width = max(SIDE // 2, *(max(tile.width, int(font.getlength(text))) for tile, text in self._tiles)) + _GAP
         height = max(tile.height for tile, _ in self._tiles) + _CAPTION
         count = len(self._tiles)
-        columns = min(count, math.ceil(math.sqrt(1.5 * count * height / width)))
+        columns = min(count, columns or math.ceil(math.sqrt(1.5 * count * height / width)))
         size = (columns * width + _GAP, math.ceil(count / columns) * height + _GAP)
         sheet = Image.new("RGB", size, (48, 48, 48))
-        pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(15)
+        pen = ImageDraw.Draw(sheet)
         for at, (tile, caption) in enumerate(self._tiles):
             left, top = _GAP + at % columns * width, _GAP + at // columns * height
             sheet.paste(tile, (left, top))
