@@ -16,8 +16,10 @@ import time
 from pathlib import Path
 
 import pyarrow.parquet as pq
+from confluent_kafka import TopicPartition
 
 from clipmill import Job
+from clipmill.kafka import topic_offsets
 from devtools.broker import Broker
 from tests.support.topics import Topics
 
@@ -83,6 +85,16 @@ def publish_results(topics, count):
     return count - len(range(0, count, _MISSING_EVERY))
 
 
+def commit_all(topics):
+    """As workers would have, so that `reconcile` finds nothing pending."""
+    settings = topics.settings
+    ends = topic_offsets(settings, settings.jobs_topic)
+    consumer = topics.consumer(**{"group.id": settings.group_id})
+    places = [TopicPartition(settings.jobs_topic, number, held.stop) for number, held in ends.items()]
+    consumer.commit(offsets=places, asynchronous=False)
+    consumer.close()
+
+
 def measure(topics, count, *arguments):
     """Print one row of the table, and return the command's output."""
     started = time.monotonic()
@@ -100,8 +112,9 @@ def run(address, count, folder):
     write_manifest(manifest, count)
     with Topics(address, _PARTITIONS) as topics:
         measure(topics, count, "submit", manifest)
-        assert json.loads(measure(topics, count, "status", "--json"))["pending"] == count
         labelled = publish_results(topics, count)
+        assert json.loads(measure(topics, count, "status", "--json"))["pending"] == count
+        commit_all(topics)
         account = json.loads(measure(topics, count, "reconcile", manifest, "--json", "--missing", missing))
         assert (account["labelled"], account["outstanding"]) == (labelled, count - labelled), account
         assert len(missing.read_text().splitlines()) == count - labelled

@@ -1,4 +1,4 @@
-"""What a sample of the results says: their recipes, the clips that rules skipped, and the tokens that they took."""
+"""What a sample of the results says: their recipes, the clips that rules skipped, and the size of the rest."""
 
 from collections import defaultdict
 from contextlib import suppress
@@ -22,7 +22,8 @@ class ResultSurvey:
     """By hash."""
     recipe_names: dict[str, str] = field(default_factory=dict)
     skipped: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
-    usage: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    pixels: float = 0
+    """Of all the frames that the model saw."""
     times_ms: list[int] = field(default_factory=list)
 
     def add(self, result: Result, timestamp_ms: int, weight: float) -> None:
@@ -33,8 +34,8 @@ class ResultSurvey:
         self.recipe_names[details.recipe.hash] = details.recipe.name
         if details.skipped:
             self.skipped[details.skipped] += weight
-        for name, count in details.usage.items():
-            self.usage[name] += count * weight
+        else:
+            self.pixels += weight * len(details.frames.indices) * details.frames.width * details.frames.height
         self.times_ms.append(timestamp_ms)
 
 

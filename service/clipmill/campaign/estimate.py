@@ -1,0 +1,141 @@
+"""What a manifest would cost, from a sample of its videos and the speed of a worker."""
+
+import asyncio
+import math
+import statistics
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from clipmill.campaign.estimate_jobs import Cost, job_costs
+from clipmill.campaign.sample import Sample
+from clipmill.campaign.scratch import scratch_space
+from clipmill.campaign.status import RATE_SECONDS
+from clipmill.campaign.status_results import survey_results
+from clipmill.campaign.validation import validate
+from clipmill.errors import ClipmillError, ConfigError
+from clipmill.kafka import group_members
+from clipmill.kafka.job_recipes import JobRecipe
+from clipmill.manifests import Manifest
+from clipmill.messages import parse_job
+from clipmill.progress import warn
+from clipmill.recipes import load_recipe
+from clipmill.settings import Settings
+from clipmill.settings.kafka import KafkaSettings
+
+_Z = statistics.NormalDist().inv_cdf(0.975)
+_FEWEST_RESULTS = 20
+
+
+@dataclass(frozen=True)
+class Range:
+    value: float
+    low: float
+    high: float
+
+    def __mul__(self, other: Self) -> "Range":
+        return Range(self.value * other.value, self.low * other.low, self.high * other.high)
+
+
+@dataclass(frozen=True)
+class Rate:
+    clips_per_second: float
+    """Of one worker."""
+    gpus: int
+    workers: int | None = None
+    """How many it was measured on. None for a stated rate."""
+    pixels: float | None = None
+    """Of the frames of their average clip."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Each range is the 95% interval of the sample."""
+
+    jobs: int
+    wrong_rows: int
+    sampled: int
+    footage_hours: Range
+    unreadable_share: Range
+    unreadable_by_code: dict[str, int]
+    """In the sample, like the skipped ones."""
+    skipped_share: Range
+    skipped_by_rule: dict[str, int]
+    prompt_tokens: Range
+    completion_tokens: Range
+    rate: Rate | None
+    gpu_hours: Range | None
+
+
+def estimate(
+    manifest: Manifest, settings: Settings, sample: Sample, recipe: JobRecipe | None, stated_rate: float | None
+) -> Estimate:
+    own = recipe.recipe if recipe else load_recipe(settings.recipe)
+    with scratch_space() as scratch:
+        intake = validate(manifest, scratch, prepare=recipe.apply if recipe else None, sample=sample)
+        drawn = [parse_job(value) for (value,) in scratch.rows("manifest", intake.jobs, "value")]
+    if not drawn:
+        raise ConfigError(f"every row of {manifest.name} is wrong")
+    costs, jobs = asyncio.run(job_costs(drawn, own, settings)), len(drawn) + intake.undrawn
+    failures = Counter(cost.failure for cost in costs if cost.failure)
+    skips = Counter(cost.skipped for cost in costs if cost.skipped)
+    gpus = settings.engine.tensor_parallel_size
+    rate = Rate(stated_rate, gpus) if stated_rate else _fleet_rate(settings.kafka, gpus)
+    return Estimate(
+        jobs=jobs,
+        wrong_rows=intake.wrong,
+        sampled=len(costs),
+        footage_hours=total([cost.seconds / 3600 for cost in costs], jobs),
+        unreadable_share=share(failures.total(), len(costs), jobs),
+        unreadable_by_code=dict(failures.most_common()),
+        skipped_share=share(skips.total(), len(costs), jobs),
+        skipped_by_rule=dict(skips.most_common()),
+        prompt_tokens=total([cost.prompt_tokens for cost in costs], jobs),
+        completion_tokens=total([cost.completion_tokens for cost in costs], jobs),
+        rate=rate,
+        gpu_hours=gpu_hours(costs, jobs, rate) if rate else None,
+    )
+
+
+def total(sampled: Sequence[float], population: int) -> Range:
+    mean = statistics.fmean(sampled)
+    deviation = statistics.stdev(sampled) if len(sampled) > 1 else mean
+    margin = _Z * deviation * math.sqrt(1 / len(sampled) - 1 / population)
+    return Range(
+        mean * population, max(mean * len(sampled), (mean - margin) * population), (mean + margin) * population
+    )
+
+
+def share(found: int, sampled: int, population: int) -> Range:
+    """Wilson's interval, which says something also where the sample has none."""
+    part, weight = found / sampled, _Z**2 * (1 / sampled - 1 / population)
+    margin = math.sqrt(weight * part * (1 - part) + weight**2 / 4)
+    return Range(part, *(min(1, max(0, (part + weight / 2 + side) / (1 + weight))) for side in (-margin, margin)))
+
+
+def gpu_hours(costs: Sequence[Cost], population: int, rate: Rate) -> Range:
+    """A clip's time lies between that of the fleet's average clip, and that time in proportion to its pixels."""
+    seen = [cost.pixels for cost in costs if cost.pixels]
+    if not seen:
+        return Range(0, 0, 0)
+    usual, hours = statistics.fmean(seen), rate.gpus / rate.clips_per_second / 3600
+    size = usual / (rate.pixels or usual)
+    by_size = Range((1 + size) / 2, min(1, size), max(1, size))
+    return total([hours * cost.pixels / usual for cost in costs], population) * by_size
+
+
+def _fleet_rate(settings: KafkaSettings, gpus: int) -> Rate | None:
+    try:
+        workers = sum(bool(member.partitions) for member in group_members(settings))
+        survey = survey_results(settings, int(1000 * (time.time() - RATE_SECONDS)))
+    except ClipmillError as error:
+        warn(f"the fleet's rate cannot be measured: {error}")
+        return None
+    labelled = survey.results - sum(survey.skipped.values())
+    seconds = (max(survey.times_ms, default=0) - min(survey.times_ms, default=0)) / 1000
+    if not workers or labelled < _FEWEST_RESULTS or not seconds:
+        warn(f"the fleet's rate cannot be measured: {workers} workers, {labelled:.0f} results in {RATE_SECONDS} s")
+        return None
+    return Rate(labelled / seconds / workers, gpus, workers, survey.pixels / labelled)

@@ -1,0 +1,80 @@
+"""`clipmill estimate`: what a manifest would cost, before anything is sent."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Callable, Iterator
+from typing import Annotated
+
+import typer
+
+from clipmill.campaign.estimate import Estimate, Range, estimate
+from clipmill.campaign.sample import Sample
+from clipmill.cli import campaign_options, manifest_options, new_app, options
+from clipmill.kafka.job_recipes import JobRecipe
+from clipmill.progress import tally
+
+app = new_app()
+
+
+@app.command()
+def main(
+    source: manifest_options.Source,
+    recipe: Annotated[str | None, typer.Option(help="As for `submit`. The default is the setting `recipe`.")] = None,
+    rate: Annotated[
+        float | None, typer.Option(help="The clips a second of one worker. The default is measured on the fleet.")
+    ] = None,
+    sample: Annotated[int, typer.Option(min=1, metavar="N", help="How many of the jobs to open.")] = 200,
+    seed: campaign_options.Seed = 0,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    columns: manifest_options.Columns = None,
+    encoding: manifest_options.Encoding = None,
+    base: manifest_options.Base = None,
+    url_template: manifest_options.UrlTemplate = None,
+    config: options.Config = None,
+    overrides: options.Overrides = None,
+) -> None:
+    """Estimate footage hours, tokens and GPU hours from a sample. Sends nothing. Exits 1 if no video can be read."""
+    if rate is not None and not 0 < rate < math.inf:
+        raise typer.BadParameter(f"--rate is {rate:g}; give a number above 0")
+    settings = options.configure(config, overrides)
+    chosen = None if recipe is None else JobRecipe.find(recipe, settings.kafka)
+    with manifest_options.opened(source, settings, columns, encoding, base, url_template) as manifest:
+        found = estimate(manifest, settings, Sample(sample, seed), chosen, rate)
+    if as_json:
+        print(json.dumps(dataclasses.asdict(found)))
+    else:
+        print("\n".join(f"{name:<15}{text}" for name, text in _describe(found)))
+    if found.unreadable_share.value == 1:
+        raise typer.Exit(1)
+
+
+def _describe(found: Estimate) -> Iterator[tuple[str, str]]:
+    def of_sample(share: Range, counts: dict[str, int]) -> str:
+        return _shown(share, "{:.1%}".format) + (f"; in the sample {tally(counts)}" if counts else "")
+
+    wrong = f"; {found.wrong_rows:,} more rows are wrong" if found.wrong_rows else ""
+    yield "jobs", f"{found.jobs:,}, of which {found.sampled:,} were opened{wrong}"
+    yield "footage hours", _shown(found.footage_hours)
+    yield "unreadable", of_sample(found.unreadable_share, found.unreadable_by_code)
+    if found.skipped_by_rule:
+        yield "skipped", of_sample(found.skipped_share, found.skipped_by_rule)
+    yield "prompt tokens", _shown(found.prompt_tokens)
+    yield "answer tokens", f"{_rounded(found.completion_tokens.value)}, if answers have the usual length"
+    if found.rate is None or found.gpu_hours is None:
+        yield "GPU hours", "unknown; give --rate, the clips a second of one worker"
+        return
+    yield "GPU hours", _shown(found.gpu_hours)
+    known = f"measured on {found.rate.workers} workers" if found.rate.workers else "as stated"
+    yield "rate", f"{found.rate.clips_per_second:.3g} clips a second for {found.rate.gpus} GPUs, {known}"
+
+
+def _rounded(number: float) -> str:
+    """To three digits, without an exponent."""
+    digits = 2 - math.floor(math.log10(number)) if number else 0
+    return f"{round(number, digits):,.{max(0, digits)}f}"
+
+
+def _shown(span: Range, written: Callable[[float], str] = _rounded) -> str:
+    value, low, high = map(written, dataclasses.astuple(span))
+    return value if low == high else f"{value} ({low} to {high})"

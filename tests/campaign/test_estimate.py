@@ -1,0 +1,64 @@
+"""`estimate` agrees with a real run, and its ranges hold the truth."""
+
+import json
+import random
+
+import pytest
+
+from clipmill.campaign import estimate
+from clipmill.campaign.estimate_jobs import Cost
+from clipmill.kafka import GroupMember
+from tests.support.campaigns import clipmill, publish_results, result
+from tests.support.reels import flat, write_reel
+from tests.support.videos import write_video
+
+RECIPE = """
+sampling: {min_pair_tokens: 4, max_pair_tokens: 16, max_clip_tokens: 32, window_seconds: 4}
+context: [title]
+skip: {black_share: {over: 0.5}}
+tasks:
+  kind: {prompt: Is it a cartoon, schema: {type: boolean}, generation: {max_tokens: 8}, checks: {attempts: 1}}
+"""
+
+
+def test_its_tokens_are_those_of_a_real_run(tmp_path, tiny_qwen):
+    (recipe := tmp_path / "recipe.yaml").write_text(RECIPE)
+    write_video(tmp_path / "a.mp4", frames=90, width=128, height=96)
+    write_reel(tmp_path / "black.mp4", flat(30))
+    (manifest := tmp_path / "clips.csv").write_text(
+        f"url,end_frame,title\na.mp4,,A square that slides\na.mp4,29,\nblack.mp4,29,\n{tmp_path}/absent.mp4,,\n"
+    )
+    engine = ["kind=transformers", f"model={tiny_qwen}", "tensor_parallel_size=2"]
+    options = ["--recipe", recipe, "--set=decode.processes=1", *(f"--set=engine.{each}" for each in engine)]
+    found = json.loads(clipmill(None, "estimate", manifest, "--json", "--rate=0.5", *options).stdout)
+    outcomes = map(json.loads, clipmill(None, "label", "--jobs", manifest, *options).stdout.splitlines())
+    details = [outcome["details"] for outcome in outcomes if "details" in outcome]
+
+    used = sum(each["usage"].get("prompt_tokens", 0) for each in details)
+    assert found["prompt_tokens"]["value"] == pytest.approx(used, rel=0.1)
+    seconds = sum(each["video"]["end_seconds"] - each["video"]["start_seconds"] for each in details)
+    assert found["footage_hours"]["value"] * 3600 == pytest.approx(seconds, abs=0.01)
+    assert (found["unreadable_by_code"], found["skipped_by_rule"]) == ({"source_not_found": 1}, {"black_share": 1})
+    assert found["gpu_hours"] == pytest.approx(dict.fromkeys(["value", "low", "high"], 2 / 0.5 * 2 / 3600))
+
+
+def test_the_ranges_hold_the_truth_about_19_times_in_20():
+    dice = random.Random(0)
+    population = [0 if dice.random() < 0.05 else dice.uniform(2, 20) for _ in range(2000)]
+    samples = [dice.sample(population, 200) for _ in range(300)]
+    totals = [estimate.total(sample, 2000) for sample in samples]
+    shares = [estimate.share(sample.count(0), 200, 2000) for sample in samples]
+    for ranges, truth in ((totals, sum(population)), (shares, population.count(0) / 2000)):
+        assert 0.9 < sum(found.low <= truth <= found.high for found in ranges) / 300 < 0.99
+    assert estimate.share(0, 200, 10**6).high == pytest.approx(0.019, abs=0.001)
+
+
+def test_the_fleets_rate_is_one_workers_and_larger_clips_widen_the_range(topics, monkeypatch):
+    assert estimate._fleet_rate(topics.settings, 4) is None
+    publish_results(topics, *(result(str(number)) for number in range(30)))
+    times = [message.timestamp()[1] / 1000 for message in topics.read_all(topics.settings.results_topic)]
+    monkeypatch.setattr(estimate, "group_members", lambda _: [GroupMember("", "", (0,))] * 2)
+    rate = estimate._fleet_rate(topics.settings, 4)
+    assert rate.clips_per_second == pytest.approx(30 / (max(times) - min(times)) / 2, rel=1e-3)
+    hours = estimate.gpu_hours([Cost(pixels=3 * 2 * 960 * 544)] * 2, 3600, rate)
+    assert (hours.low, hours.high) == pytest.approx((4 / rate.clips_per_second, 12 / rate.clips_per_second))
