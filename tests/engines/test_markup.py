@@ -18,7 +18,7 @@ from clipmill.settings.engine import EngineSettings
         "◁think▷Hm.◁/think▷@",
         "[THINK]Hm.[/THINK]@",
         "@<|im_end|>",
-        "@<|im_end|>\n<|im_start|>user\nThanks!",
+        "@<|im_end|>\n<|im_start|>assistant\n<think>More?</think>Thanks!",
         "<|im_start|>assistant\n@<|endoftext|><|endoftext|>",
         "@<end_of_utterance>",
         "@<end_of_turn>\n<eos>",

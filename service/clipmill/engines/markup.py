@@ -31,9 +31,9 @@ def ends_in_open_thought(prompt: str) -> bool:
 
 def answer_alone(text: str) -> str:
     """Empty if the model never ended its thoughts. A template may have opened them, so only their end is needed."""
-    *thoughts, text = _THOUGHT_END.split(_HEADER.sub("", text))
+    *thoughts, text = _THOUGHT_END.split(_AFTER_THE_TURN.sub("", _HEADER.sub("", text)))
     if _UNENDED_THOUGHT.match(text):
         return ""
-    text = _LEFT_OVER.sub("", _AFTER_THE_TURN.sub("", text))
+    text = _LEFT_OVER.sub("", text)
     tagged = _ANSWER_TAGS.fullmatch(text) if thoughts else None
     return tagged[1] if tagged else text
