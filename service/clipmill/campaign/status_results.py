@@ -4,12 +4,25 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from clipmill.kafka.client.topics import offsets_since, topic_offsets
 from clipmill.kafka.counts import sample_records
-from clipmill.messages import Result
+from clipmill.messages import Frames, RecipeName
 from clipmill.settings.kafka import KafkaSettings
+
+
+class _Details(BaseModel):
+    frames: Frames
+    recipe: RecipeName
+    skipped: str | None = None
+    submission: str | None = None
+
+
+class _Result(BaseModel):
+    """The little that is needed of a result, which is quicker to read than all of it."""
+
+    details: _Details
 
 
 @dataclass
@@ -26,8 +39,7 @@ class ResultSurvey:
     """Of all the frames that the model saw."""
     times_ms: list[int] = field(default_factory=list)
 
-    def add(self, result: Result, timestamp_ms: int, weight: float) -> None:
-        details = result.details
+    def add(self, details: _Details, timestamp_ms: int, weight: float) -> None:
         self.sampled |= weight > 1
         self.results += weight
         self.recipes[details.recipe.hash] += weight
@@ -44,7 +56,7 @@ def survey_results(settings: KafkaSettings, since_ms: int | None = None, submiss
     offsets = topic_offsets(settings, topic) if since_ms is None else offsets_since(settings, topic, since_ms)
     for record, weight in sample_records(settings, topic, offsets):
         with suppress(ValidationError):  # `export` and `reconcile` name a stray record.
-            result = Result.model_validate_json(record.value or b"")
-            if submission in (None, result.details.submission):
-                survey.add(result, record.timestamp_ms, weight)
+            details = _Result.model_validate_json(record.value or b"").details
+            if submission in (None, details.submission):
+                survey.add(details, record.timestamp_ms, weight)
     return survey

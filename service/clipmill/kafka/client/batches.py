@@ -42,7 +42,8 @@ class Batch:
         """They can be read once."""
         if not self.empty:
             every = itertools.chain([self.first], map(self._record, self._raw))
-            yield from (record for record in every if record.offset in self.offsets)
+            wanted = itertools.takewhile(lambda record: record.offset < self.offsets.stop, every)
+            yield from (record for record in wanted if record.offset >= self.offsets.start)
 
     def agrees_on(self, header: str, *, any_value: bool = False) -> bool:
         """Whether every record has the header as the first has it. This searches the bytes, which is far quicker."""
