@@ -176,7 +176,7 @@ def test_list_counts_by_code_and_host_and_show_hides_credentials(topics, workers
         {"code": "source_denied", "host": "host-1.test", "waiting": 2, "replayed": 0, "closed": 0},
         {"code": "invalid_job", "host": "host.test", "waiting": 1, "replayed": 0, "closed": 0},
     ]
-    assert workers.clipmill("dlq", "list").stdout.split()[-3:] == ["total", "7", "1"]
+    assert workers.clipmill("dlq", "list").stdout.split()[-4:] == ["total", "7", "1", "0"]
     shown = workers.clipmill("dlq", "show", "--code", "invalid_job").stdout
     first, *others = map(json.loads, shown.splitlines())
     assert "hush" not in shown.replace("\\u0000", "")
