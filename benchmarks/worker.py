@@ -1,6 +1,6 @@
 """What the worker itself costs: tiny clips through real Kafka and real decoders, with an engine that answers at once.
 
-    python -m benchmarks.worker [--jobs 2000 20000] [--backlog 500000]
+    python -m benchmarks.worker [--jobs 2000 20000] [--backlog 500000] [--cancel 40000]
 
 Each run has a fresh worker. The last one stops early, and shows the memory of a worker that faces a long backlog.
 The broker and the counting client run on the same cores.
@@ -14,6 +14,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from clipmill.kafka.cancellations import cancel_submission
+from clipmill.kafka.client.topics import ensure_topics
 from devtools.broker import Broker
 from tests.support.topics import Topics, wait_for
 from tests.support.workers import Workers
@@ -57,10 +59,27 @@ def measure(broker, submitted, awaited):
     return submitted, count, count / seconds, 1000 * own / count, 1000 * decoders / count, peak / 2**20
 
 
+def cancel_rate(broker, jobs):
+    """Letters a second, from the `cancel` to the last one, for a worker that is busy with the submission."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Topics(broker.address, _PARTITIONS) as topics,
+        Workers(topics, Path(folder)) as workers,
+    ):
+        ensure_topics(topics.settings, topics.settings.cancellations_topic)
+        topics.submit(*workers.jobs(jobs), headers={"clipmill.submission": "mistake"})
+        workers.start().wait_for_event("result")
+        began = time.monotonic()
+        cancel_submission(topics.settings, "mistake")
+        topics.wait_for_outcomes(jobs, seconds=3600)
+        return len(topics.dead_letters()) / (time.monotonic() - began)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--jobs", type=int, nargs="+", default=[2000, 20_000])
     parser.add_argument("--backlog", type=int, default=500_000, help="0 leaves that run out")
+    parser.add_argument("--cancel", type=int, default=40_000, help="How many jobs to cancel; 0 leaves that run out")
     options = parser.parse_args()
     runs = [(jobs, jobs) for jobs in options.jobs] + [(options.backlog, options.jobs[0])] * bool(options.backlog)
     print(f"{os.cpu_count()} cores\n")
@@ -70,6 +89,8 @@ def main():
         for submitted, awaited in runs:
             row = measure(broker, submitted, awaited)
             print("| {:,} | {:,} | {:.0f} | {:.2f} | {:.2f} | {:.0f} |".format(*row), flush=True)
+        if options.cancel:
+            print(f"\nCancelling {options.cancel:,} jobs: {cancel_rate(broker, options.cancel):,.0f} a second")
 
 
 if __name__ == "__main__":

@@ -15,10 +15,9 @@ from clipmill.redact import redact_text
 
 # Each names a module of this package whose `app` holds the command.
 COMMANDS = (
-    "worker", "label", "inspect", "submit", "status", "reconcile", "export", "dlq", "report", "eval", "doctor",
-    "topics", "split", "splitter", "cancel", "estimate", "sink", "pack",
+    "worker", "splitter", "sink", "label", "inspect", "split", "estimate", "submit", "status", "cancel", "reconcile",
+    "export", "pack", "dlq", "report", "eval", "doctor", "topics",
 )  # fmt: skip
-COMMANDS = tuple(name for name in COMMANDS if find_spec(f"{__name__}.{name}"))  # type: ignore[assignment]
 
 
 class _Commands(TyperGroup):
