@@ -6,6 +6,10 @@ from PIL import Image
 from tests.support.videos import write_video
 
 WIDTH, HEIGHT = 160, 96
+MOVES = {
+    "static": {}, "pan_left": {"pan": -1}, "pan_right": {"pan": 1}, "tilt_up": {"tilt": -1}, "tilt_down": {"tilt": 1},
+    "zoom_in": {"zoom": 1}, "zoom_out": {"zoom": -1},
+}  # fmt: skip
 
 
 def scene(seed):

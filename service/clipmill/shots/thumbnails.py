@@ -16,8 +16,10 @@ WIDTH, HEIGHT = 128, 72
 Floats = NDArray[np.floating[Any]]
 Pixels = NDArray[Any]
 
-# The fast scaler reads four pixels for each that it writes, too few of a frame this wide.
+# Bilinear scaling reads four pixels for each that it writes, too few of a frame this wide.
 _LARGE_WIDTH = 960
+_TWICE = (2 * WIDTH, 2 * HEIGHT)
+_FULL_RANGE = np.interp(np.arange(256), (16, 235), (0, 255)).round().astype(np.uint8)
 _FLOW_SIZE = (48, 28)
 _FLOW_GRID = np.dstack(np.meshgrid(*map(np.arange, _FLOW_SIZE))).astype(np.float32)
 _USUAL_CONTRAST, _LEAST_CONTRAST = 40, 6
@@ -27,18 +29,27 @@ cv2.setNumThreads(0)  # there is a process for each core
 
 
 def thumbnail(frame: VideoFrame) -> Pixels:
-    """YUV 4:2:0 in full range, with the chroma below the luma."""
-    scale = 2 if frame.width >= _LARGE_WIDTH else 1
-    pixels = _scaler.reformat(
-        frame,
-        WIDTH * scale,
-        HEIGHT * scale,
-        "yuv420p",
-        interpolation=Interpolation.FAST_BILINEAR,
-        dst_color_range=ColorRange.JPEG,
-        threads=1,
-    ).to_ndarray()
-    return _shrink(pixels[None], scale)[0] if scale > 1 else pixels
+    """YUV 4:2:0, with the chroma below the luma, which is in full range."""
+    if frame.format.name not in ("yuv420p", "yuvj420p"):
+        frame = _scaler.reformat(
+            frame,
+            *_TWICE,
+            "yuv420p",
+            interpolation=Interpolation.FAST_BILINEAR,
+            dst_color_range=ColorRange.JPEG,
+            threads=1,
+        )
+    # Scaling the planes in place costs far less than FFmpeg's scaler and `to_ndarray`.
+    luma, *chroma = map(_pixels, frame.planes)
+    luma = cv2.resize(cv2.resize(luma, _TWICE) if frame.width >= _LARGE_WIDTH else luma, (WIDTH, HEIGHT))
+    if frame.color_range != ColorRange.JPEG:
+        luma = cv2.LUT(luma, _FULL_RANGE)
+    colours = (cv2.resize(plane, (WIDTH // 2, HEIGHT // 2)).reshape(-1, WIDTH) for plane in chroma)
+    return np.concatenate([luma, *colours])
+
+
+def _pixels(plane: Any) -> Pixels:
+    return np.ndarray((plane.height, plane.width), np.uint8, plane, 0, (plane.line_size, 1))
 
 
 def _shrink(pictures: Pixels, factor: int) -> Pixels:
