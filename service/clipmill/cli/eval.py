@@ -10,16 +10,18 @@ from typing import Annotated
 
 import typer
 
-from clipmill.campaign.outcomes import kafka_outcomes, read_outcomes
+from clipmill.campaign.outcomes import kafka_outcomes, timed_outcomes
 from clipmill.cli import new_app, options
 from clipmill.progress import counted, warn
 from clipmill.quality.evaluation import comparing, scoring, tables
-from clipmill.quality.evaluation.matching import match
+from clipmill.quality.evaluation.matching import in_time_order, match
 from clipmill.quality.evaluation.references import read_references
 from clipmill.quality.evaluation.scenes import LOOKS
 from clipmill.recipes import load_recipe
+from clipmill.storage.output import locate
 
 _REFERENCES = "Reference labels, as JSON Lines or CSV."
+_RESULTS = "The output of `label`, an export or a sink's folder, on a disk or in a store."
 _Encoding = Annotated[
     str | None, typer.Option(help="The references' encoding, such as gbk. By default it is detected.")
 ]
@@ -38,9 +40,7 @@ def _in_any_locale() -> None:
 @app.command()
 def score(
     references: Annotated[Path, typer.Argument(help=_REFERENCES)],
-    results: Annotated[
-        Path | None, typer.Argument(help="The output of `label`, or an export. The default is to read Kafka.")
-    ] = None,
+    results: Annotated[str | None, typer.Argument(help=f"{_RESULTS} The default is to read Kafka.")] = None,
     worst: _Worst = 10,
     as_json: _Json = False,
     encoding: _Encoding = None,
@@ -50,7 +50,11 @@ def score(
     """Score results against reference labels. A reference without a result counts as wrong."""
     settings = options.configure(config, overrides)
     wanted = read_references(references, encoding, warn)
-    found = match(wanted, counted(read_outcomes(results) if results else kafka_outcomes(settings.kafka), "reading"))
+    if results is None:
+        found = match(wanted, counted(kafka_outcomes(settings.kafka), "reading"))
+    else:
+        timed = timed_outcomes(locate(results, settings.sources))
+        found = match(wanted, in_time_order(counted(timed, "reading"), wanted))
     if not found:
         warn(f"no outcome fits any reference; check that names such as {wanted[0].clip!r} are those in the results")
     scored = scoring.score(wanted, found)
@@ -62,16 +66,20 @@ def score(
 
 @app.command()
 def compare(
-    before: Annotated[Path, typer.Argument(help="The output of `label`, or an export.")],
-    after: Annotated[Path, typer.Argument(help="Another run of the same jobs.")],
+    before: Annotated[str, typer.Argument(help=_RESULTS)],
+    after: Annotated[str, typer.Argument(help="Another run of the same jobs.")],
     references: Annotated[Path | None, typer.Option(metavar="FILE", help=_REFERENCES)] = None,
     worst: _Worst = 10,
     as_json: _Json = False,
     encoding: _Encoding = None,
+    config: options.Config = None,
+    overrides: options.Overrides = None,
 ) -> None:
     """Compare two runs job by job, the worst differences first. With references, say which run is better."""
     wanted = read_references(references, encoding, warn) if references else []
-    runs = (counted(read_outcomes(path), f"reading {path.name}") for path in (before, after))
+    stores = options.configure(config, overrides).sources
+    places = [locate(source, stores) for source in (before, after)]
+    runs = (in_time_order(counted(timed_outcomes(place), f"reading {place}")) for place in places)
     comparison = comparing.compare(next(runs), next(runs), wanted)
     if not comparison.in_both:
         warn("the runs share no job_id; a default id changes with the URL, the range and the tasks")

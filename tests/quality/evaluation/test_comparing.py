@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tests.quality.outcomes import measured
 from tests.support.campaigns import clipmill, result, write_jobs
 
 FAILED = {"job_id": "lost", "url": "s3://clips/lost.mp4", "error": {"code": "answer_invalid", "message": "cut off"}}
@@ -51,3 +52,18 @@ def test_tables_show_both_runs_and_only_the_worst(compare, tmp_path):
     assert "1 of 6" in text
     assert "- A robot arm lifts a cup.\n    + 一只狗在跑。" in text
     assert "mug" not in text
+
+
+def test_an_answer_that_nobody_has_judged_is_no_gain_and_a_skipped_clip_is_a_loss(tmp_path):
+    marks = {"schema_version": 2, "right_answers": ["A cup."], "wrong_answers": ["A dog."]}
+    references = write_jobs(tmp_path / "references", [marks | {"job_id": name} for name in "abc"])
+    before = [result("a", caption="A dog."), result("b", caption="A dog."), result("c", caption="A cup.")]
+    after = [result("a", caption="A cat."), result("b", caption="a cup."), measured("c", "motion")]
+    runs = write_jobs(tmp_path / "before", before), write_jobs(tmp_path / "after", after)
+    compared = json.loads(clipmill(None, "eval", "compare", *runs, "--references", references, "--json").stdout)
+    assert [(one["job_id"], one["after"], one["worse_by"]) for one in compared["differences"]] == [
+        ("c", "skipped: motion", 1),
+        ("a", "result", 0),
+        ("b", "result", -1),
+    ]
+    assert (compared["after"]["skipped"], compared["after"]["failures"]) == ({"motion": 1}, {})

@@ -47,6 +47,22 @@ def test_files_as_people_and_their_tools_save_them(read, content):
     assert read(content) == [CUP]
 
 
+@pytest.mark.parametrize("name", ["references-v2.jsonl", "references-v2.csv"])
+def test_version_2_is_still_read(read, name):
+    right = "An arm lifts a cup, slowly."
+    assert read((SAMPLES / name).read_bytes()) == [
+        Reference(0, "a-0001", task="caption", right_answers=(right,), wrong_answers=(f"{right} A dog barks.",)),
+        Reference(0, "a-0001", task="tag", category="robot"),
+        Reference(0, "a-0002", task="tag", wrong_answers=("human", "ego")),
+    ]
+    assert read.notes == []
+
+
+def test_in_version_1_the_later_keys_are_the_users_own(read):
+    assert read("job_id,category,wrong_answers,right_answer\na,robot,3,yes\n") == [Reference(0, "a", category="robot")]
+    assert "only in rows whose schema_version is 2" in read.notes[0]
+
+
 def test_what_is_passed_over_is_told(read):
     assert len(read("job_id,category,remark\na,none,x\nb,,\na,none,y\n")) == 1
     assert [note.partition(": ")[2] for note in read.notes] == [
@@ -78,7 +94,10 @@ def test_a_url_loses_its_credentials_and_seconds_give_the_default_id(read):
         ("url,start_frame,category\n/a.mp4,soon,x\n", "line 2: start_frame is 'soon'"),
         ('{"job_id": "a", "category": "x"}\n{"job_id": "b", ', "line 2: this is not JSON"),
         ('{"job_id": "a", "category": ["x"]}', "which is not text"),
-        ('{"job_id": "a", "category": "x", "schema_version": 2}', "this release reads 1"),
+        ('{"job_id": "a", "category": "x", "schema_version": 3}', "this release reads 1 and 2"),
+        ("schema_version,job_id,right_answers,wrong_answers\n2,a,A dog.,a dog.\n", "both a right and a wrong answer"),
+        ("schema_version,job_id,wrong_answer\n2,a,A dog.\n", "close to the field `wrong_answers`"),
+        ('{"job_id": "a", "right_answers": true, "schema_version": 2}', "neither a text nor a list of texts"),
     ],
 )
 def test_a_mistake_stops_the_reading_and_is_explained(read, content, message):

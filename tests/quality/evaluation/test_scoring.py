@@ -3,6 +3,7 @@ import json
 import pytest
 
 from clipmill.errors import ConfigError
+from tests.quality.outcomes import measured, verified
 from tests.support.campaigns import clipmill, publish_results, result, write_jobs
 
 
@@ -18,6 +19,35 @@ def score(tmp_path):
         return json.loads(output) if as_json else output
 
     return score
+
+
+def test_a_skipped_clip_counts_as_wrong_by_its_rule(score):
+    scored = score([{"job_id": "a", "category": "robot"}], [measured("a", "motion")])
+    assert scored["unanswered"] == {"skipped: motion": 1}
+    assert scored["categories"]["tag"]["right"] == 0
+
+
+def test_what_each_threshold_keeps_and_catches(score):
+    outcomes = [
+        verified(name, {"A cup.": 0.9, text: p})
+        for name, text, p in zip("abcd", ["A dog.", "A dog.", "A mug.", "A mug."], [0.1, 0.6, 0.3, 0.8], strict=True)
+    ]
+    references = [{"job_id": name, "must_not_mention": ["dog"]} for name in "abc"]
+    references.append({"schema_version": 2, "job_id": "d", "wrong_answers": ["Another text."]})
+    scored = score(references, outcomes)
+    assert scored["verdicts"] == {"caption": {"changed": 1}}
+    [table] = scored["thresholds"]
+    assert (table["task"], table["by"], table["right"], table["wrong"]) == ("caption", "support", 1, 2)
+    steps = {step["threshold"]: (step["right_kept"], step["wrong_caught"]) for step in table["steps"]}
+    assert [steps[threshold] for threshold in (0.1, 0.3, 0.4, 0.7)] == [(1, 0), (1, 1), (0, 1), (0, 2)]
+    printed = " ".join(score(references, outcomes, as_json=False).split())
+    assert "0.3 2 of 3 (67%) 1 of 1 (100%) 1 of 2 (50%) 1 of 2 (50%)" in printed
+
+
+def test_the_latest_result_counts_wherever_it_stands(score):
+    new, old = result("a", "ego"), result("a")
+    new["details"]["labelled_at"], old["details"]["labelled_at"] = "2026-02-01T00:00:00Z", "2026-01-01T00:00:00Z"
+    assert score([{"job_id": "a", "category": "ego"}], [new, old])["mistakes"] == []
 
 
 def test_references_without_a_result_count_as_wrong(score):

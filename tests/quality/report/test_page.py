@@ -1,45 +1,8 @@
 """The page in a real Chromium."""
 
-from concurrent.futures import ThreadPoolExecutor
-
-import pytest
-
-from tests.support.campaigns import clipmill, result, write_jobs
-from tests.support.programs import need
+from tests.quality.outcomes import MARKUP, measured
+from tests.support.campaigns import result
 from tests.support.videos import write_video
-
-MARKUP = "</script></title><img src=x onerror=alert(1)>\"'><script>alert(2)</script> {{ 7 * 7 }} &amp; 红色的杯子"
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=need("chromium"), args=[*QUIET, "--disable-gpu"], timeout=240_000)
-
-
-@pytest.fixture
-def open_report(browser, tmp_path):
-    """Every page must load without an error, a dialog or a request for anything else."""
-    page, events = browser.new_page(), []
-    page.set_default_timeout(120_000)
-    page.on("request", lambda request: request.url.startswith("data:") or events.append(request.url))
-    for event in ("console", "pageerror", "dialog"):
-        page.on(event, lambda what: events.append(what))
-    out = tmp_path / "report.html"
-
-    def open_report(outcomes, *options):
-        results = write_jobs(tmp_path / "results.jsonl", outcomes)
-        arguments = ["report", results, "--out", out, "--set", "decode.processes=1", *options]
-        with ThreadPoolExecutor() as thread:  # Playwright keeps an event loop running on this one
-            thread.submit(clipmill, None, *arguments).result()
-        page.goto(out.as_uri())
-        return page
-
-    yield open_report
-    page.close()
-    assert events == [out.as_uri()]
 
 
 def shown(page):
@@ -120,3 +83,22 @@ def test_frames_show_and_enlarge_and_a_missing_video_leaves_a_placeholder(open_r
 
 def test_no_results_make_a_page_that_says_so(open_report):
     assert open_report([]).get_by_text("There are no results or failures yet.").is_visible()
+
+
+def test_a_threshold_shows_its_share_of_all_and_the_clips_on_either_side(open_report):
+    outcomes = [measured(str(n), brightness=0.5 + n / 10_000, motion=0.02) for n in range(996)]
+    outcomes += [measured(MARKUP, brightness=0.09), measured("equal", brightness=0.1), result("unmeasured")]
+    outcomes += [measured("dark", "brightness", brightness=0.01), measured("still", "motion", motion=0.0019)]
+    page = open_report(outcomes, "--no-thumbnails", "--sample", 3)
+    assert bars(page, "skipped") == ["brightness 1 50.0%", "motion 1 50.0%"]
+    assert page.locator(".totals b").all_text_contents() == ["999", "2", "0"]
+    assert page.locator("figure").count() == 6
+    page.get_by_label("Threshold of brightness").fill("10")
+    assert page.inner_text(".chosen output") == "drops 0.2%: 2 of 1,000"
+    assert page.locator("#dropped span").all_text_contents() == [MARKUP, "dark"]
+    assert page.locator("#kept span").all_text_contents()[0] == "equal"
+    page.get_by_label("Which side of brightness").select_option("over")
+    assert page.inner_text(".chosen output") == "drops 99.7%: 997 of 1,000"
+    page.get_by_label("Threshold of motion").fill("14")
+    assert page.inner_text("#rule") == "skip: {motion: {under: 0.002}}"
+    assert page.locator("#dropped span").all_text_contents() == ["still"]

@@ -1,8 +1,13 @@
 import weakref
 
+import pytest
+
 from clipmill.messages import Result
 from clipmill.quality.report.facets import Facet, Kind
+from clipmill.quality.report.histogram import Histogram
 from clipmill.quality.report.survey import EXAMPLES, MOST_VALUES, OTHERS, survey
+from clipmill.recipes.skip import Rule
+from tests.quality.outcomes import verified
 from tests.support.campaigns import result
 
 
@@ -22,6 +27,21 @@ def test_counts_cover_all_and_the_sample_holds_what_is_rare():
 def test_another_run_of_the_same_jobs_shows_the_same_clips():
     first, second = survey(results(300), 10), survey(reversed(list(results(300))), 10)
     assert {pick.outcome.job_id for pick in first.picks} == {pick.outcome.job_id for pick in second.picks}
+
+
+def test_the_weakest_of_all_results_are_shown():
+    outcomes = (Result.model_validate(verified(str(n), {"A cup.": n / 10_000})) for n in range(500))
+    assert {pick.outcome.job_id for pick in survey(outcomes, 4).picks} >= set("0123")
+
+
+@pytest.mark.parametrize("name", ["motion", "brightness"])
+def test_a_histogram_drops_what_the_rule_would(name):
+    histogram = Histogram(name)
+    values = [0.00001, 0.0019, 0.0021, 0.999, *histogram.thresholds]
+    for value in values:
+        histogram.add(value)
+    for side, counts in histogram.dropped().items():
+        assert counts == [sum(map(Rule(**{side: threshold}).matches, values)) for threshold in histogram.thresholds]
 
 
 def test_memory_is_bounded_even_if_every_category_differs():

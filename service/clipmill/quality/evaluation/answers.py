@@ -1,5 +1,6 @@
 """Read an answer of any recipe: its category, its words, and whether it mentions a fact."""
 
+import json
 import re
 import unicodedata
 from collections import Counter
@@ -17,6 +18,11 @@ def category_of(answer: Any) -> str | None:
     return category if isinstance(category, str) else None
 
 
+def label_of(answer: Any) -> str:
+    """What a reviewer marks right or wrong: the category, the text, or else the JSON."""
+    return answer if isinstance(answer, str) else category_of(answer) or json.dumps(answer, ensure_ascii=False)
+
+
 def text_of(answer: Any) -> str:
     """Of JSON, the values without the keys."""
     if isinstance(answer, dict):
@@ -31,14 +37,18 @@ def words_of(text: str) -> list[str]:
     return _WORD.findall(_LIKE_A_SPACE.sub(" ", unicodedata.normalize("NFKC", text).casefold()))
 
 
+def levelled(text: str) -> str:
+    return " ".join(words_of(text))
+
+
 def wordings(fact: str) -> list[str]:
     """A fact's alternatives, spaced so that each is found only as whole words. A final `*` leaves the end open."""
-    spaced = (" ".join(words_of(wording)) for wording in re.split("[|｜]", fact))
+    spaced = map(levelled, re.split("[|｜]", fact))
     return [f" {words[:-2]}" if words.endswith(" *") else f" {words} " for words in spaced if words.strip("* ")]
 
 
 def mentions(text: str, fact: str) -> bool:
-    spaced = f" {' '.join(words_of(text))} "
+    spaced = f" {levelled(text)} "
     return any(wording in spaced for wording in wordings(fact))
 
 

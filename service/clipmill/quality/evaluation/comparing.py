@@ -9,9 +9,11 @@ from clipmill.messages import Outcome, Result
 from clipmill.quality.evaluation.answers import category_of, distance, text_of
 from clipmill.quality.evaluation.matching import latest, match
 from clipmill.quality.evaluation.references import Reference
-from clipmill.quality.evaluation.scoring import Score, labeller_of, luck, score
+from clipmill.quality.evaluation.scoring import Score, labeller_of, luck, no_answers, score
 
 RESULT = "result"
+_Key = tuple[str, str | None]
+"""A reference's clip and task."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Difference:
     job_id: str
     url: str | None
     before: str
-    """`result`, an error code, or `no_outcome`."""
+    """`result`, an error code, `skipped: RULE`, or `no_outcome`."""
     after: str
     worse_by: int
     """How many more checks against the references fail. Negative if fewer do."""
@@ -56,6 +58,8 @@ class Run:
     flags: dict[str, int]
     tasks: dict[str, int]
     score: Score | None
+    skipped: dict[str, int]
+    """Of the results, by rule."""
 
 
 @dataclass(frozen=True)
@@ -110,10 +114,11 @@ def _run(outcomes: Mapping[str, Outcome], references: Sequence[Reference]) -> Ru
     return Run(
         results=len(results),
         labelled_by=dict(Counter(map(labeller_of, results))),
-        failures=dict(Counter(state for state in map(_state, outcomes.values()) if state != RESULT)),
+        failures=dict(Counter(one.error.code for one in outcomes.values() if not isinstance(one, Result))),
         flags=dict(Counter(flag for result in results for flag in result.details.flags)),
         tasks=dict(Counter(task for result in results for task in result.answers)),
         score=score(references, match(references, outcomes.values())) if references else None,
+        skipped=dict(Counter(result.details.skipped for result in results if result.details.skipped)),
     )
 
 
@@ -127,15 +132,22 @@ def _worse_by(
     """By job. A reference that names a URL belongs to the job that answered it, in whichever run."""
     worse_by = Counter[str]()
     if before and after:
-        was, now = ({(mark.clip, mark.task): mark.wrong for mark in run.mistakes} for run in (before, after))
+        # A wrong answer that became one that nobody has judged is no gain.
+        changed = {(mark.clip, mark.task) for mark in (*before.changed, *after.changed)}
+        was, now = _wrong(before, changed), _wrong(after, changed)
         for reference, outcome in match(references, [*old.values(), *new.values()]).items():
             key = (reference.clip, reference.task)
             worse_by[outcome.job_id] += now.get(key, 0) - was.get(key, 0)
     return worse_by
 
 
+def _wrong(run: Score, changed: set[_Key]) -> dict[_Key, int]:
+    marks = {(mark.clip, mark.task): mark for mark in run.mistakes}
+    return {key: mark.wrong - (mark.verdict == "wrong" and key in changed) for key, mark in marks.items()}
+
+
 def _state(outcome: Outcome | None) -> str:
-    return "no_outcome" if outcome is None else RESULT if isinstance(outcome, Result) else outcome.error.code
+    return no_answers(outcome) or RESULT
 
 
 def _changes(was: Result, now: Result, tasks: defaultdict[str, TaskChanges]) -> list[Change]:

@@ -1,7 +1,7 @@
 """Find the outcome that each reference speaks of."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from clipmill.clip import Flag
 from clipmill.errors import ConfigError
@@ -15,23 +15,39 @@ def latest(earlier: Outcome | None, later: Outcome) -> Outcome:
     return earlier if isinstance(earlier, Result) and not isinstance(later, Result) else later
 
 
+def in_time_order(timed: Iterable[tuple[Outcome, int]], references: Sequence[Reference] = ()) -> list[Outcome]:
+    """A sink's files are in no order of time. With references, holds only the outcomes that one of them fits."""
+    fitting = _index(references)
+    wanted = (pair for pair in timed if not references or fitting(pair[0]))
+    return [outcome for outcome, _ in sorted(wanted, key=lambda pair: pair[1])]
+
+
 def match(references: Sequence[Reference], outcomes: Iterable[Outcome]) -> dict[Reference, Outcome]:
     """Holds only the outcomes that match. Raises ConfigError for a reference that fits two clips."""
+    fitting = _index(references)
+    found: dict[Reference, Outcome] = {}
+    for outcome in outcomes:
+        for reference in fitting(outcome):
+            earlier = found.get(reference)
+            if reference.url and isinstance(earlier, Result) and isinstance(outcome, Result):
+                _refuse_two_clips(reference, earlier, outcome)
+            found[reference] = latest(earlier, outcome)
+    return found
+
+
+def _index(references: Sequence[Reference]) -> Callable[[Outcome], list[Reference]]:
     by_id, by_url = defaultdict(list), defaultdict(list)
     for reference in references:
         if reference.url is None:
             by_id[reference.job_id].append(reference)
         else:
             by_url[_located(reference.url)].append(reference)
-    found: dict[Reference, Outcome] = {}
-    for outcome in outcomes:
+
+    def fitting(outcome: Outcome) -> list[Reference]:
         of_video = by_url.get(_located(outcome.url), []) if by_url and outcome.url else []
-        for reference in (*by_id.get(outcome.job_id, []), *(one for one in of_video if _fits(one, outcome))):
-            earlier = found.get(reference)
-            if reference.url and isinstance(earlier, Result) and isinstance(outcome, Result):
-                _refuse_two_clips(reference, earlier, outcome)
-            found[reference] = latest(earlier, outcome)
-    return found
+        return [*by_id.get(outcome.job_id, []), *(one for one in of_video if _fits(one, outcome))]
+
+    return fitting
 
 
 def _located(url: str) -> str:

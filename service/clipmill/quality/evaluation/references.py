@@ -17,7 +17,7 @@ from clipmill.manifests.json_rows import json_lines, json_values
 from clipmill.manifests.row import Note, RawRow, invalid_row
 from clipmill.manifests.table_rows import possible_headers, table_rows
 from clipmill.messages import job_from_fields
-from clipmill.quality.evaluation.answers import wordings, words_of
+from clipmill.quality.evaluation.answers import levelled, wordings, words_of
 from clipmill.redact import redact_url
 from clipmill.text import open_text
 
@@ -27,6 +27,8 @@ _FIELDS = {name.replace("_", ""): name for name in ("schema_version", "job_id", 
     "primarycategory": "category",
     "runtypes": "tasks",
 }
+# Read only in rows of version 2. In version 1 these are the user's own columns.
+_VERDICTS = {"rightanswers": "right_answers", "wronganswers": "wrong_answers"}
 # How pandas, R and databases write a missing value. `none` is left out, since it is a likely category.
 _MISSING = frozenset({"", "nan", "NaN", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "\\N"})
 _BETWEEN_FACTS = re.compile(r"[;；，、\n]|,(?!\d{3}\b)")
@@ -46,6 +48,16 @@ class Reference:
     category: str | None = None
     must_mention: tuple[str, ...] = ()
     must_not_mention: tuple[str, ...] = ()
+    right_answers: tuple[str, ...] = ()
+    wrong_answers: tuple[str, ...] = ()
+
+    @property
+    def has_facts(self) -> bool:
+        return bool(self.must_mention or self.must_not_mention)
+
+    @property
+    def has_verdicts(self) -> bool:
+        return bool(self.right_answers or self.wrong_answers)
 
     @property
     def clip(self) -> str:
@@ -79,7 +91,7 @@ def _gather(rows: Iterator[RawRow], note: Note) -> list[Reference]:
             reference = _reference(number, _known(cells, note))
         except JobError as error:
             raise ConfigError(f"line {number}: {error}") from None
-        if not (reference.category or reference.must_mention or reference.must_not_mention):
+        if not (reference.category or reference.has_facts or reference.has_verdicts):
             blank += 1
         elif (first := references.setdefault((reference.clip, reference.task), reference)) != reference:
             raise ConfigError(f"lines {first.line} and {number} say different things of {first.clip!r}; merge them")
@@ -115,23 +127,36 @@ def _plain(name: str) -> str:
 def _known(cells: Mapping[str, Any], note: Note) -> dict[str, Any]:
     """The cells that are filled in, by field."""
     known: dict[str, Any] = {}
+    fields = _FIELDS | _VERDICTS if _version(cells) == 2 else _FIELDS
     for column, cell in cells.items():
-        if name := _FIELDS.get(_plain(column)):
+        if name := fields.get(_plain(column)):
             if name in known:
                 raise invalid_row(f"two columns give `{name}`; remove one")
             if _UNDECODED.search(str(cell)):
                 raise invalid_row("it holds bytes that are not in the file's encoding; mend them, or give --encoding")
             known[name] = trimmed(cell) if isinstance(cell, str) else cell
-        elif near := difflib.get_close_matches(_plain(column), _FIELDS, n=1, cutoff=0.8):
-            raise invalid_row(f"{column[:80]!r} is close to the field `{_FIELDS[near[0]]}`; rename it")
+        elif near := difflib.get_close_matches(_plain(column), fields, n=1, cutoff=0.8):
+            raise invalid_row(f"{column[:80]!r} is close to the field `{fields[near[0]]}`; rename it")
+        elif _plain(column) in _VERDICTS:
+            note(f"the column {column[:80]!r} is used only in rows whose schema_version is 2")
         else:
             note(f"the column {column[:80]!r} is not used")
     return {name: cell for name, cell in known.items() if cell is not None and str(cell) not in _MISSING}
 
 
+def _version(cells: Mapping[str, Any]) -> int:
+    cell = next((cell for column, cell in cells.items() if _plain(column) == "schemaversion"), None)
+    if cell is None or (version := trimmed(str(cell))) in _MISSING:
+        return 1
+    if version not in ("1", "1.0", "2", "2.0"):
+        raise invalid_row(f"schema_version is {version[:20]}; this release reads 1 and 2")
+    return int(version[0])
+
+
 def _reference(line: int, cells: dict[str, Any]) -> Reference:
-    if (version := str(cells.get("schema_version", 1))) not in ("1", "1.0"):
-        raise invalid_row(f"schema_version is {version[:20]}; this release reads 1")
+    right, wrong = _answers(cells, "right_answers"), _answers(cells, "wrong_answers")
+    if both := [answer for answer in right if levelled(answer) in map(levelled, wrong)]:
+        raise invalid_row(f"{both[0][:60]!r} is both a right and a wrong answer; remove one")
     return Reference(
         line,
         **_clip(cells),
@@ -139,6 +164,8 @@ def _reference(line: int, cells: dict[str, Any]) -> Reference:
         category=_name(cells, "category"),
         must_mention=_facts(cells, "must_mention"),
         must_not_mention=_facts(cells, "must_not_mention"),
+        right_answers=right,
+        wrong_answers=wrong,
     )
 
 
@@ -162,14 +189,28 @@ def _name(cells: dict[str, Any], column: str) -> str | None:
     return None if value is None else str(value)
 
 
+def _answers(cells: dict[str, Any], column: str) -> tuple[str, ...]:
+    """A text is one answer, whatever separators it holds."""
+    answers = cells.get(column, [])
+    if isinstance(answers, str):
+        answers = _literal(answers) if answers.startswith(('["', "['", "[]")) else [answers]
+    if not isinstance(answers, list) or not all(isinstance(answer, str) for answer in answers):
+        raise invalid_row(f'`{column}` is neither a text nor a list of texts, such as ["A dog runs."]')
+    return tuple(answers)
+
+
+def _literal(cell: str) -> object:
+    """A list in a cell, as JSON or as pandas writes it."""
+    try:
+        return ast.literal_eval(cell)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return None
+
+
 def _facts(cells: dict[str, Any], column: str) -> tuple[str, ...]:
     facts = cells.get(column, [])
     if isinstance(facts, str):
-        try:
-            # A list in a cell, as JSON or as pandas writes it.
-            facts = ast.literal_eval(facts) if facts.startswith("[") else _BETWEEN_FACTS.split(facts)
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            facts = None
+        facts = _literal(facts) if facts.startswith("[") else _BETWEEN_FACTS.split(facts)
     if not isinstance(facts, list) or not all(type(fact) in (str, int) for fact in facts):
         raise invalid_row(
             f'`{column}` is not a list of texts; write ["cup", "red|crimson"], or in a table cup; red|crimson'

@@ -8,8 +8,12 @@ from typing import Any
 
 from clipmill.errors import ConfigError
 from clipmill.messages import Outcome, Result
-from clipmill.quality.evaluation.answers import category_of, mentions, text_of, words_of
+from clipmill.quality.evaluation.answers import category_of, label_of, levelled, mentions, text_of
 from clipmill.quality.evaluation.references import Reference
+from clipmill.quality.evaluation.thresholds import Thresholds, signal_of, thresholds
+
+ANOTHER = "(another)"
+"""Stands for the right category, where a reference says only that the answer is wrong."""
 
 
 @dataclass
@@ -21,14 +25,16 @@ class Mark:
     task: str | None
     """As the reference names it."""
     wrong: int = 0
-    """How many of its checks failed: one for the category, and one for each fact."""
+    """How many of its checks failed: one for the category, one for each fact, and one for the verdict."""
     unanswered: str | None = None
-    """Why there is no answer: an error code, `no_outcome` or `task_not_run`."""
+    """Why there is no answer: an error code, `no_outcome`, `skipped: RULE` or `task_not_run`."""
     expected: str | None = None
     answered: str | None = None
     missed: list[str] = field(default_factory=list)
     forbidden: list[str] = field(default_factory=list)
     text: str | None = None
+    verdict: str | None = None
+    """`right`, `wrong`, `unanswered`, or `changed` for an answer that the reference does not list."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +70,11 @@ class Score:
     facts: dict[str, FactScore]
     mistakes: list[Mark]
     """The worst first."""
+    verdicts: dict[str, dict[str, int]]
+    """Counts by task, then by verdict."""
+    changed: list[Mark]
+    """Answers that nobody has judged yet. They count neither way."""
+    thresholds: list[Thresholds]
 
 
 def score(references: Sequence[Reference], found: Mapping[Reference, Outcome]) -> Score:
@@ -73,19 +84,37 @@ def score(references: Sequence[Reference], found: Mapping[Reference, Outcome]) -
     trees = {task for task, answer in answers if category_of(answer) is not None}
     texts = {task for task, answer in answers if isinstance(answer, str)}
     # A reference's `Robot` is the recipe's `robot`.
-    spelling = {_levelled(name): name for _, answer in answers if (name := category_of(answer)) is not None}
+    spelling = {levelled(name): name for _, answer in answers if (name := category_of(answer)) is not None}
     marks, by_tree, facts = [], defaultdict(list), defaultdict[str, FactScore](FactScore)
+    verdicts, judged = defaultdict[str, Counter[str]](Counter), defaultdict(list)
     for reference in references:
         outcome = found.get(reference)
         marks.append(mark := Mark(reference.line, reference.clip, reference.task))
+        right: dict[str, bool] = {}  # by task, whether its answer passed every check
         if reference.category is not None:
             task = _task(reference, trees, "tag")
-            mark.expected = spelling.setdefault(_levelled(reference.category), reference.category)
-            _mark_category(mark, task, _answer(mark, outcome, task))
+            mark.expected = spelling.setdefault(levelled(reference.category), reference.category)
+            right[task] = _mark_category(mark, task, _answer(mark, outcome, task))
             by_tree[task].append(mark)
-        if reference.must_mention or reference.must_not_mention:
+        if reference.has_facts:
             task = _task(reference, texts, "caption")
-            _mark_facts(mark, reference, _answer(mark, outcome, task), facts[task])
+            right[task] = _mark_facts(mark, reference, _answer(mark, outcome, task), facts[task]) and right.get(
+                task, True
+            )
+        if reference.has_verdicts and not (reference.category and reference.task):
+            task = _task(reference, texts, "caption")
+            verdict = _mark_verdict(mark, reference, answer := _answer(mark, outcome, task))
+            if verdict != "changed":
+                right[task] = verdict == "right" and right.get(task, True)
+            if verdict != "changed" and (category := category_of(answer)):
+                # Left out, a category that is only known to be wrong would raise the accuracy.
+                mark.answered, mark.expected = category, category if verdict == "right" else ANOTHER
+                by_tree[task].append(mark)
+            else:
+                verdicts[task][verdict] += 1
+        for task, is_right in right.items():
+            if isinstance(outcome, Result) and (signal := signal_of(outcome, task)):
+                judged[task, signal[0]].append((signal[1], is_right))
     return Score(
         references=len(references),
         unanswered=dict(Counter(mark.unanswered for mark in marks if mark.unanswered).most_common()),
@@ -93,7 +122,17 @@ def score(references: Sequence[Reference], found: Mapping[Reference, Outcome]) -
         categories={task: _category_score(of_task) for task, of_task in by_tree.items()},
         facts=dict(facts),
         mistakes=sorted((mark for mark in marks if mark.wrong), key=lambda mark: (bool(mark.unanswered), -mark.wrong)),
+        verdicts={task: dict(counts) for task, counts in verdicts.items()},
+        changed=[mark for mark in marks if mark.verdict == "changed"],
+        thresholds=[thresholds(task, by, pairs) for (task, by), pairs in judged.items()],
     )
+
+
+def no_answers(outcome: Outcome | None) -> str | None:
+    """Why a job has no answers, if it has none."""
+    if isinstance(outcome, Result):
+        return outcome.details.skipped and f"skipped: {outcome.details.skipped}"
+    return "no_outcome" if outcome is None else outcome.error.code
 
 
 def labeller_of(result: Result) -> str:
@@ -117,10 +156,6 @@ def luck(hits: int, tries: int, chance: float) -> float:
     return min(1.0, math.fsum(map(math.exp, logs)))
 
 
-def _levelled(category: str) -> str:
-    return " ".join(words_of(category))
-
-
 def _task(reference: Reference, candidates: set[str], usual: str) -> str:
     if reference.task is not None:
         return reference.task
@@ -133,16 +168,13 @@ def _task(reference: Reference, candidates: set[str], usual: str) -> str:
 
 
 def _answer(mark: Mark, outcome: Outcome | None, task: str) -> Any:
-    if not isinstance(outcome, Result):
-        mark.unanswered = "no_outcome" if outcome is None else outcome.error.code
-        return None
-    if task not in outcome.answers:
-        mark.unanswered = "task_not_run"
+    if not isinstance(outcome, Result) or task not in outcome.answers:
+        mark.unanswered = no_answers(outcome) or "task_not_run"
         return None
     return "" if outcome.answers[task] is None else outcome.answers[task]
 
 
-def _mark_category(mark: Mark, task: str, answer: Any) -> None:
+def _mark_category(mark: Mark, task: str, answer: Any) -> bool:
     mark.answered = category_of(answer)
     if answer is not None and mark.answered is None:
         raise ConfigError(
@@ -150,9 +182,10 @@ def _mark_category(mark: Mark, task: str, answer: Any) -> None:
             "give the category a row of its own"
         )
     mark.wrong += mark.answered != mark.expected
+    return mark.answered == mark.expected
 
 
-def _mark_facts(mark: Mark, reference: Reference, answer: Any, tally: FactScore) -> None:
+def _mark_facts(mark: Mark, reference: Reference, answer: Any, tally: FactScore) -> bool:
     wrong = total = len(reference.must_mention) + len(reference.must_not_mention)
     if answer is None:
         tally.unanswered += total
@@ -166,12 +199,24 @@ def _mark_facts(mark: Mark, reference: Reference, answer: Any, tally: FactScore)
     tally.right += total - wrong
     tally.missed += len(mark.missed)
     tally.forbidden += len(mark.forbidden)
+    return not wrong
+
+
+def _mark_verdict(mark: Mark, reference: Reference, answer: Any) -> str:
+    mark.verdict = "unanswered"
+    if answer is not None:
+        mark.text = label_of(answer)
+        listed = {levelled(text): "right" for text in reference.right_answers}
+        listed |= {levelled(text): "wrong" for text in reference.wrong_answers}
+        mark.verdict = listed.get(levelled(mark.text), "changed")
+    mark.wrong += mark.verdict in ("wrong", "unanswered")
+    return mark.verdict
 
 
 def _category_score(marks: Sequence[Mark]) -> CategoryScore:
     expected = _counted(mark.expected for mark in marks)
     right = sum(mark.answered == mark.expected for mark in marks)
-    chance = max(expected.values()) / len(marks)
+    chance = max((count for name, count in expected.items() if name != ANOTHER), default=1) / len(marks)
     return CategoryScore(
         total=len(marks),
         right=right,

@@ -9,9 +9,11 @@ from rich.table import Table
 from clipmill.quality.evaluation.answers import text_of
 from clipmill.quality.evaluation.comparing import Comparison, Difference, Run
 from clipmill.quality.evaluation.scoring import CategoryScore, Mark, Score
+from clipmill.quality.evaluation.thresholds import Thresholds
 
 _LONGEST_TEXT = 1500
 _WIDEST_MATRIX = 8
+_VERDICTS = ("right", "wrong", "changed", "unanswered")
 
 
 def print_score(score: Score, worst: int) -> None:
@@ -42,6 +44,14 @@ def print_score(score: Score, worst: int) -> None:
             for task, of in score.facts.items()
         ),
     )
+    _table(
+        ["Reviewed answers of", "Right", "Wrong", "Changed", "No answer"],
+        ([task, *(of.get(verdict, 0) for verdict in _VERDICTS)] for task, of in score.verdicts.items()),
+    )
+    if score.changed:
+        print("A changed answer is not one that was reviewed, and counts neither way.")
+    for of_signal in score.thresholds:
+        _thresholds(of_signal)
     for task, of_task in score.categories.items():
         if of_task.right < of_task.total:
             _confusion(task, of_task)
@@ -64,6 +74,19 @@ def print_comparison(comparison: Comparison, worst: int) -> None:
         print(f"\nBy the references, jobs that got better: {verdict.better:,}; worse: {verdict.worse:,}.")
         print(f"The probability of so uneven a split between equally good runs: {_probability(verdict.luck)}.")
     _worst("differences", [_difference(one) for one in comparison.differences[:worst]], len(comparison.differences))
+
+
+def _thresholds(of: Thresholds) -> None:
+    rows = []
+    for step in of.steps:
+        kept = step.right_kept + of.wrong - step.wrong_caught
+        parts = [(kept, of.right + of.wrong), (step.right_kept, of.right), (step.wrong_caught, of.wrong)]
+        rows.append([step.threshold, *(_part(*part) for part in parts), _part(step.right_kept, kept)])
+    _table([f"{of.task}: least {of.by}", "Keeps", "Right kept", "Wrong caught", "Right among kept"], rows)
+
+
+def _part(count: int, total: int) -> str:
+    return f"{count:,} of {total:,} ({count / total:.0%})" if total else "·"
 
 
 def _confusion(task: str, score: CategoryScore) -> None:
@@ -93,7 +116,9 @@ def _mistake(mark: Mark) -> list[str]:
         lines.append(f"is {mark.expected!r}, answered {mark.answered!r}")
     for verb, facts in (("misses", mark.missed), ("must not mention", mark.forbidden)):
         lines += [f"{verb} {', '.join(map(repr, facts))}"] if facts else []
-    return [*lines, f"> {mark.text}"] if mark.missed or mark.forbidden else lines
+    if marked := mark.verdict == "wrong":
+        lines.append("was marked wrong")
+    return [*lines, f"> {mark.text}"] if mark.missed or mark.forbidden or marked else lines
 
 
 def _difference(difference: Difference) -> list[str]:
@@ -111,11 +136,13 @@ def _difference(difference: Difference) -> list[str]:
 
 def _figures(run: Run) -> dict[str, object]:
     figures: dict[str, object] = {"results": run.results}
-    for kind, counts in (("answers to", run.tasks), ("failed with", run.failures), ("flagged", run.flags)):
+    kinds = {"answers to": run.tasks, "skipped by": run.skipped, "failed with": run.failures, "flagged": run.flags}
+    for kind, counts in kinds.items():
         figures |= {f"{kind} {name}": count for name, count in counts.items()}
     if run.score:
         figures |= {f"accuracy of {task}": f"{of.accuracy:.1%}" for task, of in run.score.categories.items()}
         figures |= {f"facts right in {task}": f"{of.right / of.total:.1%}" for task, of in run.score.facts.items()}
+        figures |= {f"reviewed {task}: {name}": n for task, of in run.score.verdicts.items() for name, n in of.items()}
     return figures
 
 

@@ -1,14 +1,18 @@
 "use strict";
 
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
+const byId = (id) => document.getElementById(id);
+const number = (count) => count.toLocaleString("en");
 const [search, order, clear, shown, list, nothing, viewer] =
-  ["search", "order", "clear", "shown", "cards", "nothing", "viewer"].map((id) => document.getElementById(id));
+  ["search", "order", "clear", "shown", "cards", "nothing", "viewer"].map(byId);
 const levelled = (text) => text.normalize("NFKC").toLowerCase();
 
 const cards = all(".card").map((element) => ({
   element,
   facets: new Set(element.dataset.facets.split(" ")),
   confidence: Number(element.dataset.confidence),
+  support: Number(element.dataset.support),
+  measurements: JSON.parse(element.dataset.measurements),
   text: levelled(all("h3, .id, .text, .chip", element).map((part) => part.textContent).join("\n")),
 }));
 
@@ -24,21 +28,32 @@ function filter() {
   }
   const count = cards.filter(({ element }) => !element.hidden).length;
   clear.disabled = !groups.length && !words.length;
-  shown.value = `${clear.disabled ? "" : `${count.toLocaleString("en")} of `}${cards.length.toLocaleString("en")} clips`;
+  shown.value = `${clear.disabled ? "" : `${number(count)} of `}${number(cards.length)} clips`;
   nothing.hidden = count > 0;
-  if (list.getBoundingClientRect().top < 0) scrollTo(0, 0);
+  if (list.getBoundingClientRect().top < 0) list.scrollIntoView();
 }
 
-document.addEventListener("input", filter);
+for (const control of [search, ...all(".group")]) control.addEventListener("input", filter);
 clear.addEventListener("click", () => {
   for (const box of all("input:checked")) box.checked = false;
   search.value = "";
   filter();
 });
-order.addEventListener("change", () => {
-  const sorted = order.value === "confidence" ? [...cards].sort((a, b) => a.confidence - b.confidence) : cards;
+
+function sort() {
+  const sorted = order.value === "read" ? cards : [...cards].sort((a, b) => a[order.value] - b[order.value]);
   for (const { element } of sorted) list.append(element);
-});
+}
+
+function markClaims() {
+  const threshold = byId("threshold").valueAsNumber;
+  for (const claim of all(".claim")) claim.classList.toggle("unsupported", Number(claim.dataset.support) < threshold);
+}
+
+order.addEventListener("change", sort);
+byId("threshold").addEventListener("input", markClaims);
+sort();
+markClaims();
 
 let viewed = null;
 

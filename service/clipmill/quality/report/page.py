@@ -11,17 +11,34 @@ from typing import NamedTuple
 import jinja2
 
 from clipmill.messages import Failure
-from clipmill.quality.evaluation.answers import category_of
-from clipmill.quality.report.facets import BANDS, NO_CONFIDENCE, Facet, Kind, answers_of, confidence_of
-from clipmill.quality.report.survey import EXAMPLES, Survey
+from clipmill.quality.evaluation.answers import category_of, label_of
+from clipmill.quality.report.claims import passages
+from clipmill.quality.report.facets import (
+    BANDS,
+    NO_CONFIDENCE,
+    SUPPORT_BANDS,
+    Facet,
+    Kind,
+    answers_of,
+    confidence_of,
+    support_of,
+)
+from clipmill.quality.report.histogram import measurements_of
+from clipmill.quality.report.review import review_data
+from clipmill.quality.report.survey import Survey
 from clipmill.quality.report.thumbnails import Strip, size_of
+from clipmill.recipes.verify import Verify
 from clipmill.redact import redact_text, redact_url
 
 _HERE = Path(__file__).parent
+_SCRIPTS = ("page.js", "review.js", "measurements.js")
+_BANDS = {Kind.CONFIDENCE: [*BANDS, NO_CONFIDENCE], Kind.SUPPORT: [*SUPPORT_BANDS]}
 _TITLES = {
     Kind.CATEGORY: "Category",
     Kind.CONFIDENCE: "Confidence",
+    Kind.SUPPORT: "Weakest claim's support",
     Kind.FLAG: "Flags",
+    Kind.SKIPPED: "Skipped, by rule",
     Kind.FAILURE: "Failures",
     Kind.LABELLER: "Model and recipe",
 }
@@ -45,7 +62,8 @@ class _Group(NamedTuple):
 def render(survey: Survey, strips: Sequence[Strip | None], source: str) -> Iterator[str]:
     """`strips` holds an item for each pick."""
     numbers = {facet: number for number, facet in enumerate(survey.counts)}
-    style, script = ((_HERE / name).read_text(encoding="utf-8") for name in ("page.css", "page.js"))
+    style, *scripts = ((_HERE / name).read_text(encoding="utf-8") for name in ("page.css", *_SCRIPTS))
+    script = "\n".join(scripts)
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_HERE),
         autoescape=True,
@@ -55,6 +73,8 @@ def render(survey: Survey, strips: Sequence[Strip | None], source: str) -> Itera
     )
     environment.filters |= {"number": "{:,}".format, "percent": _percent, "json": _json}
     environment.filters |= {"redact_url": redact_url, "redact_text": redact_text, "category": category_of}
+    # As ASCII JSON, any text passes through an attribute unchanged.
+    environment.filters |= {"label": label_of, "data": json.dumps}
     environment.tests["failure"] = lambda outcome: isinstance(outcome, Failure)
     return environment.get_template("page.html").generate(
         source=source,
@@ -62,22 +82,24 @@ def render(survey: Survey, strips: Sequence[Strip | None], source: str) -> Itera
         cards=list(zip(survey.picks, strips, strict=True)),
         groups=list(_groups(survey, numbers)),
         numbers=numbers,
-        examples=EXAMPLES,
+        threshold=Verify().threshold,
         style=style,
         script=script,
         policy=f"default-src 'none'; img-src data:; style-src {_digest(style)}; script-src {_digest(script)}",
         answers_of=answers_of,
         confidence_of=confidence_of,
+        support_of=support_of,
+        measurements_of=measurements_of,
         size_of=size_of,
+        passages=passages,
+        review_data=review_data,
     )
 
 
 def _groups(survey: Survey, numbers: dict[Facet, int]) -> Iterator[_Group]:
-    bands = [*BANDS, NO_CONFIDENCE]
-
     def place(facet: Facet) -> tuple[Kind, str, int]:
-        by_band = facet.kind is Kind.CONFIDENCE
-        return facet.kind, facet.task, bands.index(facet.value) if by_band else -survey.counts[facet]
+        bands = _BANDS.get(facet.kind)
+        return facet.kind, facet.task, bands.index(facet.value) if bands else -survey.counts[facet]
 
     for (kind, task), facets in itertools.groupby(sorted(survey.counts, key=place), lambda facet: place(facet)[:2]):
         counts = {facet: survey.counts[facet] for facet in facets}

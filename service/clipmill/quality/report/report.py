@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Iterable
-from pathlib import Path
 
 from clipmill.messages import Outcome, Result
 from clipmill.progress import counted, warn
@@ -10,15 +9,16 @@ from clipmill.quality.report.page import render
 from clipmill.quality.report.survey import Survey, survey
 from clipmill.quality.report.thumbnails import Strip, strips_for
 from clipmill.settings import Settings
-from clipmill.storage.atomic import whole_file
+from clipmill.storage.output import Location
 
 
 def write_report(
-    outcomes: Iterable[Outcome], file: Path | None, out: Path, settings: Settings, *, sample: int, thumbnails: bool
+    outcomes: Iterable[Outcome], file: str | None, out: Location, settings: Settings, *, sample: int, thumbnails: bool
 ) -> Survey:
-    """`file` is where the outcomes come from; None stands for Kafka."""
+    """`file` is the name of the outcomes' file or folder; None stands for Kafka."""
     # Opened first, so that a wrong path shows before hours of reading.
-    with whole_file(out) as partial:
+    out.check_writable()
+    with out.writing() as partial:
         surveyed = survey(counted(outcomes, "reading"), sample)
         results = {n: pick.outcome for n, pick in enumerate(surveyed.picks) if isinstance(pick.outcome, Result)}
         strips: dict[int, Strip] = {}
@@ -28,7 +28,7 @@ def write_report(
             strips = dict(zip(results, made, strict=True))
             if reasons := [strip for strip in made if isinstance(strip, str)]:
                 warn(f"clips without thumbnails: {len(reasons):,}. The first: {reasons[0]}")
-        source = file.name if file else settings.kafka.results_topic
+        source = file or settings.kafka.results_topic
         with partial.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as page:
             page.writelines(render(surveyed, [strips.get(n) for n in range(len(surveyed.picks))], source))
     return surveyed

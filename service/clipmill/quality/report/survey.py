@@ -7,9 +7,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from clipmill.messages import Outcome, Result
-from clipmill.quality.report.facets import Facet, Kind, facets_of
+from clipmill.quality.report.facets import Facet, Kind, facets_of, support_of
+from clipmill.quality.report.histogram import Histogram, measurements_of
+from clipmill.recipes.skip import NUMBERS
 
 EXAMPLES = 5
+WEAKEST = 25
+_IN_A_REGION = 2
 # A user's own schema may put free text where a category would stand.
 MOST_VALUES = 100
 OTHERS = "(all others)"
@@ -26,24 +30,29 @@ class Pick:
 @dataclass(frozen=True)
 class Survey:
     results: int
+    """Those with answers."""
+    skipped: int
     failures: int
     counts: Counter[Facet]
+    histograms: dict[str, Histogram]
     picks: list[Pick]
     """In the order of reading."""
 
 
-_Entry = tuple[int, int, Outcome, list[Facet]]
+_Entry = tuple[float, int, Outcome, list[Facet]]
 
 
 def survey(outcomes: Iterable[Outcome], size: int) -> Survey:
-    """Draws `size` outcomes, and adds examples of each facet that the draw all but misses.
+    """Draws `size` outcomes, and adds the weakest, and examples of each facet and each region of a histogram.
 
     The draw goes by a hash of the job id, so reports on two runs of the same jobs show the same clips.
     """
     counts, results, total = Counter[Facet](), 0, 0
+    histograms = {name: Histogram(name) for name in NUMBERS}
     values = Counter[tuple[Kind, str]]()
     drawn: list[_Entry] = []
-    examples = defaultdict[Facet, list[_Entry]](list)
+    weakest: list[_Entry] = []
+    examples = defaultdict[Facet | tuple[str, int], list[_Entry]](list)
 
     def bounded(facet: Facet) -> Facet:
         if facet not in counts:
@@ -60,12 +69,18 @@ def survey(outcomes: Iterable[Outcome], size: int) -> Survey:
         _keep(drawn, entry, size)
         for facet in facets:
             _keep(examples[facet], entry, min(EXAMPLES, size))
+        for name, value in measurements_of(outcome).items():
+            _keep(examples[name, histograms[name].add(value)], entry, min(_IN_A_REGION, size))
+        if (support := support_of(outcome)) is not None:
+            _keep(weakest, (-support, total, outcome, facets), min(WEAKEST, size))
     picks = {
         position: Pick(outcome, facets, heap is drawn)
-        for heap in (*examples.values(), drawn)
+        for heap in (*examples.values(), weakest, drawn)
         for _, position, outcome, facets in heap
     }
-    return Survey(results, total - results, counts, [picks[position] for position in sorted(picks)])
+    skipped = sum(count for facet, count in counts.items() if facet.kind is Kind.SKIPPED)
+    measured = {name: histogram for name, histogram in histograms.items() if histogram.total}
+    return Survey(results - skipped, skipped, total - results, counts, measured, [picks[n] for n in sorted(picks)])
 
 
 def _lot(job_id: str) -> int:
