@@ -1,5 +1,6 @@
 """Videos whose frames show their own number, and planners that a decoder process can import."""
 
+import os
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -49,6 +50,9 @@ def write_video(
             frame.pts, frame.time_base = stamp, 1 / Fraction(fps) if times is None else Fraction(1, 1000)
             output.mux(stream.encode(frame))
         output.mux(stream.encode())
+    if codec == "libsvtav1" and hasattr(os, "sched_setscheduler"):
+        # Under root it leaves its caller at real-time priority, and every later test would starve the machine.
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
     return path
 
 
