@@ -22,6 +22,21 @@ def test_a_wrong_row_gives_an_error_line_and_the_others_run(tmp_path, monkeypatc
     assert run.exit_code == 1
 
 
+def test_an_audit_checks_the_captions_of_a_table_and_names_what_a_row_lacks(tmp_path, monkeypatch):
+    monkeypatch.setattr(pipeline, "create_engine", lambda _: ScriptedEngine())
+    write_video(tmp_path / "a.mp4", frames=4)
+    (old := tmp_path / "old.csv").write_text(
+        'url,job_id,caption\na.mp4,1,"It moves, slowly. 背景是白色的。"\na.mp4,2,\n'
+    )
+    run = clipmill(None, "label", "--jobs", old, "--set=recipe=audit", "--set=decode.processes=1")
+    result, failure = sorted(map(json.loads, run.stdout.splitlines()), key=lambda outcome: outcome["job_id"])
+    assert [claim["text"] for claim in result["details"]["claims"]["caption"]] == [
+        "It moves, slowly.",
+        "背景是白色的。",
+    ]
+    assert "metadata.caption, which is missing" in failure["error"]["message"]
+
+
 @pytest.mark.parametrize(("content", "cause"), [('[{"url": "/a.mp4"},\n{"ur', "line 2"), ("", "holds no jobs")])
 def test_a_file_that_is_no_manifest_is_refused_before_the_model_loads(tmp_path, monkeypatch, content, cause):
     monkeypatch.setattr(pipeline, "create_engine", lambda _: pytest.fail("the engine was made"))

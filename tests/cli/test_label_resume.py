@@ -64,6 +64,19 @@ def test_a_resume_labels_only_the_cut_line_and_the_failure(folder, label, tmp_pa
     assert out.read_bytes() == whole
 
 
+def test_a_resume_tells_the_recipes_of_one_clip_apart(folder, label, tmp_path):
+    (manifest := folder / "trial.csv").write_text("url,recipe\na.mp4,\na.mp4,economy\n")
+    arguments = ("--jobs", manifest, "--column=recipe=recipe", "--out", out := tmp_path / "labels.jsonl", "--resume")
+
+    def by_recipe():
+        return sorted((json.loads(line)["details"]["recipe"]["name"], line) for line in out.read_text().splitlines())
+
+    label(*arguments)
+    out.write_text(kept := by_recipe()[1][1])
+    assert "1 were done before" in label(*arguments).stderr
+    assert [(name, line == kept) for name, line in by_recipe()] == [("default", False), ("economy", True)]
+
+
 @pytest.mark.parametrize("content", ["url\n/a.mp4\n", '{"url": "/a.mp4"}', '{"schema_version":1,"url":"/a.mp4"}'])
 def test_a_file_that_label_did_not_write_is_left_alone(folder, label, tmp_path, content):
     (out := tmp_path / "jobs.txt").write_text(content)

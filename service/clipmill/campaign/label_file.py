@@ -3,7 +3,7 @@
 import fcntl
 import stat
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -19,19 +19,21 @@ _OUTCOME = TypeAdapter[Outcome](Outcome)
 _LINE_START = b'{"schema_version":1,"job_id":'
 _OTHER_FORMATS = (".parquet", ".csv", ".tsv", ".xlsx", ".gz")
 
+JobKey = tuple[str, str | None]
+"""A job's id and its recipe's hash, which a job that cannot run lacks. One clip may come with several recipes."""
+
 
 @contextmanager
-def label_file(path: Path, resume: Mapping[str, str | None] | None) -> Iterator[tuple[BinaryIO, Counter[str]]]:
-    """The file, open for appending, and how many results it holds for each job id.
+def label_file(path: Path, resume: Iterable[JobKey] | None) -> Iterator[tuple[BinaryIO, Counter[JobKey]]]:
+    """The file, open for appending, and how many results it holds for each job.
 
-    `resume` has the id of each job of this run, with its recipe's hash. The failures of these jobs are taken out of
-    the file, since they are tried again.
+    `resume` has the jobs of this run. Their failures are taken out of the file, since they are tried again.
     """
     if path.suffix.lower() in _OTHER_FORMATS:
         raise ConfigError(
             f"--out writes JSON Lines, not {path.suffix}; `clipmill export` converts that file afterwards"
         )
-    labelled: Counter[str] = Counter()
+    labelled: Counter[JobKey] = Counter()
     with ExitStack() as stack:
         file = stack.enter_context(_locked(path))
         if path.stat().st_size:
@@ -39,7 +41,7 @@ def label_file(path: Path, resume: Mapping[str, str | None] | None) -> Iterator[
                 raise ConfigError(f"{path} is not empty; give --resume to go on with it, or delete it")
             with path.open("rb") as earlier, whole_file(path.resolve(), stat.S_IMODE(path.stat().st_mode)) as partial:
                 file = stack.enter_context(_locked(partial))
-                file.writelines(_kept_lines(earlier, path, resume, labelled))
+                file.writelines(_kept_lines(earlier, path, set(resume), labelled))
                 file.flush()
         yield file, labelled
 
@@ -57,9 +59,8 @@ def _locked(path: Path) -> Iterator[BinaryIO]:
         yield file
 
 
-def _kept_lines(
-    lines: Iterable[bytes], path: Path, recipes: Mapping[str, str | None], labelled: Counter[str]
-) -> Iterator[bytes]:
+def _kept_lines(lines: Iterable[bytes], path: Path, jobs: set[JobKey], labelled: Counter[JobKey]) -> Iterator[bytes]:
+    recipes = dict(jobs)
     for number, line in enumerate(lines, 1):
         if not (text := line.removeprefix(b"\xef\xbb\xbf").strip()):
             continue
@@ -74,12 +75,13 @@ def _kept_lines(
             continue
         if isinstance(outcome, Result):
             made_with = outcome.details.recipe
-            if (wanted := recipes.get(outcome.job_id)) not in (None, made_with.hash):
+            wanted = made_with.hash if (outcome.job_id, made_with.hash) in jobs else recipes.get(outcome.job_id)
+            if wanted not in (None, made_with.hash):
                 raise ConfigError(
                     f"cannot resume {path}: line {number} has the recipe {made_with.name} ({made_with.hash}), and "
                     f"this run has {wanted}; use that recipe, or give another --out"
                 )
-            labelled[outcome.job_id] += 1
+            labelled[outcome.job_id, wanted] += 1
         elif outcome.job_id in recipes:
             continue
         yield text + b"\n"

@@ -12,7 +12,7 @@ from typing import Annotated, BinaryIO
 import typer
 
 from clipmill.campaign.label import Summary, label_all
-from clipmill.campaign.label_file import label_file
+from clipmill.campaign.label_file import JobKey, label_file
 from clipmill.campaign.sample import Sample, submitted_id
 from clipmill.cli import campaign_options, manifest_options, new_app, options
 from clipmill.errors import ConfigError, JobError
@@ -83,11 +83,12 @@ def label(
         # Reading it all first refuses a broken file before the model loads.
         if not (total := _count(work)):
             raise ConfigError(f"{redact_url(jobs or '')} holds no jobs")
-        file, done = sys.stdout.buffer, Counter[str]()
+        file, done = sys.stdout.buffer, Counter[JobKey]()
         if out:
-            file, done = stack.enter_context(label_file(out, _recipe_hashes(work, recipe) if resume else None))
-        missing = sum(1 for _ in _unlabelled(work, done)) if done else total
-        if _run(settings, _unlabelled(work, done), missing, total - missing, file).failed:
+            keys = (key for key, _ in _keyed(work, recipe))
+            file, done = stack.enter_context(label_file(out, keys if resume else None))
+        missing = sum(1 for _ in _unlabelled(work, recipe, done)) if done else total
+        if _run(settings, _unlabelled(work, recipe, done), missing, total - missing, file).failed:
             raise typer.Exit(1)
 
 
@@ -162,17 +163,18 @@ def _count(work: Iterable[Job | Failure]) -> int:
     return total
 
 
-def _recipe_hashes(work: Iterable[Job | Failure], own: Recipe) -> dict[str, str | None]:
+def _keyed(work: Iterable[Job | Failure], own: Recipe) -> Iterator[tuple[JobKey, Job | Failure]]:
     hashes: dict[str | None, str] = {name: load_recipe(name).hash for name in BUILT_IN}
     hashes[None] = own.hash
-    return dict((job.id, hashes.get(job.recipe)) if isinstance(job, Job) else (job.job_id, None) for job in work)
-
-
-def _unlabelled(work: Iterable[Job | Failure], done: Counter[str]) -> Iterator[Job | Failure]:
-    left = done.copy()
     for job in work:
-        if left and left[job_id := job.id if isinstance(job, Job) else job.job_id]:
-            left[job_id] -= 1
+        yield (job.id, hashes.get(job.recipe)) if isinstance(job, Job) else (job.job_id, None), job
+
+
+def _unlabelled(work: Iterable[Job | Failure], own: Recipe, done: Counter[JobKey]) -> Iterator[Job | Failure]:
+    left = done.copy()
+    for key, job in _keyed(work, own):
+        if left[key]:
+            left[key] -= 1
         else:
             yield job
 
