@@ -28,6 +28,15 @@ EPISODE = {
     "videos/top/chunk_index": 0, "videos/top/file_index": 1, "videos/top/from_timestamp": 2.0,
     "videos/top/to_timestamp": 4.0,
 }  # fmt: skip
+CLOCK_RANGE = "\"['0:00:02.000', '0:00:04.000']\""
+KOALA = (
+    "videoID,url,timestamp,caption,clarity_score,aesthetic_score,motion_score,video_training_suitability_score\n"
+    f"ab_defghijk_12,{PAGE_URL},{CLOCK_RANGE},One.,0.9,4.5,20.1,4.2\n"
+)
+MIRADATA = (
+    "clip_id,source,video_url,video_id,width,height,fps,seconds,timestamp,frame_number,framestamp,file_path,"
+    f'short_caption\n7.1,youtube,{PAGE_URL},a,64,64,30,2.0,{CLOCK_RANGE},60,"[60, 120]",video_clips/7.1.mp4,One.\n'
+)
 # The list, and for each job its URL under /data, its range and some of its metadata.
 SAMPLES = {
     "ActivityNet Captions": (
@@ -71,16 +80,11 @@ SAMPLES = {
         "label,youtube_id,time_start,time_end,split\nair drumming,-a,2,4,train\n",
         [("-a_000002_000004.mp4", {}, {"time_start": "2"})],
     ),
-    "Koala-36M": (
-        f"videoID,url,timestamp,caption,clarity_score\na,{PAGE_URL},\"['0:00:02.000', '0:00:04.000']\",One.,0.9\n",
-        [("a.mp4", MIDDLE, {"caption": "One."})],
-    ),
+    "Koala-36M": (KOALA, [("ab_defghijk.mp4", MIDDLE, {"caption": "One."})]),
+    "Koala-36M, cut": (KOALA, [("ab_defghijk_12.mp4", {}, {"caption": "One."})]),
     "LeRobot": (EPISODE, [("videos/top/chunk-000/file-001.mp4", MIDDLE, {"tasks": ["Pick up the cube"]})]),
-    "MiraData": (
-        "clip_id,source,video_url,video_id,width,height,fps,seconds,timestamp,short_caption\n"
-        f"7.1,youtube,{PAGE_URL},a,64,64,30,2.0,\"['0:00:02.000', '0:00:04.000']\",One.\n",
-        [("a.mp4", MIDDLE, {"clip_id": "7.1"})],
-    ),
+    "MiraData": (MIRADATA, [("a.mp4", MIDDLE, {"clip_id": "7.1"})]),
+    "MiraData, cut": (MIRADATA, [("video_clips/7.1.mp4", {}, {"framestamp": "[60, 120]"})]),
     "Panda-70M": (
         "videoID,url,timestamp,caption,matching_score\n"
         f"a,{PAGE_URL},\"[['0:00:00.000', '0:00:02.000'], ['0:00:04.000', '0:00:06.000']]\","
@@ -134,6 +138,15 @@ def options_of(line):
     return {"columns": [value for flag, value in given if flag == "--column"], **others}
 
 
+def clips_and_remarks(path, **options):
+    try:
+        reading = Reading(path, **options)
+    except ConfigError as error:
+        return [], str(error)
+    clips = [{field: value for field, value in job.items() if field != "metadata"} for job in reading.jobs]
+    return clips, "\n".join([reading.told, *reading.errors.values()])
+
+
 @pytest.mark.parametrize("name", sorted({*LINES, *SAMPLES}))
 def test_a_datasets_line_gives_the_right_jobs_without_a_warning(tmp_path, name):
     content, expected = SAMPLES[name]
@@ -145,17 +158,31 @@ def test_a_datasets_line_gives_the_right_jobs_without_a_warning(tmp_path, name):
 
 
 @pytest.mark.parametrize("with_url", [False, True])
-@pytest.mark.parametrize("name", [name for name, (_, jobs) in SAMPLES.items() if "start_seconds" in jobs[0][1]])
-def test_without_its_line_a_dataset_is_answered_with_the_options_for_its_range(tmp_path, name, with_url):
-    options = options_of(LINES[name])
-    try:
-        reading = Reading(
-            write(tmp_path, SAMPLES[name][0]), **(options | {"columns": []} if with_url else {"base": "/d"})
-        )
-        said = "\n".join([reading.told, *reading.errors.values()])
-    except ConfigError as error:
-        said = str(error)
-    assert [column for column in options["columns"] if f"--column {column}" not in said] == []
+@pytest.mark.parametrize("name", SAMPLES)
+def test_without_its_line_a_dataset_is_read_rightly_or_answered_with_its_options(tmp_path, name, with_url):
+    (content, expected), options = SAMPLES[name], options_of(LINES[name])
+    of_url = [column for column in options["columns"] if column.endswith("=url")]
+    given = options | {"columns": of_url} if with_url else {"base": "/data"}
+    clips, said = clips_and_remarks(write(tmp_path, content), **given)
+    if clips != [{"url": f"/data/{url}", **span} for url, span, _ in expected]:
+        assert re.search("--column|--url-template", said)
+        # Without its URL, a list of cut clips cannot be told from the same list of ranges.
+        if not name.endswith(", cut"):
+            left_out = set(options["columns"]) - set(given.get("columns", []))
+            assert [column for column in left_out if f"--column {column}" not in said] == []
+
+
+@pytest.mark.parametrize(
+    ("content", "option"),
+    [
+        ('url,framestamp\na.mp4,"[60, 120]"\n', "framestamp=range_frames"),
+        ("url,start_frame,stop_frame\na.mp4,60,120\n", "stop_frame=end_frame"),
+        ("url,parent_start_frame,parent_end_frame\na.mp4,60,120\n", "parent_start_frame=start_frame"),
+    ],
+)
+def test_a_datasets_frames_are_noticed_without_its_times(tmp_path, content, option):
+    _, said = clips_and_remarks(write(tmp_path, content), base="/data")
+    assert f"--column {option}" in said
 
 
 def test_a_scene_list_gives_the_same_clips_from_an_older_version_or_by_its_times(tmp_path):

@@ -10,7 +10,7 @@ from clipmill.manifests.cells import is_blank, trimmed
 from clipmill.manifests.row import invalid_row
 from clipmill.redact import redact_url
 
-_FORMS = re.compile(r"|unquote|0?\d{0,2}d|\.\df")
+_FORMS = re.compile(r"|unquote|0?\d{0,2}d|\.\df|\.[1-9]\d?")
 
 
 class UrlTemplate:
@@ -22,7 +22,7 @@ class UrlTemplate:
             self._parts = list(string.Formatter().parse(text))
             for _, name, form, conversion in self._parts:
                 if name == "" or conversion or not _FORMS.fullmatch(form or ""):
-                    raise ValueError("write {column}, {column:06d}, {column:.3f} or {column:unquote}")
+                    raise ValueError("write {column}, {column:06d}, {column:.3f}, {column:.11} or {column:unquote}")
         except ValueError as error:
             raise ConfigError(f"--url-template {redact_url(text)}: {error}") from None
         self.names = [name for _, name, _, _ in self._parts if name]
@@ -43,8 +43,10 @@ class UrlTemplate:
         try:
             if form == "unquote":
                 text = unquote_plus(text)
-            elif form:
+            elif form.endswith(("d", "f")):
                 text = format(int(text.removesuffix(".0")) if form.endswith("d") else float(text), form)
+            else:
+                text = format(text, form)
         except ValueError:
             raise invalid_row(f"{name} is {redact_url(text)[:60]!r}, which does not fit {{{name}:{form}}}") from None
         return quote(text, safe="/%:", errors="surrogateescape") if self._on_the_web else text
