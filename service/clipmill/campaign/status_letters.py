@@ -1,17 +1,15 @@
 """The dead letters, as `status` counts them."""
 
-from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache, partial
 from typing import NamedTuple
 
 from clipmill.errors import Code
-from clipmill.kafka import DeadLetter, MissingTopic, read_topic, topic_offsets
+from clipmill.kafka import DeadLetter, topic_offsets
 from clipmill.kafka.client.batches import Batch, batch_reader
 from clipmill.kafka.client.records import RESERVED_PREFIX, SUBMISSION_HEADER
 from clipmill.kafka.counts import SAMPLE_OFFSETS
-from clipmill.kafka.dlq.states import LetterState, read_markers, read_states
+from clipmill.kafka.dlq.states import LetterState, marked_offsets, read_markers, read_states
 from clipmill.settings.kafka import KafkaSettings
 
 _MANY = 50
@@ -52,7 +50,7 @@ def read_letters(settings: KafkaSettings) -> dict[Place, Letters]:
 
 def _letters(settings: KafkaSettings) -> Iterator[tuple[DeadLetter, int]]:
     """One `cancel` can leave millions of letters, so those are counted by the batch."""
-    topic, marked = settings.dead_letters_topic, cache(partial(_marked_offsets, settings))
+    topic, marked = settings.dead_letters_topic, cache(partial(marked_offsets, settings))
     offsets = topic_offsets(settings, topic)
     with batch_reader(settings, topic) as reader:
         for number, held in offsets.items():
@@ -61,17 +59,6 @@ def _letters(settings: KafkaSettings) -> Iterator[tuple[DeadLetter, int]]:
                     yield DeadLetter.of(batch.first), len(batch.offsets)
                 else:
                     yield from ((DeadLetter.of(record), 1) for record in batch.records())
-
-
-def _marked_offsets(settings: KafkaSettings) -> defaultdict[int, set[int]]:
-    """Of the letters that were replayed or dismissed, by partition."""
-    marked = defaultdict[int, set[int]](set)
-    with suppress(MissingTopic):
-        for marker in read_topic(settings, settings.replays_topic):
-            with suppress(ValueError):
-                _, partition, offset, _ = (marker.key or b"").split(b":")
-                marked[int(partition)].add(int(offset))
-    return marked
 
 
 def _many_cancelled(batch: Batch) -> bool:

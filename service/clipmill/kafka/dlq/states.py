@@ -1,6 +1,7 @@
 """Whether a dead letter is still open. A marker in the replays topic closes it, and so does a later result."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import datetime
@@ -33,6 +34,17 @@ def marker(letter: DeadLetter, topic: str, now: datetime, state: LetterState = L
 def _marker_key(letter: DeadLetter) -> bytes:
     # The time tells a letter from one at the same offset of an earlier topic of the same name.
     return f"{letter.record.source}:{letter.record.timestamp_ms}".encode()
+
+
+def marked_offsets(settings: KafkaSettings) -> defaultdict[int, set[int]]:
+    """Of the letters that were replayed or dismissed, by partition."""
+    marked = defaultdict[int, set[int]](set)
+    with suppress(MissingTopic):
+        for marker in read_topic(settings, settings.replays_topic):
+            with suppress(ValueError):
+                _, partition, offset, _ = (marker.key or b"").split(b":")
+                marked[int(partition)].add(int(offset))
+    return marked
 
 
 def read_markers(settings: KafkaSettings) -> Callable[[DeadLetter], LetterState]:
