@@ -1,5 +1,6 @@
 """What stands on the optional topics opens as it was written."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -30,6 +31,13 @@ def test_a_published_recipe_counts_only_under_its_own_hash():
     assert published.find("titles").tasks["title"].prompt == "Give it a title."
 
 
+def test_a_record_that_breaks_the_checks_of_a_schema_is_only_unreadable():
+    task = {"prompt": "Count.", "schema": {"type": "string", "pattern": "a{99999999999}"}}
+    published = PublishedRecipes()
+    published.add(record(key=b"odd", value=json.dumps({"recipe": {"name": "r", "tasks": {"a": task}}}).encode()))
+    assert (published.find("r"), [*published.unreadable]) == (None, ["odd"])
+
+
 @pytest.mark.parametrize("name", [*BUILT_IN, str(SAMPLES / "recipe-v1.yaml")])
 def test_a_recipe_keeps_its_hash_when_it_is_published(name):
     published, recipe = PublishedRecipes(), load_recipe(name)
@@ -39,18 +47,20 @@ def test_a_recipe_keeps_its_hash_when_it_is_published(name):
 
 
 def test_a_cancellation_covers_what_was_there_also_when_deferred_or_split_later():
-    [(name, cancellation)] = cancellations_in([record(value=(SAMPLES / "cancellation-v1.json").read_bytes()), record()])
+    records = [record(value=(SAMPLES / "cancellation-v1.json").read_bytes()), record()]
+    assert not [*cancellations_in(records, "the id of a topic that was made anew")]
+    [(name, cancellation)] = cancellations_in(records, "jobs-id")
     assert name == "mistake"
     assert [cancellation.covers(record(offset=offset)) for offset in (40, 41)] == [True, False]
-    assert cancellation.covers(record("clipmill.jobs.deferred", 99, deferred_from="clipmill.jobs:0:40"))
+    assert cancellation.covers(record("clipmill.jobs.deferred.clipmill", 99, deferred_from="clipmill.jobs:0:40"))
     assert cancellation.covers(record(offset=99, video="clipmill.jobs.videos:0:2"))
 
 
 def test_a_job_deferred_twice_keeps_its_first_place_and_its_names():
-    topic, first = Topic("clipmill.jobs.deferred", 1, {}, None), record(offset=7, submission="s", replays="1")
+    topic, first = Topic("clipmill.jobs.deferred.clipmill", 1, {}, None), record(offset=7, submission="s", replays="1")
     job = first
     for offset in range(2):
-        [copy] = deferral(job, Outage("s3://clips", 1700000000.5), topic).jobs
+        [copy] = deferral(job, Outage("s3://clips", 1700000000.5), topic, lambda _: True).jobs
         job = Record(copy.topic, copy.partition, offset, 0, copy.key, copy.value, copy.headers)
     assert dict(job.headers) == {
         **dict(first.headers),
@@ -58,7 +68,7 @@ def test_a_job_deferred_twice_keeps_its_first_place_and_its_names():
         "clipmill.waiting_for": b"s3://clips",
         "clipmill.waiting_since": b"1700000000",
     }
-    assert deferral(record(value=bytes(2 << 20)), Outage("s3://clips", 0), topic) is None
+    assert deferral(first, Outage("s3://clips", 0), topic, lambda _: False) is None
 
 
 @pytest.mark.parametrize(("kind", "sample"), [(Notice, "notice-v1.json"), (SplitResult, "split-result-v1.json")])
@@ -71,3 +81,4 @@ def test_one_prefix_names_the_group_and_every_topic_but_those_that_are_set():
     settings = KafkaSettings(prefix="trial", dead_letters_topic="ours")
     names = (settings.group_id, settings.urgent_topic, settings.results_topic, settings.dead_letters_topic)
     assert names == ("trial", "trial.jobs.urgent", "trial.results", "ours")
+    assert settings.deferred_topic != KafkaSettings(prefix="trial", group_id="second pass").deferred_topic

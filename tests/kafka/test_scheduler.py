@@ -138,3 +138,11 @@ def test_deferred_jobs_return_only_while_few_wait_or_when_they_are_overdue():
     assert started(states) == {"DEFERRED": 4}
     scheduler.schedule(states, in_outage(states), now=600)
     assert started(states) == {"DEFERRED": 6}
+
+
+def test_a_suspect_that_waits_for_any_host_gives_way():
+    states, scheduler = [state_of(0, Ledger(1, {0: 2}).commit(), 1), state_of(1, None, 5)], Scheduler(10)
+    scheduler.schedule(states, now=0)
+    assert running(states) == {(0, 0)}
+    scheduler.schedule(states, in_outage(states), now=1)
+    assert running(states) == {(1, offset) for offset in range(5)}

@@ -7,10 +7,11 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
+from clipmill.errors import ConfigError
 from clipmill.kafka.client.publisher import Publisher
 from clipmill.kafka.client.reader import read_topic
 from clipmill.kafka.client.records import VIDEO_HEADER, Message, Record
-from clipmill.kafka.client.topics import MissingTopic, ensure_topics, topic_offsets
+from clipmill.kafka.client.topics import MissingTopic, describe_topic, ensure_topics, topic_offsets
 from clipmill.settings.kafka import KafkaSettings
 
 
@@ -22,6 +23,8 @@ class Cancellation(BaseModel):
     at: datetime
     ends: dict[str, dict[int, int]]
     """By topic and partition, where the log ended."""
+    topic_ids: list[str]
+    """Of those topics, since a topic that is made anew has the same offsets again."""
 
     def covers(self, record: Record) -> bool:
         """For a job of this submission. A shot goes with its video, whenever it was cut."""
@@ -32,27 +35,31 @@ class Cancellation(BaseModel):
 def cancel_submission(settings: KafkaSettings, name: str) -> Cancellation:
     """Cancel the submission's jobs and videos that are on the topics now."""
     ensure_topics(settings, settings.cancellations_topic)
-    ends = {}
+    ends, ids = {}, []
     for topic in (name for view in (settings, settings.splitter) for name in (view.jobs_topic, view.urgent_topic)):
-        with suppress(MissingTopic):
+        # Where ACLs are on, a topic that does not exist is denied.
+        with suppress(MissingTopic if topic == settings.jobs_topic else ConfigError):
+            ids.append(describe_topic(settings, topic).id)
             ends[topic] = {number: held.stop for number, held in topic_offsets(settings, topic).items()}
-    cancellation = Cancellation(submission=name, at=datetime.now(UTC), ends=ends)
+    cancellation = Cancellation(submission=name, at=datetime.now(UTC), ends=ends, topic_ids=ids)
     with Publisher(settings) as publisher:
         value = cancellation.model_dump_json().encode()
         publisher.publish([Message(settings.cancellations_topic, name.encode(), value, partition=0)])
     return cancellation
 
 
-def cancellations_in(records: Iterable[Record]) -> Iterator[tuple[str, Cancellation]]:
-    """Each with its submission's name. A stray record cannot be taken off the topic, so it is passed over."""
+def cancellations_in(records: Iterable[Record], topic_id: str) -> Iterator[tuple[str, Cancellation]]:
+    """Those for that topic, by name. A stray record cannot be taken off the topic, so it is passed over."""
     for record in records:
         with suppress(ValidationError):
             cancellation = Cancellation.model_validate_json(record.value or b"")
-            yield cancellation.submission, cancellation
+            if topic_id in cancellation.topic_ids:
+                yield cancellation.submission, cancellation
 
 
 def read_cancellations(settings: KafkaSettings) -> dict[str, Cancellation]:
     try:
-        return dict(cancellations_in(read_topic(settings, settings.cancellations_topic)))
+        topic_id = describe_topic(settings, settings.jobs_topic).id
+        return dict(cancellations_in(read_topic(settings, settings.cancellations_topic), topic_id))
     except MissingTopic:
         return {}

@@ -32,8 +32,9 @@ class PublishedRecipes:
         key, fields = (record.key or b"").decode(errors="replace"), json_object(record.value)
         try:
             recipe = Recipe.model_validate(fields.get("recipe"))
-        except ValidationError as error:
-            self.unreadable[key] = f"this release cannot read it ({explain(error)})"
+        except Exception as error:  # A JSON Schema's checks raise what they like, and one record must stop no worker.
+            why = explain(error) if isinstance(error, ValidationError) else repr(error)
+            self.unreadable[key] = f"this release cannot read it ({why})"
             return
         if recipe.hash != key:
             self.unreadable[key] = f"what is published under it has the hash {recipe.hash}"

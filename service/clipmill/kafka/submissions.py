@@ -14,7 +14,6 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from clipmill.errors import ConfigError
-from clipmill.kafka.client.connection import admin_client
 from clipmill.kafka.client.publisher import Publisher
 from clipmill.kafka.client.reader import read_topic
 from clipmill.kafka.client.records import SUBMISSION_HEADER, Message
@@ -83,9 +82,7 @@ def readable(settings: KafkaSettings, *topics: str) -> Iterator[str]:
 
 
 def jobs_topic_id(settings: KafkaSettings) -> str:
-    """Empty on brokers older than Kafka 2.8."""
-    with admin_client(settings, f"describe the topic {settings.jobs_topic}") as admin:
-        return str(admin.describe_topics([settings.jobs_topic])[0].get("topic_id") or "")
+    return describe_topic(settings, settings.jobs_topic).id
 
 
 def read_submissions(settings: KafkaSettings, topic_id: str) -> dict[str, Submission]:

@@ -1,5 +1,6 @@
 """Settings of the broker, the topics, delivery and security."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -77,7 +78,8 @@ class KafkaSettings(Section):
 
     @property
     def deferred_topic(self) -> str:
-        return f"{self.jobs_topic}.deferred"
+        """One for each group, since another would run this one's copies as well as the jobs themselves."""
+        return f"{self.jobs_topic}.deferred.{re.sub(r'[^A-Za-z0-9._-]', '_', self.group_id)}"[:249]
 
     @property
     def job_topics(self) -> tuple[str, str, str]:

@@ -10,7 +10,7 @@ from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histo
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from clipmill.kafka.consumer.outcomes import Ending, FollowUp
+from clipmill.kafka.consumer.outcomes import Ending, FollowUp, is_deferral
 from clipmill.messages import Failure
 from clipmill.video import fallback
 from clipmill.worker.catalogue import OK, Metric
@@ -47,7 +47,7 @@ class Metrics:
         if isinstance(outcome, Failure):
             self._add(Metric.OUTCOMES_TOTAL, outcome.error.code)
             return
-        if isinstance(outcome, FollowUp) and outcome.result is None:
+        if is_deferral(outcome):
             self._add(Metric.DEFERRED_TOTAL)
             return
         self._add(Metric.OUTCOMES_TOTAL, OK)

@@ -41,15 +41,15 @@ class RecipeCache:
                 progress.move(Step.BATCHING)
                 return recipe
             if self._read_at >= asked_at:
-                if reason := self._published.unreadable.get(name) or self._denied:
+                # A denial gets the same time, since a broker that restarts during the login looks like one.
+                waited = self._read_at - self._missed_at.setdefault(name, asked_at)
+                overdue = waited >= self._settings.worker.recipe_wait_seconds
+                if reason := self._published.unreadable.get(name) or (overdue and self._denied):
                     raise _unknown(name, f"cannot be used: {reason}")
-                if (
-                    self._read_at - self._missed_at.setdefault(name, asked_at)
-                    >= self._settings.worker.recipe_wait_seconds
-                ):
+                if overdue:
                     return None
-                progress.move(Step.BACKING_OFF)
             await self._read()
+            progress.move(Step.BACKING_OFF)
 
     async def _read(self) -> None:
         """All who wait share one reading."""

@@ -41,7 +41,7 @@ class Record:
     @property
     def source(self) -> Source:
         """Where the job first stood: here, unless it has been deferred."""
-        first = self.named_source(DEFERRED_FROM_HEADER) if self.topic.endswith(".deferred") else None
+        first = self.named_source(DEFERRED_FROM_HEADER) if ".deferred." in self.topic else None
         return first or Source(topic=self.topic, partition=self.partition, offset=self.offset)
 
     def named_source(self, header: str) -> Source | None:

@@ -27,6 +27,8 @@ class Topic:
     allowed: frozenset[str] | None
     """The operations that the ACLs grant, such as `READ`. None if the broker does not say."""
     replication_factor: int | None = None
+    id: str = ""
+    """Tells it from a deleted topic of the same name. Empty on brokers older than Kafka 2.8."""
 
     def allows(self, operation: str) -> bool:
         return self.allowed is None or operation.upper() in self.allowed
@@ -77,7 +79,15 @@ def ensure_topics(settings: KafkaSettings, *names: str) -> list[str]:
         return (1, _COMPACTED) if name in compacted else (jobs.partitions, like_jobs)
 
     wanted = names or (settings.urgent_topic, settings.deferred_topic, *compacted[:3])
-    return _create_missing(settings, {name: shape(name) for name in wanted}, jobs.replication_factor)
+    created = _create_missing(settings, {name: shape(name) for name in wanted}, jobs.replication_factor)
+    for view in (view for view in (settings, settings.splitter) if view.urgent_topic in names):
+        urgent, read = (describe_topic(settings, name).partitions for name in (view.urgent_topic, view.jobs_topic))
+        if urgent > read:
+            raise ConfigError(
+                f"{view.urgent_topic} has {urgent} partitions, and only the first {read} would be read; "
+                f"give {view.jobs_topic} as many"
+            )
+    return created
 
 
 def notices_topic(settings: KafkaSettings) -> str:
@@ -127,7 +137,14 @@ def describe(admin: Any, name: str) -> Topic:
     config = {key: entry["value"] for key, entry in entries.items() if entry["value"] is not None}
     allowed = topic.get("authorized_operations")
     replicas = min((len(partition["replica_nodes"]) for partition in topic["partitions"]), default=None)
-    return Topic(name, len(topic["partitions"]), config, frozenset(allowed) if allowed else None, replicas)
+    return Topic(
+        name,
+        len(topic["partitions"]),
+        config,
+        frozenset(allowed) if allowed else None,
+        replicas,
+        str(topic.get("topic_id") or ""),
+    )
 
 
 def topic_offsets(settings: KafkaSettings, name: str) -> dict[int, range]:

@@ -13,7 +13,8 @@ _CATCH_UP_SECONDS = 5
 
 
 class Cancellations:
-    def __init__(self) -> None:
+    def __init__(self, topic_id: str) -> None:
+        self._topic_id = topic_id
         self.known: dict[str, Cancellation] = {}
         self._reading: PartitionReader | None = None
 
@@ -25,9 +26,9 @@ class Cancellations:
             reader.fetch_only({0})
             end, self._reading = reader.log_ends({0})[0], reader
         try:
-            self.known.update(cancellations_in(reader.poll().get(0, ())))
+            self.known.update(cancellations_in(reader.poll().get(0, ()), self._topic_id))
             while reader.position(0) < end and time.monotonic() < deadline:
-                self.known.update(cancellations_in(reader.poll(0.1).get(0, ())))
+                self.known.update(cancellations_in(reader.poll(0.1).get(0, ()), self._topic_id))
         except PollFailed:
             self._reading = None
 

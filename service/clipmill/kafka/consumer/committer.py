@@ -31,7 +31,7 @@ class Committer:
         self._member = member
         self._transactional_id = transactional_id(settings, uuid.uuid4().hex)
         self._publisher: Publisher | None = None
-        self._limits = SizeLimits(settings)
+        self.limits = SizeLimits(settings)
         self._in_doubt: list[_Attempt] = []
         self.published: list[EncodedOutcome] = []
         """The outcomes known to be committed. The caller empties this."""
@@ -60,7 +60,7 @@ class Committer:
         except ClipmillError as error:
             log.warning("a commit failed, and will be read back", error=str(error), outcomes=len(messages))
             if isinstance(error, TooLarge):
-                self._limits.refused(error.refused)
+                self.limits.refused(error.refused)
             self.close()
             self._in_doubt = attempts
         else:
@@ -69,7 +69,7 @@ class Committer:
                 self.published += attempt.outcomes
 
     def _attempt(self, state: PartitionState) -> _Attempt:
-        outcomes = [encode(record, outcome, self._settings, self._limits.fits) for record, outcome in state.unsent]
+        outcomes = [encode(record, outcome, self._settings, self.limits.fits) for record, outcome in state.unsent]
         return _Attempt(state, state.ledger.commit(), outcomes)
 
     def recover(self, states: Collection[PartitionState]) -> list[PartitionState]:
@@ -78,7 +78,7 @@ class Committer:
         Raises a ClipmillError while that cannot be known; call it again later.
         """
         if self._publisher is None:
-            self._limits.refresh()
+            self.limits.refresh()
             # Taking the same id makes the broker commit or abort the old transaction for good.
             self._publisher = Publisher(self._settings, self._transactional_id)
         attempts = [attempt for attempt in self._in_doubt if attempt.state in states]

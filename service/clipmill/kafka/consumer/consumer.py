@@ -11,12 +11,12 @@ from clipmill.errors import ClipmillError
 from clipmill.kafka.client.connection import BrokerError
 from clipmill.kafka.client.member import Member
 from clipmill.kafka.client.partitions import PartitionReader, read_without_group
-from clipmill.kafka.client.topics import Topic
+from clipmill.kafka.client.topics import Topic, describe_topic
 from clipmill.kafka.consumer.cancelled import Cancellations
 from clipmill.kafka.consumer.committer import Committer
 from clipmill.kafka.consumer.deferral import deferral
 from clipmill.kafka.consumer.optional_topics import OptionalTopics
-from clipmill.kafka.consumer.outcomes import EncodedOutcome, Ending
+from clipmill.kafka.consumer.outcomes import EncodedOutcome, Ending, is_deferral
 from clipmill.kafka.consumer.partition import Claim, PartitionState, Priority
 from clipmill.kafka.consumer.scheduler import Scheduler, Waiting
 from clipmill.kafka.consumer.topic import PAUSE_SECONDS, JobsLost, TopicConsumer
@@ -57,7 +57,7 @@ class JobConsumer:
         self._settings = settings
         self._scheduler = scheduler
         self._cancellations_topic = cancellations_topic
-        self._cancellations = Cancellations()
+        self._cancellations = Cancellations(describe_topic(settings, settings.jobs_topic).id)
         self._finished: deque[tuple[Claim, Ending]] = deque()
         self._readers: dict[str, tuple[Topic, PartitionReader]] = {}  # of the optional topics
         self._optional = OptionalTopics(settings, cancellations_topic)
@@ -75,9 +75,15 @@ class JobConsumer:
     def _partitions(self) -> list[PartitionState]:
         return [state for topic in self._topics.values() for state in topic.partitions.values()]
 
+    @property
+    def _deferred_topic(self) -> Topic | None:
+        topic = self._optional.readable.get(self._settings.deferred_topic)
+        return topic if topic and topic.allows("write") else None
+
     def poll(self) -> None:
         """Keep our place in the group, and read ahead. Raises a ClipmillError if the worker cannot go on."""
-        if not self._jobs.poll(0 if self._cancelling else _POLL_SECONDS):
+        seconds, self._cancelling = 0 if self._cancelling else _POLL_SECONDS, False
+        if not self._jobs.poll(seconds):
             return
         if self._member.membership() is not None and self._member.reachable:
             try:
@@ -99,9 +105,9 @@ class JobConsumer:
         for state in partitions if self._cancellations.known else ():
             left -= state.end_unrun(self._cancellations.failure_of, max(left, 1))
         self._cancelling = left < _CANCELLED_A_COMMIT
-        if (topic := self._optional.readable.get(self._settings.deferred_topic)) and topic.allows("write"):
+        if topic := self._deferred_topic:
             for claim in self._scheduler.to_defer(partitions, waiting, time.monotonic()):
-                if copy := deferral(claim.record, waiting.in_outage[claim], topic):
+                if copy := deferral(claim.record, waiting.in_outage[claim], topic, self._committer.limits.fits):
                     self.finish(claim, copy)
             self._collect()
         self._scheduler.schedule(partitions, waiting.among(self.claims()), now=time.time())
@@ -238,5 +244,7 @@ class JobConsumer:
             # Even a denied ACL may be mended in less time than the model takes to load.
             time.sleep(PAUSE_SECONDS)
             raise BrokerError(str(error)) from error
+        if self._deferred_topic is None:  # A copy that can no longer be written would fail every transaction.
+            overtaken += [state for state in self._partitions if any(is_deferral(end) for _, end in state.unsent)]
         if overtaken:
             self._lose({state.partition for state in overtaken})

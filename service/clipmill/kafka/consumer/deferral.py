@@ -1,5 +1,6 @@
 """The copy by which a job that waits out an outage is put back, so that it blocks no partition."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from clipmill.kafka.client.records import (
     VIDEO_HEADER,
     WAITING_FOR_HEADER,
     WAITING_SINCE_HEADER,
+    Message,
     Record,
 )
 from clipmill.kafka.client.topics import Topic
@@ -22,7 +24,7 @@ class Outage(NamedTuple):
     """When the job first had to wait, in Unix time."""
 
 
-def deferral(record: Record, outage: Outage, topic: Topic) -> FollowUp | None:
+def deferral(record: Record, outage: Outage, topic: Topic, fits: Callable[[Message], bool]) -> FollowUp | None:
     """None if the topic would refuse the copy. The partition keeps its number, so that the backlog stays spread."""
     headers = [
         *record.kept_headers(REPLAYS_HEADER, SUBMISSION_HEADER, VIDEO_HEADER),
@@ -31,4 +33,4 @@ def deferral(record: Record, outage: Outage, topic: Topic) -> FollowUp | None:
         (WAITING_SINCE_HEADER, b"%d" % outage.since),
     ]
     copy = replace(record.copy_to(topic.name, headers), partition=record.partition % topic.partitions)
-    return FollowUp([copy]) if copy.size <= topic.max_message_bytes else None
+    return FollowUp([copy]) if fits(copy) else None

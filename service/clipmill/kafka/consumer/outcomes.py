@@ -45,6 +45,10 @@ def encode(record: Record, ending: Ending, settings: KafkaSettings, fits: Callab
     return EncodedOutcome(record, ending, [dead_letter(record, ending, settings.dead_letters_topic, fits)])
 
 
+def is_deferral(ending: Ending) -> bool:
+    return isinstance(ending, FollowUp) and ending.result is None
+
+
 def job_of(record: Record) -> Job | str:
     """The job. If it cannot be read, then the id that its producer gave, or else the record's place."""
     with suppress(JobError):

@@ -16,7 +16,7 @@ ALONE = 3
 POISON = 6
 _SUSPECTS_AT_ONCE = 8
 _FIRST_DEFERRAL_SECONDS = 15.0
-_LONGEST_DEFERRAL_SECONDS = 3600.0
+_LONGEST_DEFERRAL_SECONDS = 900.0  # sooner than a host's outage is forgotten, or it would never be given up
 
 log = structlog.get_logger()
 

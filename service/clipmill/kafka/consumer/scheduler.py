@@ -78,7 +78,9 @@ class Scheduler:
         `now` is Unix time.
         """
         waiting = waiting or Waiting()
-        if self._quarantine.schedule(partitions, blocked=waiting.blocked, now=now):
+        suspects = (claim for each in partitions for claim in each.claims.values() if claim.strikes >= SUSPECT)
+        blocked = waiting.blocked or all(claim in waiting.in_outage for claim in suspects)
+        if self._quarantine.schedule(partitions, blocked=blocked, now=now):
             return
         slots = self.free_slots(sum(len(partition.claims) for partition in partitions), len(waiting.jobs))
         for _, offset, partition in waiting_records(partitions, range(SUSPECT))[:slots]:

@@ -6,9 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
+from clipmill.errors import JobError
 from clipmill.kafka.client.reader import read_topic
 from clipmill.kafka.client.records import REPLAYS_HEADER, RESERVED_PREFIX, SUBMISSION_HEADER, Message, Record
-from clipmill.messages import Diagnosis, Failure, Source
+from clipmill.messages import Diagnosis, Failure, Source, parse_job
 from clipmill.redact import redact_url
 from clipmill.settings.kafka import KafkaSettings
 
@@ -70,9 +71,10 @@ def json_object(text: bytes | str | None) -> dict[str, Any]:
 
 
 def named_recipe(job: Record) -> str | None:
-    """The job's `recipe`, read as cheaply as can be."""
-    named = json_object(job.value).get("recipe") if b'"recipe"' in (job.value or b"") else None
-    return named if isinstance(named, str) else None
+    """The job's `recipe`. Most jobs have none, and are not parsed."""
+    with suppress(JobError):
+        return parse_job(job.value).recipe if b'"recipe"' in (job.value or b"") else None
+    return None
 
 
 @dataclass(frozen=True)

@@ -59,6 +59,10 @@ class Selection:
     until: datetime | None = None
     submissions: frozenset[str] = frozenset()
 
+    def spares(self, letter: DeadLetter) -> bool:
+        """A scheduled replay of everything must not undo a cancellation."""
+        return letter.failure.error.code == Code.CANCELLED and not (self.codes or self.job_ids or self.submissions)
+
     def __contains__(self, letter: DeadLetter) -> bool:
         seconds = letter.record.timestamp_ms / 1000
         return (
@@ -88,8 +92,6 @@ def replay(
     statuses: Counter[ReplayStatus] = Counter()
     topics = {topic for view in (settings, settings.splitter) for topic in (view.jobs_topic, view.urgent_topic)}
     max_bytes = cache(lambda topic: describe_topic(settings, topic).max_message_bytes)
-    # A scheduled replay of everything must not undo a cancellation.
-    asked_for = bool(selection.codes or selection.job_ids or selection.submissions)
 
     def pairs() -> Iterator[tuple[Message | None, Message]]:
         for letter, state in selected_letters(settings, selection):
@@ -99,7 +101,7 @@ def replay(
                 statuses[_CLOSED[state]] += 1
             elif letter.source is None or letter.source.topic not in topics:
                 statuses[ReplayStatus.FOREIGN] += 1
-            elif letter.failure.error.code == Code.CANCELLED and not asked_for:
+            elif selection.spares(letter):
                 statuses[ReplayStatus.CANCELLED] += 1
             elif letter.replays >= MAX_REPLAYS and not force:
                 statuses[ReplayStatus.CAPPED] += 1
@@ -129,7 +131,7 @@ def selected_letters(settings: KafkaSettings, selection: Selection) -> Iterator[
     def letters() -> Iterator[DeadLetter]:
         return (letter for letter in read_dead_letters(settings, offsets) if letter in selection)
 
-    state = read_states(settings, letters())
+    state = read_states(settings, (letter for letter in letters() if not selection.spares(letter)))
     yield from ((letter, state(letter)) for letter in letters())
 
 
