@@ -81,6 +81,15 @@ def test_frames_show_and_enlarge_and_a_missing_video_leaves_a_placeholder(open_r
     assert not page.is_visible("#viewer")
 
 
+def test_a_clip_beside_a_threshold_shows_a_frame_and_stays_blurred_if_unsafe(open_report, tmp_path):
+    clip = {"url": str(write_video(tmp_path / "a.mp4")), "end_frame": 29}
+    unsafe = measured("u") | clip | {"tag": {"primary_category": "unsafe"}}
+    page = open_report([measured("dark", "brightness", brightness=0.01) | clip, unsafe])
+    page.get_by_label("Threshold of brightness").fill("10")
+    assert page.locator("#dropped img").evaluate("i => getComputedStyle(i).filter") == "none"
+    assert page.locator("#kept img").evaluate("i => getComputedStyle(i).filter") == "blur(14px)"
+
+
 def test_no_results_make_a_page_that_says_so(open_report):
     assert open_report([]).get_by_text("There are no results or failures yet.").is_visible()
 
