@@ -6,6 +6,7 @@ from collections import Counter
 
 from confluent_kafka import TopicPartition
 
+from clipmill.campaign.status import Observer
 from clipmill.kafka import read_dead_letters
 from clipmill.kafka.cancellations import cancel_submission
 from clipmill.kafka.client.topics import ensure_topics
@@ -13,6 +14,7 @@ from clipmill.kafka.dlq.replay import ReplayStatus, Selection, dismiss, replay
 from clipmill.kafka.outages import read_gaps, read_outages
 from clipmill.kafka.recipes import publish_recipe
 from clipmill.recipes import Recipe
+from tests.support.campaigns import clipmill, write_jobs
 from tests.support.monitoring import address_of, get, scrape
 from tests.support.topics import headers_of, wait_for
 
@@ -79,6 +81,17 @@ def test_jobs_of_a_missing_root_are_deferred_block_nothing_and_come_back_once(to
     )
     assert scrape(address).value("clipmill_deferred_total") >= 40
 
+    def counts():
+        status = observer.look("both")
+        return status.total, status.done, status.pending
+
+    observer, manifest = Observer(topics.settings), write_jobs(workers.folder / "jobs.jsonl", jobs)
+    wait_for(lambda: counts() == (120, 60, 60) and observer.look().deferred >= 40)
+    assert str(mount) in str(observer.look().waiting_for)
+    account = clipmill(topics, "reconcile", manifest)
+    assert account.stdout == "120 submitted = 60 labelled + 0 dead + 60 outstanding\n"
+    assert str(mount) in account.stderr
+
     worker.kill()
     shutil.copytree(workers.video.parent, mount)
     workers.start(**settings)
@@ -86,6 +99,8 @@ def test_jobs_of_a_missing_root_are_deferred_block_nothing_and_come_back_once(to
     assert topics.settle() == Counter(sent)
     assert not topics.dead_letters()
     assert {result["details"]["submission"] for result in topics.results()} == {"both"}
+    assert counts() == (120, 120, 0)
+    assert clipmill(topics, "reconcile", manifest).exit_code == 0
 
 
 def test_a_running_worker_takes_up_recipes_and_a_bad_one_harms_no_other_job(topics, workers, tmp_path):

@@ -12,7 +12,8 @@ from PIL import Image
 
 from clipmill.kafka.client.topics import ensure_topics, splitter_topics
 from clipmill.kafka.dlq.replay import ReplayStatus, Selection, replay
-from tests.support.topics import headers_of, wait_for
+from tests.support.campaigns import clipmill
+from tests.support.topics import wait_for
 from tests.support.videos import write_video
 
 SHOT_FRAMES = 8
@@ -70,21 +71,32 @@ def test_no_shot_is_lost_or_doubled_when_splitters_are_killed(topics, workers, s
     )
 
 
-def test_a_bad_video_is_a_letter_that_can_be_replayed_and_urgent_shots_are_urgent(topics, workers, start):
-    splitter, broken = topics.settings.splitter, workers.video.with_name("broken.mp4")
+def test_a_submission_is_followed_from_videos_to_urgent_shots_and_a_bad_video_is_replayed(topics, workers, start):
+    good, broken = reel(workers.video.with_name("good.mp4"), 2), workers.video.with_name("broken.mp4")
     broken.write_text("<html>Not found</html>")
-    job = {"url": str(broken), "metadata": {"shard": 7}}
-    topics.submit(job, topic=splitter.urgent_topic, headers={"clipmill.submission": "reels"})
+    (manifest := workers.folder / "videos.csv").write_text(f"url,shard,recipe\n{good},6,economy\n{broken},7,\n")
+    reading = (manifest, "--column=recipe=recipe")
+    clipmill(topics, "submit", *reading, "--split", "--urgent", "--name=reels")
+
+    def says(*command):
+        return " ".join(clipmill(topics, *command).stdout.split())
+
     start()
-    topics.wait_for_outcomes(1)
-    assert headers_of(topics.dead_letters()[0])["clipmill.error.code"] == "video_unreadable"
+    wait_for(lambda: topics.dead_letters() and topics.read_all(topics.settings.splitter.results_topic))
+    rows = "videos 2 1 split, 1 dead (1 video_unreadable), 0 pending shots 2 0 done, 0 dead, 2 pending"
+    assert rows in says("status")
+    assert "2 submitted = 0 labelled + 1 dead + 1 outstanding" in says("reconcile", *reading)
 
     shutil.move(reel(workers.folder / "good.mp4", 3), broken)
     assert replay(topics.settings, Selection()) == {ReplayStatus.REPLAYED: 1}
     workers.start()
-    topics.wait_for_outcomes(4)
+    topics.wait_for_outcomes(6)
+    assert "videos 2 2 split, 0 dead, 0 pending shots 5 5 done, 0 dead, 0 pending" in says("status")
+    account = says("reconcile", *reading)
+    assert account.startswith("2 submitted = 2 labelled") and "5 shots = 5 labelled" in account
     details = [result["details"] for result in topics.results()]
     assert {(each["submission"], each["source"]["topic"]) for each in details} == {
         ("reels", topics.settings.urgent_topic)
     }
-    assert sorted((r["metadata"]["shard"], r["metadata"]["shot"]) for r in topics.results()) == [(7, 0), (7, 1), (7, 2)]
+    shots = [(r["metadata"]["shard"], r["metadata"]["shot"], r["details"]["recipe"]["name"]) for r in topics.results()]
+    assert sorted(shots) == [("6", n, "economy") for n in range(2)] + [("7", n, "default") for n in range(3)]

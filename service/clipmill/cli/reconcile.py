@@ -76,7 +76,11 @@ def main(
 def _advice(settings: KafkaSettings) -> str:
     status = Observer(settings).look()
     if pending := status.pending + (status.videos.pending if status.videos else 0):
-        return f"the topic still has {pending:,} pending; let them finish before you submit anything again"
+        advice = f"the topic still has {pending:,} pending; let them finish before you submit anything again"
+        if names := [*status.waiting_for]:
+            others = f" and {len(names) - 1:,} more" if names[1:] else ""
+            advice += f". Jobs are waiting for {names[0]}{others}; `clipmill status` says why"
+        return advice
     return (
         "nothing is pending on the topic, so the jobs without a result must be submitted again. "
         "If that is unexpected, check that --column, --base and --sample are those that `submit` had"

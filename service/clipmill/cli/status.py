@@ -128,7 +128,8 @@ def _warnings(status: CampaignStatus) -> Iterator[str]:
 
 def _in_words(progress: Progress, done: str) -> str:
     dead = f"{progress.dead:,} dead" + (f" ({tally(progress.dead_by_code)})" if progress.dead else "")
-    return f"{progress.done:,} {done}, {dead}, {progress.pending:,} pending"
+    dismissed = f", {progress.dismissed:,} dismissed" if progress.dismissed else ""
+    return f"{progress.done:,} {done}, {dead}{dismissed}, {progress.pending:,} pending"
 
 
 def _share(count: int, total: int) -> str:
