@@ -4,18 +4,22 @@ import argparse
 import asyncio
 import gc
 import json
+import os
 import sys
 import tempfile
 import traceback
+from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.throughput import stand_in
+from benchmarks.throughput import counts, stand_in
 from benchmarks.throughput.designs import DESIGNS, Trial
-from benchmarks.throughput.footage import Footage
+from benchmarks.throughput.footage import CORPORA, Footage, store_of
+from benchmarks.throughput.meter import Meter
 from benchmarks.throughput.rig import Rig
 from clipmill.cli.options import configure
 from clipmill.engines import create_engine
 from clipmill.pipeline.gpus import share_gpus
+from clipmill.recipes import load_recipe
 
 RECIPES = ("economy", "default")
 EVERY_RUN = [
@@ -25,8 +29,8 @@ EVERY_RUN = [
     *(f"batch-script:economy:{clips}" for clips in ("pre-cut", "ranges")),  # its frame rate is fixed
 ]
 HEADER = (
-    "| Run | Clips a second | Share of the ceiling | GPU busy | CPU-seconds a clip | Peak GiB | Latency, s "
-    "| Tokens a clip: prompt, cached, answers |\n" + "| --- " * 8 + "|"
+    "| Run | Clips a second | Share of the ceiling | GPU busy | Clips in the engine | Pre-emptions "
+    "| Tokens above the ideal | Encodings a clip | CPU-seconds a clip | Peak GiB: host, GPU |\n" + "| --- " * 10 + "|"
 )
 
 
@@ -34,8 +38,12 @@ def parse_arguments():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.throughput", description=__doc__)
     add = parser.add_argument
     add("runs", nargs="*", default=EVERY_RUN, metavar="DESIGN:RECIPE:CLIPS[:KEY=VALUE...]",
-        help=f"designs: {', '.join(DESIGNS)}; clips: pre-cut, ranges; then settings for this run alone")  # fmt: skip
-    add("--model", help="a real model; by default, Qwen3-VL-8B's shape with random weights")
+        help=f"designs: {', '.join(DESIGNS)}; clips: {', '.join(CORPORA)}, each also with +store; "
+        "then settings for this run alone")  # fmt: skip
+    add("--model", help="a real model; by default, --shape with random weights")
+    add("--shape", choices=stand_in.SHAPES, default="8b", help="Qwen3-VL-8B's, or one of the 235B's four ranks")
+    add("--in-flight", type=float, nargs="+", default=[1, 0.75, 0.5], metavar="SHARE",
+        help="a ceiling is the best run with these shares of the clips that fit (default: %(default)s)")  # fmt: skip
     add("--random-weights", action="store_true", help="the model never stops, so force the answers' lengths")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="a clipmill setting, for every run")
     add("--size", default="1920x1080", help="of the videos (default: %(default)s)")
@@ -46,11 +54,15 @@ def parse_arguments():
     arguments = parser.parse_args()
     for run in arguments.runs:
         parts = run.split(":")
-        if len(parts) < 3 or parts[0] not in DESIGNS or parts[2] not in ("pre-cut", "ranges"):
+        if len(parts) < 3 or parts[0] not in DESIGNS or corpus_of(run) not in CORPORA:
             parser.error(f"{run!r} is not a run; one is {EVERY_RUN[0]}")
-        if parts[0] == "vllm-loader" and parts[2] == "ranges":
-            parser.error("vLLM's loader takes no range")
+        if parts[0] == "vllm-loader" and parts[2] != "pre-cut":
+            parser.error("vLLM's loader takes only pre-cut clips")
     return arguments
+
+
+def corpus_of(run):
+    return run.split(":")[2].removesuffix("+store")
 
 
 def settings_for(run, overrides):
@@ -58,69 +70,93 @@ def settings_for(run, overrides):
     return configure(None, [*overrides, f"recipe={recipe}", *own])
 
 
-async def measure(run, rig, footage, overrides, warm_up, seconds):
-    design, _, clips, *_ = run.split(":")
-    # Filling the engine's batch takes long, and only these two fill it.
-    warm_up = warm_up if design in ("ceiling", "clipmill") else warm_up / 4 if design == "vllm-loader" else 0
-    settings = settings_for(run, overrides)
-    cuts = footage.pre_cut() if clips == "pre-cut" else footage.ranges()
-    gc.collect()  # or an earlier run's frames would count in this one's memory
-    trial = await Trial.prepare(rig, settings, cuts, warm_up, seconds)
-    figures = await trial.meter.measure(DESIGNS[design](trial))
-    return {"run": run, "frames": trial.sample.pixels.shape[:3], **figures}
+@dataclass(frozen=True)
+class Bench:
+    rig: Rig
+    footage: Footage
+    store: str
+    overrides: list[str]
+
+    async def measure(self, run, warm_up, seconds, share_in_flight=1):
+        design, _, clips, *_ = run.split(":")
+        # Filling the engine's batch takes long, and only these two fill it.
+        warm_up = warm_up if design in ("ceiling", "clipmill") else warm_up / 4 if design == "vllm-loader" else 0
+        settings = settings_for(run, self.overrides)
+        corpus = self.footage.corpus(corpus_of(run), self.store if clips.endswith("+store") else None)
+        gc.collect()  # or an earlier run's frames would count in this one's memory
+        meter = Meter(warm_up, seconds, counts.read)
+        trial = Trial(self.rig, settings, load_recipe(settings.recipe), corpus, meter, share_in_flight)
+        figures = await meter.measure(DESIGNS[design](trial))
+        return {"run": run, "share_in_flight": share_in_flight, "kv_tokens": self.rig.resident.kv_tokens, **figures}
 
 
 def row(figures, ceiling):
-    rate, mean = figures["clips_per_second"], figures["mean"]
+    rate, mean, engine = figures["clips_per_second"], figures["mean"], figures["engine"]
     cells = [
         figures["run"],
         f"{rate:.2f}",
         f"{rate / ceiling:.0%}" if ceiling else "",
         f"{mean['gpu_busy']:.0f}%" if "gpu_busy" in mean else "",
+        f"{engine['clips_in_steps'] / max(engine['steps'], 1):.0f}",
+        f"{engine['preemptions']}",
+        f"{engine['repeated_tokens'] / max(engine['tokens'] - engine['repeated_tokens'], 1):.1%}",
+        f"{engine['encodings'] / max(engine['first_encodings'], 1):.2f}",
         f"{figures['cpu_seconds_per_clip']:.2f}",
-        f"{figures['peak']['host_gib']:.1f}",
-        f"{mean['total']:.1f}",
-        ", ".join(f"{mean[f'{kind}_tokens']:.0f}" for kind in ("prompt", "cached", "completion")),
+        f"{figures['peak']['host_gib']:.1f}, {figures['peak']['gpu_gib']:.1f}",
     ]
     return f"| {' | '.join(cells)} |"
 
 
-async def main(arguments, folder):
+async def run_all(bench, arguments):
     """Returns how many runs failed."""
-    overrides = ["engine.tensor_parallel_size=1", "pipeline.canary=false"]
+    ceilings, failed = {}, 0
+    # The first requests compile kernels.
+    await bench.measure(EVERY_RUN[0], 0, 0.1, share_in_flight=0.02)
+    print(f"The KV cache holds {bench.rig.resident.kv_tokens:,} tokens.\n\n{HEADER}", flush=True)
+    for run in arguments.runs:
+        design, recipe, *_ = run.split(":")
+        try:
+            shares = arguments.in_flight if design == "ceiling" else [1]
+            tries = [await bench.measure(run, arguments.warm_up, arguments.seconds, share) for share in shares]
+        except Exception:
+            traceback.print_exc()
+            print(f"| {run} | failed |", flush=True)
+            failed += 1
+            continue
+        best = max(tries, key=lambda figures: figures["clips_per_second"])
+        if design == "ceiling":
+            ceilings[recipe, corpus_of(run)] = best["clips_per_second"]
+        print(row(best, ceilings.get((recipe, corpus_of(run)))), flush=True)
+        if arguments.out:
+            with arguments.out.open("a") as out:
+                out.writelines(json.dumps(figures) + "\n" for figures in tries)
+    return failed
+
+
+async def main(arguments, folder):
+    overrides = [
+        "engine.tensor_parallel_size=1",
+        "pipeline.canary=false",
+        f"engine.args.scheduler_cls={counts.SCHEDULER}",
+    ]
     if arguments.model is None:
-        stand_in.write_model(folder / "model")
+        stand_in.write_model(folder / arguments.shape, arguments.shape)
         overrides.append("engine.args.load_format=dummy")
-    overrides += [f"engine.model={arguments.model or folder / 'model'}", *arguments.set]
+        # Random weights would send every token to the same experts.
+        os.environ["VLLM_MOE_ROUTING_SIMULATION_STRATEGY"] = "uniform_random"
+    overrides += [f"engine.model={arguments.model or folder / arguments.shape}", *arguments.set]
     # The one engine leaves room for the run that decodes most on the GPU.
     shares = [share_gpus(settings_for(run, overrides)) for run in arguments.runs]
     engine = create_engine(max(shares, key=lambda settings: settings.decode.nvdec_processes or 0).engine)
-    ceilings, failed = {}, 0
     try:
-        size = map(int, arguments.size.split("x"))
-        model, footage = await asyncio.gather(engine.start(), asyncio.to_thread(Footage, folder, *size))
-        rig = Rig(engine, model, random_weights=arguments.random_weights or arguments.model is None)
-        # The first requests compile kernels.
-        await measure(f"{EVERY_RUN[0]}:pipeline.max_frame_bytes=32MiB", rig, footage, overrides, 0, 0.1)
-        print(HEADER, flush=True)
-        for run in arguments.runs:
-            try:
-                figures = await measure(run, rig, footage, overrides, arguments.warm_up, arguments.seconds)
-            except Exception:
-                traceback.print_exc()
-                print(f"| {run} | failed |", flush=True)
-                failed += 1
-                continue
-            design, recipe, *_ = run.split(":")
-            if design == "ceiling":
-                ceilings[recipe] = figures["clips_per_second"]
-            print(row(figures, ceilings.get(recipe)), flush=True)
-            if arguments.out:
-                with arguments.out.open("a") as out:
-                    print(json.dumps(figures), file=out)
+        with counts.shared():
+            inputs = (folder, *map(int, arguments.size.split("x")), set(map(corpus_of, arguments.runs)))
+            model, footage = await asyncio.gather(engine.start(), asyncio.to_thread(Footage, *inputs))
+            rig = Rig(engine, model, random_weights=arguments.random_weights or arguments.model is None)
+            with store_of(folder) as store:
+                return await run_all(Bench(rig, footage, store, overrides), arguments)
     finally:
         await engine.close()
-    return failed
 
 
 if __name__ == "__main__":

@@ -6,17 +6,21 @@ import os
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import islice
+from itertools import cycle, islice
+from pathlib import Path
+from statistics import fmean
 
 from PIL import Image
 
+from benchmarks.throughput.footage import Corpus
 from benchmarks.throughput.meter import Meter
 from benchmarks.throughput.rig import Rig
 from clipmill.campaign.label import label_stream
-from clipmill.clip import Clip, Span
+from clipmill.clip import Span
+from clipmill.concurrency import gather
 from clipmill.messages import Failure, Job
 from clipmill.pipeline import Pipeline, planner_for
-from clipmill.recipes import Recipe, load_recipe
+from clipmill.recipes import Recipe
 from clipmill.settings import Settings
 from clipmill.video import DecoderPool
 
@@ -26,50 +30,53 @@ class Trial:
     rig: Rig
     settings: Settings
     recipe: Recipe
-    cuts: object  # an endless iterator of Cut
-    sample: Clip  # as clipmill decodes it; the other designs copy its count and size of frames
+    corpus: Corpus
     meter: Meter
+    share_in_flight: float = 1
 
-    @classmethod
-    async def prepare(cls, rig, settings, cuts, warm_up, seconds):
-        recipe, cut = load_recipe(settings.recipe), next(cuts)
-        decode = settings.decode.model_copy(update={"processes": 1, "nvdec_processes": 0})
-        async with DecoderPool(settings.sources, decode, read_anything=True) as pool:
-            span = Span(cut.start_frame, cut.end_frame)
-            sample = await pool.decode(str(cut.path), span, planner_for(recipe, rig.model))
-        return cls(rig, settings, recipe, cuts, sample, Meter(warm_up, seconds))
+    async def samples(self, count):
+        """The first clips, as clipmill decodes them. The other designs copy their counts and sizes of frames."""
+        decode = self.settings.decode.model_copy(update={"processes": count, "nvdec_processes": 0})
+        planner = planner_for(self.recipe, self.rig.model)
+        async with DecoderPool(self.settings.sources, decode, read_anything=True) as pool:
+            return await gather(
+                pool.decode(cut.url, Span(cut.start_frame, cut.end_frame), planner)
+                for cut in islice(self.corpus.cuts, count)
+            )
 
-    async def keep_in_flight(self, count, render):
+    async def keep_in_flight(self, count, sample, render, *, admitted=False):
         async def lane():
             while True:
                 began = time.monotonic()
-                usage = await self.rig.ask_rendered(await render(), self.sample, self.recipe)
+                usage = await self.rig.ask_rendered(await render(), sample, self.recipe, admitted=admitted)
                 self.meter.count([{**usage, "total": time.monotonic() - began}])
 
         async with asyncio.TaskGroup() as lanes:
             for _ in range(count):
                 lanes.create_task(lane())
-                # Sent all at once, clips finish in waves, and their tags wait for a grammar and miss the prefix cache.
-                await asyncio.sleep(0.06)
+                await asyncio.sleep(0.02)  # or vLLM's own loader would finish its clips in waves
 
 
 async def ceiling(trial):
     """The same engine and requests, with no decoding or rendering to wait for."""
-    head = await asyncio.to_thread(trial.rig.resident.renderer.head, trial.sample)
+    samples = await trial.samples(trial.corpus.kinds)
+    heads = await gather(map(trial.rig.resident.renderer.render, samples))
+    in_turn = cycle(heads)
 
     async def rendered():
-        return head
+        return next(in_turn)
 
-    within_memory = trial.settings.pipeline.max_frame_bytes // trial.sample.pixels.nbytes
-    await trial.keep_in_flight(min(trial.rig.capacity, max(1, within_memory)), rendered)
+    fitting = trial.rig.resident.kv_tokens / fmean(len(head["prompt_token_ids"]) for head in heads)
+    count = max(1, int(trial.share_in_flight * min(trial.rig.capacity, fitting)))
+    await trial.keep_in_flight(count, samples[0], rendered, admitted=True)
 
 
 async def clipmill(trial):
     """The worker's pipeline, without Kafka."""
 
     async def jobs():
-        for cut in trial.cuts:
-            yield Job(url=str(cut.path), start_frame=cut.start_frame, end_frame=cut.end_frame)
+        for cut in trial.corpus.cuts:
+            yield Job(url=cut.url, start_frame=cut.start_frame, end_frame=cut.end_frame)
 
     def count(outcome):
         if isinstance(outcome, Failure):
@@ -86,19 +93,20 @@ async def vllm_loader(trial):
     """vLLM's own video loader in its server's 8 threads, and its processor's resizing. It takes no range."""
     from vllm.multimodal.media import ImageMediaIO, VideoMediaIO
 
-    count, height, width, _ = trial.sample.pixels.shape
+    [sample] = await trial.samples(1)
+    count, height, width, _ = sample.pixels.shape
     loader = VideoMediaIO(ImageMediaIO(), num_frames=count)
     # The processor rounds each side down to whole patches.
     size = {"shortest_edge": 4096, "longest_edge": count * (height + 16) * (width + 16)}
 
     async def render():
         loop = asyncio.get_running_loop()
-        frames, metadata = await loop.run_in_executor(threads, loader.load_file, next(trial.cuts).path)
+        frames, metadata = await loop.run_in_executor(threads, loader.load_file, Path(next(trial.corpus.cuts).url))
         return await trial.rig.render_by_vllm(frames, metadata, size=size)
 
     threads = ThreadPoolExecutor(8)
     try:
-        await trial.keep_in_flight(32, render)
+        await trial.keep_in_flight(32, sample, render)
     finally:
         await asyncio.to_thread(threads.shutdown, cancel_futures=True)
 
@@ -110,7 +118,8 @@ async def batch_script(trial):
 
     from benchmarks.script_loader import load_clip
 
-    _, height, width, _ = trial.sample.pixels.shape
+    [sample] = await trial.samples(1)
+    _, height, width, _ = sample.pixels.shape
     batches = asyncio.Queue(1)
 
     def prepare(images):
@@ -125,7 +134,7 @@ async def batch_script(trial):
         await batches.put((time.monotonic(), [first] * 32))
         while True:
             began = time.monotonic()
-            cuts = [(cut.path, cut.start_frame, cut.end_frame) for cut in islice(trial.cuts, 32)]
+            cuts = [(cut.url, cut.start_frame, cut.end_frame) for cut in islice(trial.corpus.cuts, 32)]
             clips = await asyncio.gather(*(asyncio.wrap_future(pool.submit(load_clip, *cut)) for cut in cuts))
             await batches.put((began, [await asyncio.to_thread(prepare, images) for images in clips]))
 
@@ -133,10 +142,10 @@ async def batch_script(trial):
         while True:
             began, videos = await batches.get()
             heads = [await trial.rig.render_by_vllm(*video, do_resize=False) for video in videos]
-            usages = await asyncio.gather(*(trial.rig.ask_rendered(head, trial.sample, trial.recipe) for head in heads))
+            usages = await gather(trial.rig.ask_rendered(head, sample, trial.recipe, admitted=False) for head in heads)
             trial.meter.count([{**usage, "total": time.monotonic() - began} for usage in usages])
 
-    first = prepare(list(map(Image.fromarray, trial.sample.pixels)))
+    first = prepare(list(map(Image.fromarray, sample.pixels)))
     # Not multiprocessing's Pool, which can hang when it is ended while a process sends its frames.
     pool = ProcessPoolExecutor(20, multiprocessing.get_context("spawn"))
     try:

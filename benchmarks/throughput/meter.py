@@ -10,8 +10,11 @@ import psutil
 
 
 class Meter:
-    def __init__(self, warm_up, seconds):
+    def __init__(self, warm_up, seconds, counts=dict):
+        """`counts` gives the engine's running totals."""
         self._opens = time.monotonic() + warm_up
+        self._counts = counts
+        self._totals = []  # at the two ends of the window
         self._seconds = seconds
         self._finished = []  # when, within the window
         self._facts = defaultdict(list)  # of those clips, and of the machine meanwhile
@@ -31,6 +34,7 @@ class Meter:
             self._closed.set()
         if not self._cpu or self._closed.is_set():
             self._cpu.append(_cpu_seconds())
+            self._totals.append(self._counts())
 
     async def measure(self, design):
         """Run a design, which is a coroutine without an end, until the window closes."""
@@ -59,6 +63,7 @@ class Meter:
             "clips": len(times),
             "cpu_seconds_per_clip": sum(cores.values()) / rate,
             "cores": cores,
+            "engine": {name: total - self._totals[0][name] for name, total in self._totals[1].items()},
             "peak": {name: max(facts.pop(name, [0])) for name in ("host_gib", "gpu_gib")},
             "mean": {name: statistics.fmean(values) for name, values in facts.items()},
             "finished": [round(each - times[0], 2) for each in times],

@@ -1,11 +1,11 @@
 """One running vLLM that every design takes its turn on."""
 
-import asyncio
 import itertools
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from benchmarks.throughput import stand_in
+from clipmill.concurrency import gather
 from clipmill.families import Layout
 from clipmill.pipeline.tasks import request_for
 
@@ -28,26 +28,37 @@ class Rig:
     async def close(self):
         pass
 
+    def admit(self, clip):
+        return self.resident.admit(self._with_own_key(clip))
+
     async def generate(self, request):
-        # The footage repeats, so each clip gets a key of its own: no cache may serve one clip's work to another.
-        number = self._number_of.get(request.clip) or self._number_of.setdefault(request.clip, next(self.numbers) + 1)
-        request = replace(request, clip=replace(request.clip, key=f"clip-{number}"))
+        request = replace(request, clip=self._with_own_key(request.clip))
         if not self._random_weights:
             return await self.resident.generate(request)
-        answer = await self.resident.generate(stand_in.with_usual_length(request, number))
+        answer = await self.resident.generate(stand_in.with_usual_length(request, int(request.clip.key)))
         return stand_in.as_if_sensible(answer, request)
 
-    async def ask_rendered(self, head, clip, recipe):
+    def _with_own_key(self, clip):
+        """The footage repeats, and no cache may serve one clip's work to another."""
+        if clip not in self._number_of:
+            self._number_of[clip] = next(self.numbers)
+        return replace(clip, key=str(self._number_of[clip]))
+
+    async def ask_rendered(self, head, clip, recipe, *, admitted):
         """Put the recipe's tasks to frames that are already rendered, and return the tokens used."""
-        number = next(self.numbers) + 1
-        hashes = {kind: [f"clip-{number}/{at}" for at in range(len(each))] for kind, each in head["mm_hashes"].items()}
-        head = {**head, "mm_hashes": hashes}
+        number = next(self.numbers)
+        hashes = {kind: [f"{number}/{at}" for at in range(len(each))] for kind, each in head["mm_hashes"].items()}
+        head, sender, tail = {**head, "mm_hashes": hashes}, self.resident.sender, self.resident.prompter.tail
         requests = [request_for(task, task.text, clip) for task in recipe.tasks.values() if not task.reads]
         if self._random_weights:
             requests = [stand_in.with_usual_length(request, number) for request in requests]
-        answers = await asyncio.gather(
-            *(self.resident.answer(self.resident.renderer.complete(head, request), request) for request in requests)
-        )
+        if admitted:
+            async with sender.admit(head) as inside:
+                answers = await gather(sender.ask(inside, tail(request), request) for request in requests)
+        else:
+            from clipmill.engines.vllm.renderer import with_tail
+
+            answers = await gather(sender.send(with_tail(head, tail(request)), request) for request in requests)
         kinds = ("prompt_tokens", "cached_tokens", "completion_tokens")
         return {kind: sum(getattr(answer, kind) for answer in answers) for kind in kinds}
 

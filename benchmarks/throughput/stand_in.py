@@ -1,4 +1,4 @@
-"""A model with the shape of Qwen3-VL-8B and random weights, which costs a GPU what the real one does."""
+"""Models with random weights, which cost a GPU what the real ones do: Qwen3-VL-8B, and one rank of the 235B."""
 
 import itertools
 import json
@@ -30,11 +30,27 @@ _VISION = {
     "out_hidden_size": 4096,
     "deepstack_visual_indexes": [8, 16, 24],
 }
+# What each of four GPUs holds of Qwen3-VL-235B-A22B-Instruct-FP8: a quarter of the heads and of each expert.
+_RANK_TEXT = {
+    **_TEXT,
+    "num_hidden_layers": 94,
+    "num_attention_heads": 16,
+    "num_key_value_heads": 1,
+    "num_experts": 128,
+    "num_experts_per_tok": 8,
+    "moe_intermediate_size": 384,
+    "norm_topk_prob": True,
+}
+_RANK_VISION = {**_VISION, "depth": 7, "deepstack_visual_indexes": [2, 4, 6]}
+_RANK_LAYER_BYTES = 128 * 3 * 4096 * 384 + 4096 * (2 * 16 + 2) * 128
+_EMBEDDING_BYTES = 2 * _VOCABULARY * 4096
+SHAPES = ("8b", "rank", "quarter-rank")
+_CLAIMS = 8
 _PROSE = pydoc_data.topics.topics
 _TAG = json.dumps({"primary_category": "robot", "sub_tags": {"scenes": "a kitchen", "actions": "lifts a cup"}})
 
 
-def write_model(folder):
+def write_model(folder, shape):
     """Everything but weights. The tokenizer spends about one token on a word, and is padded to the real size."""
     prompts = [task.text for task in load_recipe("default").tasks.values()]
     learner = ByteLevelBPETokenizer()
@@ -46,12 +62,48 @@ def write_model(folder):
             vocabulary.setdefault("".join(letters), len(vocabulary))
     tokenizer = tiny_qwen.write_processor(folder, vocabulary, [tuple(merge) for merge in learnt["merges"]])
     config = tiny_qwen.model_config(tokenizer, _TEXT, _VISION, [24, 20, 20])
+    if shape != "8b":
+        layers = _RANK_TEXT["num_hidden_layers"] // (1 if shape == "rank" else 4)
+        config = _rank(tokenizer, layers)
+        sizes = {"metadata": {"total_size": layers * _RANK_LAYER_BYTES + _EMBEDDING_BYTES}}
+        (folder / "model.safetensors.index.json").write_text(json.dumps(sizes))
     config.dtype = "bfloat16"
     config.save_pretrained(folder)
 
 
+def _rank(tokenizer, layers):
+    from transformers import Qwen3VLMoeConfig
+
+    text = {**_RANK_TEXT, "num_hidden_layers": layers, "tie_word_embeddings": True}
+    dense = tiny_qwen.model_config(tokenizer, _TEXT, _RANK_VISION, [24, 20, 20])
+    shared = ("max_position_embeddings", "eos_token_id", "rope_parameters")
+    block = ("attn.qkv", "attn.proj", "mlp.linear_fc1", "mlp.linear_fc2")
+    mergers = ["merger", *(f"deepstack_merger_list.{at}" for at in range(3))]
+    unquantised = [
+        "lm_head",
+        *(f"model.language_model.layers.{at}.mlp.gate" for at in range(layers)),
+        *(f"model.visual.blocks.{at}.{name}" for at in range(_RANK_VISION["depth"]) for name in block),
+        *(f"model.visual.{merger}.linear_fc{at}" for merger in mergers for at in (1, 2)),
+    ]
+    return Qwen3VLMoeConfig(
+        architectures=["Qwen3VLMoeForConditionalGeneration"],
+        text_config={**{name: getattr(dense.text_config, name) for name in shared}, **text},
+        vision_config=_RANK_VISION,
+        tie_word_embeddings=True,
+        quantization_config={
+            "quant_method": "fp8",
+            "activation_scheme": "dynamic",
+            "weight_block_size": [128, 128],
+            "ignored_layers": unquantised,
+        },
+        **{name: token for name, token in dense.to_dict().items() if name.endswith("_token_id")},
+    )
+
+
 def with_usual_length(request, clip_number):
     """Random weights never stop, so they are cut off: a tag at 50 tokens, and a caption at 120 to 280."""
+    if request.top_logprobs:
+        return request
     length = 50 if request.json_schema else 120 + clip_number * 61 % 161
     return replace(request, generation=replace(request.generation, max_tokens=length))
 
@@ -60,6 +112,13 @@ def as_if_sensible(answer, request):
     """An answer of about the same length that passes the checks, so that they cost what they would."""
     if answer.finish_reason not in ("stop", "length"):
         return answer
-    text = _TAG if request.json_schema else " ".join(_PROSE["objects"].split()[: answer.completion_tokens])
+    if request.top_logprobs:
+        return replace(answer, text="yes", top_logprobs=(Token("yes", -0.1), Token("no", -2.4)))
+    text = _TAG if request.json_schema else _sentences(answer.completion_tokens)
     tokens = tuple(Token(character, -0.01) for character in text) if answer.tokens else ()
     return replace(answer, text=text, finish_reason="stop", tokens=tokens)
+
+
+def _sentences(tokens):
+    words, length = [word for word in _PROSE["objects"].lower().split() if word.isalpha()], tokens // _CLAIMS
+    return " ".join(" ".join(words[at * length :][:length]).capitalize() + "." for at in range(_CLAIMS))

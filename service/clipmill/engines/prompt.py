@@ -36,6 +36,7 @@ class Prompter:
         from transformers import AutoProcessor
 
         files = model_files(settings, download=download)
+        self.config = files.config()
         self.model = describe_model(settings, files)
         try:
             self.processor = AutoProcessor.from_pretrained(

@@ -16,6 +16,8 @@ class EngineSettings(Section):
     """How many GPUs `vllm` spreads the model over."""
     args: dict[str, Any] = Field(default_factory=dict)
     """Further engine arguments, over clipmill's own. Every engine takes `max_model_len` and `revision`."""
+    max_clip_tokens: PositiveInt | None = None
+    """The largest clip that `vllm` keeps room for. By default it is the recipe's, and at least 16384."""
     family: Literal["qwen3-vl", "qwen2.5-vl", "images"] | None = None
     """How frames are given to the model. By default it is read from the model."""
     base_url: str | None = None

@@ -1,9 +1,11 @@
 """The `vllm` engine: a resident `AsyncLLM`, whose running batch each request joins as soon as it is rendered."""
 
 import os
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from clipmill.clip import Answer, Request
+from clipmill.clip import Answer, Clip, Request
 from clipmill.concurrency import in_background
 from clipmill.engines.protocol import Model
 from clipmill.engines.vllm.parent_watchdog import parent_watchdog
@@ -30,15 +32,23 @@ class VllmEngine:
     def capacity(self) -> int:
         return self.resident.capacity
 
+    @property
+    def kv_tokens(self) -> int:
+        return self.resident.kv_tokens
+
     async def start(self) -> Model:
         os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
         os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")
         # Rendering a large clip is otherwise half page faults. Torch reads this when it is imported.
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+        os.environ.setdefault("VLLM_TUNED_CONFIG_FOLDER", str(Path(__file__).with_name("moe_configs")))
         # This process has threads, and a forked child would hold both ends of the watchdog.
         os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"
         self._resident = await in_background(self._load)
         return self._resident.model
+
+    def admit(self, clip: Clip) -> AbstractAsyncContextManager[None]:
+        return self.resident.admit(clip)
 
     async def generate(self, request: Request) -> Answer:
         return await self.resident.generate(request)

@@ -1,6 +1,6 @@
 """The arguments that vLLM is started with."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from clipmill.engines.protocol import Model
@@ -8,21 +8,42 @@ from clipmill.errors import ConfigError
 from clipmill.nearest import unknown
 from clipmill.settings.engine import EngineSettings
 
-# vLLM's own 0.92 leaves little: encoding a full batch of frames takes some GiB more than it reckons with.
+# Where the cards cannot be looked at. Encoding a long clip takes more memory than vLLM reckons with.
 MEMORY_SHARE = 0.9
+LEAST_CLIP_TOKENS = 16384
+_STEP_TOKENS = 2048
+_GRAPH_SIZES = (
+    1,
+    2,
+    4,
+    8,
+    16,
+    24,
+    *range(32, 128, 16),
+    *range(128, 256, 32),
+    *range(256, 768, 128),
+    *range(768, 2049, 256),
+)
 _MOST_IMAGES = 256
 
 
-def engine_arguments(settings: EngineSettings, model: Model, known: Collection[str]) -> dict[str, Any]:
-    """Ours, under the user's. The dtype stays `auto`, with which vLLM takes float16 on a card without bfloat16."""
+def users_arguments(settings: EngineSettings) -> dict[str, Any]:
+    """`engine.args`, which may be spelt as on vLLM's command line, with the tensor-parallel size among them."""
     theirs = {name.replace("-", "_"): value for name, value in settings.args.items()}
+    return {"tensor_parallel_size": settings.tensor_parallel_size, **theirs}
+
+
+def engine_arguments(
+    settings: EngineSettings, model: Model, known: Collection[str], config: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Ours, under the user's. The dtype stays `auto`, with which vLLM takes float16 on a card without bfloat16."""
+    theirs = users_arguments(settings)
     for name in theirs:
         if name not in known:
             raise ConfigError(f"CLIPMILL_ENGINE__ARGS: {unknown('vLLM argument', name, sorted(known))}")
     as_images = model.family.name == "images"
     ours: dict[str, Any] = {
         "model": settings.model,
-        "tensor_parallel_size": settings.tensor_parallel_size,
         "max_model_len": model.context_length,
         "limit_mm_per_prompt": {"image": _MOST_IMAGES, "video": 0} if as_images else {"image": 0, "video": 1},
         "mm_encoder_tp_mode": "data",
@@ -31,12 +52,21 @@ def engine_arguments(settings: EngineSettings, model: Model, known: Collection[s
         "max_num_seqs": 256,
         "max_num_batched_tokens": 16384,
         "gpu_memory_utilization": MEMORY_SHARE,
-        # With equal priorities this is the order of arrival. Under `fcfs`, vLLM 0.26 puts requests with a grammar
-        # first, and a clip's frames have left the prefix cache by the time that its other tasks get their turn.
+        # An older clip's requests go first, while its frames are still in the prefix cache.
         "scheduling_policy": "priority",
-        # A clip is seen once, and is rendered once for all its tasks. The cache would also allow only one thread.
-        "mm_processor_cache_gb": 0,
+        # Requests that are sent together then share one copy of their clip's pixels.
+        "mm_processor_cache_gb": 1,
         # With free whitespace, a model can pad its answer until the tokens run out.
         "structured_outputs_config": {"backend": "xgrammar", "disable_any_whitespace": True},
     }
+    # A hybrid model's step must hold a whole block of its cache, and some image models cannot split an image.
+    hybrid = "linear_attention" in (config.get("text_config", config).get("layer_types") or ())
+    if not (as_images or hybrid) and theirs.get("enable_chunked_prefill") is not False:
+        # Each step then carries a little prefill while it reads the weights for decoding, and fits a CUDA graph.
+        # Outside a graph, launching a deep mixture of experts takes the host longer than running it takes the GPU.
+        ours["max_num_batched_tokens"] = _STEP_TOKENS
+        compilation = theirs.pop("compilation_config", {})
+        if isinstance(compilation, dict) and not any("cudagraph_capture_size" in name for name in compilation):
+            compilation = {"cudagraph_capture_sizes": [*_GRAPH_SIZES], **compilation}
+        ours["compilation_config"] = compilation
     return ours | theirs

@@ -5,30 +5,40 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from PIL import Image
+from vllm.renderers import renderer_from_config
 
-from clipmill.clip import Clip, Request
+from clipmill.clip import Clip
 from clipmill.engines.per_clip import PerClip
 from clipmill.engines.prompt import Prompter
 
+Prompt = dict[str, Any]
+
 _THREADS = 4
+_LARGEST_PADDED_BLOCK = 32
 
 
 class Renderer:
     """vLLM's asynchronous renderer has one thread for all frames, so its blocking one is called from ours."""
 
-    def __init__(self, llm: Any, prompter: Prompter) -> None:
-        self._vllm = llm.renderer
+    def __init__(self, config: Any, prompter: Prompter) -> None:
+        # The engine core has started with its cache of pixels. One on this side would not be thread-safe, and would
+        # leave out pixels that it believes an earlier, perhaps cancelled, request has sent.
+        config.model_config.multimodal_config.mm_processor_cache_gb = 0
+        self._vllm = renderer_from_config(config)
+        self._block: int = config.cache_config.block_size
         self._prompter = prompter
-        # vLLM's processor cache is not thread-safe.
-        cached = llm.model_config.multimodal_config.mm_processor_cache_gb > 0
-        self._threads = ThreadPoolExecutor(1 if cached else _THREADS, "render")
+        self._threads = ThreadPoolExecutor(_THREADS, "render")
         self._heads = PerClip(self.head, self._threads)
 
-    async def render(self, request: Request) -> dict[str, Any]:
-        head = await self._heads.of(request.clip) if request.clip else {"type": "token", "prompt_token_ids": []}
-        return self.complete(head, request)
+    async def render(self, clip: Clip) -> Prompt:
+        head = await self._heads.of(clip)
+        if not clip.revisited or self._block > _LARGEST_PADDED_BLOCK:
+            return head
+        # The prefix cache holds whole blocks. If the last frame shared one with the question, a later question would
+        # need those few tokens again, and vLLM would encode the whole video for them.
+        return with_tail(head, self._prompter.encode("\n")[-1:] * (-len(head["prompt_token_ids"]) % self._block))
 
-    def head(self, clip: Clip) -> dict[str, Any]:
+    def head(self, clip: Clip) -> Prompt:
         """The start of the prompt, up to the end of the frames. Blocks."""
         clip, layout = self._prompter.frames(clip)
         # Ids stand in for vLLM's hash of the pixels. Equal ids share the vision encoding and the prefix cache.
@@ -44,12 +54,13 @@ class Renderer:
             "multi_modal_uuids": ids,
             "mm_processor_kwargs": dict(layout.processor_options),
         }
-        # With the cache, vLLM would leave out pixels that it believes an earlier, perhaps cancelled, request has sent.
-        return dict(self._vllm.render_cmpl([prompt], skip_mm_cache=True)[0])
-
-    def complete(self, head: dict[str, Any], request: Request) -> dict[str, Any]:
-        ids = [*head["prompt_token_ids"], *self._prompter.tail(request)]
-        return {**head, "prompt_token_ids": ids, "arrival_time": time.time()}
+        return dict(self._vllm.render_cmpl([prompt])[0])
 
     def close(self) -> None:
         self._threads.shutdown(wait=False)
+        self._vllm.shutdown()
+
+
+def with_tail(head: Prompt | None, tail: tuple[int, ...]) -> Prompt:
+    head = head or {"type": "token", "prompt_token_ids": []}
+    return {**head, "prompt_token_ids": [*head["prompt_token_ids"], *tail], "arrival_time": time.time()}

@@ -1,28 +1,29 @@
-"""A running vLLM: start it, send it requests, and read its answers and errors."""
+"""A running vLLM: start it, admit clips, send it requests, and read its errors."""
 
 import asyncio
 import dataclasses
-import itertools
 import os
 import time
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextvars import ContextVar
 from typing import Any
 
 import structlog
 import vllm.exceptions
-from vllm import AsyncEngineArgs, SamplingParams
+from vllm import AsyncEngineArgs
 from vllm.platforms import current_platform
-from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 from vllm.utils import torch_utils
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError
 
-from clipmill.clip import Answer, Request
+from clipmill.clip import Answer, Clip, Request
 from clipmill.engines.prompt import Prompter
 from clipmill.engines.protocol import rejected
-from clipmill.engines.tokens import alternatives, decode
-from clipmill.engines.vllm.arguments import engine_arguments
+from clipmill.engines.vllm.arguments import LEAST_CLIP_TOKENS, engine_arguments
 from clipmill.engines.vllm.parent_watchdog import ParentWatchdog
-from clipmill.engines.vllm.renderer import Renderer
+from clipmill.engines.vllm.renderer import Renderer, with_tail
+from clipmill.engines.vllm.sender import Admitted, Sender
 from clipmill.errors import ConfigError, EngineDead, JobError
 from clipmill.settings.engine import EngineSettings
 
@@ -31,7 +32,22 @@ log = structlog.get_logger()
 # Older versions raise only ValueError.
 _REQUEST_AT_FAULT = (ValueError, getattr(vllm.exceptions, "VLLMClientError", ValueError))
 _TOP_LOGPROBS = 20
+_RENDERED_AHEAD = 8
+# The encoder's cache holds this beside the longest clip, so that the next clip is there when one is prefilled.
+_NEXT_CLIP_TOKENS = 8192
 _DEAD = "vLLM has died; its own log lines above say why"
+
+
+@dataclasses.dataclass
+class _Current:
+    """The clip whose `admit` block a task runs in."""
+
+    clip: Clip
+    admitted: Admitted
+    render_seconds: float
+
+
+_current: ContextVar[_Current | None] = ContextVar("clip", default=None)
 
 
 class Resident:
@@ -39,34 +55,34 @@ class Resident:
 
     def __init__(self, settings: EngineSettings, watchdog: ParentWatchdog) -> None:
         self.prompter = Prompter(settings)
-        known = [field.name for field in dataclasses.fields(AsyncEngineArgs)]
-        arguments = engine_arguments(settings, self.prompter.model, known)
-        arguments["additional_config"] = {**arguments.get("additional_config", {}), "clipmill": watchdog}
-        if not current_platform.is_cpu() and not hasattr(torch_utils, "set_torch_threads_for_runtime"):
-            # Older versions copy pixels with a spinning thread for each core, and then wait for the slowest of them.
-            os.environ.setdefault("OMP_NUM_THREADS", "1")
-        try:
-            self.llm = AsyncLLM.from_engine_args(_parsed(arguments))
-        except Exception as error:
-            raise ConfigError(
-                f"vLLM cannot start {settings.model!r} with a tensor-parallel size of "
-                f"{arguments['tensor_parallel_size']}: {error}"
-            ) from error
-        self.capacity: int = self.llm.vllm_config.scheduler_config.max_num_seqs
+        self.llm = _start(settings, self.prompter, watchdog)
+        config = self.llm.vllm_config
         self.model = self.prompter.model
-        if 0 <= (most := self.llm.model_config.max_logprobs) < _TOP_LOGPROBS:
+        if 0 <= (most := config.model_config.max_logprobs) < _TOP_LOGPROBS:
             reason = f"vLLM's max_logprobs is {most}; raise it to {_TOP_LOGPROBS}"
             self.model = dataclasses.replace(self.model, no_top_logprobs=reason)
-        self.renderer = Renderer(self.llm, self.prompter)
-        self._numbers = itertools.count()
+        self.sender = Sender(self.llm, self.prompter.tokenizer, _pixel_cache_bytes(config))
+        self.renderer = Renderer(config, self.prompter)
+        copies = len(self.sender.ranks)
+        self.capacity: int = copies * config.scheduler_config.max_num_seqs
+        self.kv_tokens: int = copies * config.cache_config.kv_cache_size_tokens
+        self._ahead = asyncio.Semaphore(copies * _RENDERED_AHEAD)
+
+    @asynccontextmanager
+    async def admit(self, clip: Clip) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            # If the frames cannot be rendered, each request tries again and reports why.
+            with suppress(Exception):
+                stack.callback(_current.reset, _current.set(await self._admitted(clip, stack)))
+            yield
 
     async def generate(self, request: Request) -> Answer:
         try:
-            began = time.monotonic()
-            prompt = await self.renderer.render(request)
-            self.prompter.check_fits(len(prompt["prompt_token_ids"]), request)
-            render_seconds = time.monotonic() - began
-            return dataclasses.replace(await self.answer(prompt, request), render_seconds=render_seconds)
+            async with AsyncExitStack() as stack:
+                current = _current.get()
+                if request.clip and not (current and current.clip.key == request.clip.key):
+                    current = await self._admitted(request.clip, stack)
+                return await self._answer(request, current)
         except JobError:
             raise
         except EngineDeadError as error:
@@ -78,26 +94,29 @@ class Resident:
             log.exception("vLLM failed a request")
             return Answer("", "error")
 
-    async def answer(self, prompt: Any, request: Request) -> Answer:
-        """For a prompt that is already rendered."""
-        [output] = [last async for last in self.llm.generate(prompt, _sampling(request), str(next(self._numbers)))]
-        choice = output.outputs[0]
-        ids = list(choice.token_ids)
-        logprobs, firsts = None, {}
-        if choice.logprobs and request.logprobs:
-            logprobs = [place[token].logprob for token, place in zip(ids, choice.logprobs, strict=True)]
-        if choice.logprobs and request.top_logprobs:
-            firsts = {token: each.logprob for token, each in choice.logprobs[0].items()}
-        text, tokens = decode(self.prompter.tokenizer, ids, logprobs)
-        return Answer(
-            text,
-            choice.finish_reason or "error",
-            prompt_tokens=len(output.prompt_token_ids),
-            completion_tokens=len(ids),
-            cached_tokens=output.num_cached_tokens or 0,
-            tokens=tokens,
-            top_logprobs=alternatives(self.prompter.tokenizer, firsts),
-        )
+    async def _admitted(self, clip: Clip, stack: AsyncExitStack) -> _Current:
+        async with self._ahead:
+            began = time.monotonic()
+            head = await self.renderer.render(clip)
+            seconds = time.monotonic() - began
+            most = self.llm.vllm_config.scheduler_config.max_num_encoder_input_tokens
+            tokens = max(place.get_num_embeds() for places in head["mm_placeholders"].values() for place in places)
+            if tokens > most:
+                raise rejected(
+                    f"a clip of {tokens} tokens exceeds the {most} that it has room for; raise engine.max_clip_tokens"
+                )
+            return _Current(clip, await stack.enter_async_context(self.sender.admit(head)), seconds)
+
+    async def _answer(self, request: Request, current: _Current | None) -> Answer:
+        tail = self.prompter.tail(request)
+        if current and request.clip:
+            self.prompter.check_fits(len(current.admitted.head["prompt_token_ids"]) + len(tail), request)
+            seconds, current.render_seconds = current.render_seconds, 0
+            return dataclasses.replace(await self.sender.ask(current.admitted, tail, request), render_seconds=seconds)
+        self.prompter.check_fits(len(tail), request)
+        if current and (current.clip.revisited or not current.admitted.asked):
+            return await self.sender.ask_beside(current.admitted, with_tail(None, tail), request)
+        return await self.sender.send(with_tail(None, tail), request, current.admitted if current else None)
 
     def check(self) -> None:
         if self.llm.errored:
@@ -110,6 +129,38 @@ class Resident:
             reader.cancel()
             self.llm.output_processor.propagate_error(EngineDeadError())
         await asyncio.to_thread(self.llm.shutdown)
+
+
+def _start(settings: EngineSettings, prompter: Prompter, watchdog: ParentWatchdog) -> Any:
+    known = [field.name for field in dataclasses.fields(AsyncEngineArgs)]
+    arguments = engine_arguments(settings, prompter.model, known, prompter.config)
+    arguments["additional_config"] = {**arguments.get("additional_config", {}), "clipmill": watchdog}
+    if not current_platform.is_cpu() and not hasattr(torch_utils, "set_torch_threads_for_runtime"):
+        # Older versions copy pixels with a spinning thread for each core, and then wait for the slowest of them.
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
+    try:
+        parsed = _parsed(arguments)
+        config = parsed.create_engine_config()
+        # No argument sets these. They follow `max_num_batched_tokens`, and vLLM refuses a video that exceeds them.
+        scheduler = config.scheduler_config
+        longest = min(settings.max_clip_tokens or LEAST_CLIP_TOKENS, prompter.model.context_length)
+        scheduler.max_num_encoder_input_tokens = max(longest, scheduler.max_num_batched_tokens)
+        scheduler.encoder_cache_size = scheduler.max_num_encoder_input_tokens + _NEXT_CLIP_TOKENS
+        return AsyncLLM.from_vllm_config(
+            config, enable_log_requests=parsed.enable_log_requests, disable_log_stats=parsed.disable_log_stats
+        )
+    except Exception as error:
+        raise ConfigError(
+            f"vLLM cannot start {settings.model!r} with a tensor-parallel size of "
+            f"{arguments['tensor_parallel_size']}: {error}"
+        ) from error
+
+
+def _pixel_cache_bytes(config: Any) -> int:
+    """With data parallelism, vLLM's engine cores keep no pixels."""
+    multimodal = config.model_config.multimodal_config
+    kept = multimodal.mm_processor_cache_type == "lru" and config.parallel_config.data_parallel_size == 1
+    return int(multimodal.mm_processor_cache_gb * 2**30) if kept else 0
 
 
 def _reason(error: Exception) -> str:
@@ -125,24 +176,3 @@ def _parsed(arguments: dict[str, Any]) -> Any:
         if isinstance(value, dict) and isinstance(kind, type) and dataclasses.is_dataclass(kind):
             arguments[name] = kind(**value)
     return AsyncEngineArgs(**arguments)
-
-
-def _sampling(request: Request) -> Any:
-    generation, schema = request.generation, request.json_schema
-    return SamplingParams(
-        max_tokens=generation.max_tokens,
-        # A grammar that is complete allows only the end token, which `min_tokens` would forbid.
-        min_tokens=generation.min_tokens if schema is None else 0,
-        temperature=generation.temperature,
-        top_p=generation.top_p,
-        top_k=generation.top_k,
-        presence_penalty=generation.presence_penalty,
-        repetition_penalty=generation.repetition_penalty,
-        seed=generation.seed,
-        logit_bias=dict(generation.logit_bias) or None,
-        structured_outputs=None if schema is None else StructuredOutputsParams(json=dict(schema)),
-        logprobs=request.top_logprobs or (0 if request.logprobs else None),
-        # Text is made once at the end, not for each token on the event loop.
-        detokenize=False,
-        output_kind=RequestOutputKind.FINAL_ONLY,
-    )

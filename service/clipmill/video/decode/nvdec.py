@@ -1,7 +1,8 @@
 """Decoding on an NVIDIA GPU, beside the engine.
 
 NVDEC is a chip of its own, but two things interrupt the engine's kernels: making a decoder, which also takes as long
-as a clip does, and each frame that comes out of one. So decoders are kept, and only wanted frames come out.
+as a clip does, and each frame that comes out of one. So a video's clips share a decoder, and only wanted
+frames come out. Videos never share one: where a picture is damaged, NVDEC leaves what its memory held before.
 """
 
 import ctypes
@@ -12,7 +13,6 @@ import av
 from av import VideoFrame
 from av.codec.hwaccel import HWAccel
 from av.video.codeccontext import VideoCodecContext
-from cachetools import LRUCache
 
 from clipmill.video.decode.codec import Codec
 from clipmill.video.decode.discard import discard
@@ -23,26 +23,21 @@ from clipmill.video.fallback import Reason
 _CODECS = frozenset({"h264", "hevc", "vp9"})
 _PIXEL_FORMATS = frozenset({"yuv420p", "yuvj420p", "yuv420p10le"})
 _LASTING = ("color_range", "colorspace", "color_trc", "color_primaries", "reorder_depth")
-_KEPT_DECODERS = 4
-_KEPT_PIXELS = 2 * 1920 * 1088
 
 
 class GpuCodec(Codec):
-    """A decoder that serves one video after another, if their parameters are the same."""
+    """A decoder that serves one clip of a video after another."""
 
     def __init__(self, container: Container, context: VideoCodecContext) -> None:
         super().__init__(container, context)
         self._met_other_parameters = False
         self._idr = b""  # the latest, until the frames that follow it are out
 
-    def is_as_new_for(self, container: Container) -> bool:
-        """Whether no earlier video has left it a setting, such as a colour tag, that this one would not replace."""
+    def may_serve(self, container: Container) -> bool:
+        """Whether this is its video, and no earlier clip has left it a setting, such as a colour tag."""
         unchanged = all(getattr(self.context, name) == container.parameters[name] for name in _LASTING)
-        return unchanged and not self.faults and not self._met_other_parameters
-
-    def serve(self, container: Container) -> None:
-        self._container = container
-        del self._aspects[1:]
+        steady = not self.faults and not self._met_other_parameters and len(self._aspects) <= 2
+        return container is self._container and unchanged and steady
 
     def start_at(self, keyframe: Packet, opening: "Packet | None") -> None:
         bitstream = self._container.bitstream
@@ -85,23 +80,16 @@ class Nvdec:
     def __init__(self, gpu: int) -> None:
         self._gpu = gpu
         self._first_context: VideoCodecContext | None = None
-        self._kept: LRUCache[tuple[object, ...], GpuCodec] = LRUCache(
-            _KEPT_PIXELS, getsizeof=lambda codec: min(max(codec.pixels, _KEPT_PIXELS // _KEPT_DECODERS), _KEPT_PIXELS)
-        )
+        self._kept: GpuCodec | None = None
 
     def codec(self, container: Container) -> GpuCodec:
         """A decoder whose frames stay on the GPU until they are scaled."""
-        kind = (container.decoder, container.stream.codec_context.pix_fmt)
-        key = (*kind, *container.parameters.values())
-        codec = self._kept.pop(key, None)
-        if codec is None or not codec.is_as_new_for(container):
-            context = self.context(container.codec) if kind[0] in _CODECS and kind[1] in _PIXEL_FORMATS else None
-            if context is None:
+        if self._kept is None or not self._kept.may_serve(container):
+            known = container.decoder in _CODECS and container.stream.codec_context.pix_fmt in _PIXEL_FORMATS
+            if (context := self.context(container.codec) if known else None) is None:
                 raise SeekUnreliable(Reason.GPU_UNSUPPORTED, "the GPU cannot decode this video")
-            codec = GpuCodec(container, context)
-        codec.serve(container)
-        self._kept[key] = codec
-        return codec
+            self._kept = GpuCodec(container, context)
+        return self._kept
 
     def context(self, codec: str) -> VideoCodecContext | None:
         if not self._gpus:
