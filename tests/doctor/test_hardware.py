@@ -6,7 +6,8 @@ import pytest
 
 from clipmill.doctor import Level, hardware, machine
 from clipmill.doctor.finding import GIB
-from clipmill.doctor.hardware import Demand, check_hardware
+from clipmill.doctor.hardware import check_hardware
+from clipmill.engines.vllm.memory import Demand
 from clipmill.errors import ConfigError
 from clipmill.settings.engine import EngineSettings
 from tests.support.nvml import H100, T4, V100, nvml
@@ -115,3 +116,25 @@ def test_the_builds_cuda_is_read_without_importing_torch(torch, monkeypatch, cud
 def test_under_cuda_12_torch_says_whether_it_drives_a_v100(torch, flags, drives):
     torch("12.8", flags)
     assert machine.build_drives(V100[1], 12) is drives
+
+
+@pytest.mark.parametrize(
+    ("width", "size", "args", "fails"),
+    [(1536, 4, {}, False), (1536, 8, {}, True), (768, 4, {}, True), (1536, 8, {"enable_expert_parallel": True}, False)],
+)
+def test_experts_must_split_into_whole_fp8_blocks(monkeypatch, width, size, args, fails):
+    monkeypatch.setattr(machine, "vllm_version", lambda: (0, 26))
+    config = {"text_config": {"moe_intermediate_size": width}, "quantization_config": {"weight_block_size": [128, 128]}}
+    findings = check_hardware(Demand.of(EngineSettings(tensor_parallel_size=size, args=args), config, 0))
+    assert any(found.level is Level.ERROR and "FP8 blocks" in found.text for found in findings) == fails
+
+
+def test_the_cache_is_given_in_clips_with_what_would_make_them_more(monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setitem(sys.modules, "pynvml", nvml([H100] * 4, 13000, 1))
+    monkeypatch.setattr(machine, "cuda_of_build", lambda: 13)
+    config = {"num_hidden_layers": 94, "num_attention_heads": 64, "num_key_value_heads": 4, "head_dim": 128}
+    findings = check_hardware(Demand.of(EngineSettings(), config, 221 * GIB), 5600)
+    [text] = [found.text for found in findings if found.subject == "kv cache"]
+    assert "hold 50 clips" in text
+    assert "kv_cache_dtype=fp8" in text

@@ -3,8 +3,8 @@ from clipmill.engines.vllm.arguments import engine_arguments
 from clipmill.settings.engine import EngineSettings
 
 
-def arguments(settings):
-    return engine_arguments(settings, describe_model(settings), ["max_model_len", "gpu_memory_utilization"])
+def arguments(settings, **config):
+    return engine_arguments(settings, describe_model(settings), ["tensor_parallel_size", *settings.args], config)
 
 
 def test_the_defaults_are_four_gpus_one_video_and_a_prefix_cache():
@@ -16,3 +16,11 @@ def test_the_defaults_are_four_gpus_one_video_and_a_prefix_cache():
         "enable_prefix_caching": True,
     }
     assert expected.items() <= arguments(EngineSettings(family="qwen3-vl")).items()
+
+
+def test_every_step_fits_a_cuda_graph_unless_the_model_or_the_user_needs_large_steps():
+    usual = arguments(EngineSettings(family="qwen3-vl"))
+    assert usual["max_num_batched_tokens"] == max(usual["compilation_config"]["cudagraph_capture_sizes"])
+    hybrid = arguments(EngineSettings(family="qwen3-vl"), text_config={"layer_types": ["linear_attention"]})
+    whole = arguments(EngineSettings(family="qwen3-vl", args={"enable_chunked_prefill": False}))
+    assert hybrid["max_num_batched_tokens"] == whole["max_num_batched_tokens"] == 16384

@@ -180,3 +180,7 @@ def test_the_configuration_decides_the_family_and_then_the_name(name, config, fa
 
 def test_families_can_travel_to_a_decoder_process():
     assert pickle.loads(pickle.dumps(FAMILIES)) == FAMILIES
+
+
+def test_a_new_model_type_with_a_known_processor_takes_video():
+    assert recognise("new", {"model_type": "new"}, "Qwen3VLProcessor") == "qwen3-vl"

@@ -1,4 +1,4 @@
-"""A kept decoder gives each video its own frames. FFmpeg's software decoders stand in for the GPU's."""
+"""NVDEC gives each video its own frames. FFmpeg's software decoders stand in for the GPU's."""
 
 from contextlib import closing
 
@@ -41,12 +41,16 @@ def used_the_gpu(path, span, nvdec, count=4):
 
 
 @pytest.mark.parametrize("name", KINDS)
-def test_one_decoder_serves_alike_videos_in_turn(tmp_path, name):
+def test_a_videos_clips_share_a_decoder_and_no_other_video_gets_it(tmp_path, name):
     paths = [write_video(tmp_path / f"{first}-{name}", 60, first=first, **KINDS[name]) for first in (0, 1000)]
     nvdec = AsOnGpu()
-    for span, count in [(Span(), 4), (Span(0, 0), 1), (Span(13, 14), 2), (Span(57), 3), (Span(5, 40), 36)]:
-        assert all(used_the_gpu(path, span, nvdec, count) for path in paths)
-    assert nvdec.made == 1
+    for path in paths:
+        with closing(Video(LocalFile(path), 1 << 24, nvdec)) as video:
+            for span, count in [(Span(), 4), (Span(0, 0), 1), (Span(13, 14), 2), (Span(57), 3), (Span(5, 40), 36)]:
+                clip = video.sample(span, Take(count, 64, 64))
+                assert "nvdec" in clip.timings
+                assert clip.pixels.tobytes() == decoded(path, span, None, count)[1]
+    assert nvdec.made == 2
 
 
 @pytest.mark.parametrize("name", ["h264.mp4", "hevc.mp4"])
@@ -62,29 +66,12 @@ def test_an_h264_decoder_is_never_flushed_or_ended(tmp_path):
     """After either, FFmpeg would build NVDEC's decoder anew."""
     path, nvdec = write_video(tmp_path / "a.mp4", 60, **x264()), AsOnGpu()
     assert used_the_gpu(path, Span(), nvdec)
-    [codec] = nvdec._kept.values()
+    codec = nvdec._kept
     with av.open(str(path)) as video:
         later = [packet for packet in video.demux(video=0) if packet.size][1:8]
         codec.context.skip_frame = "DEFAULT"
         frames = [frame for packet in later for frame in codec.context.decode(packet)]
     assert frames, "the IDR picture that these frames refer to was forgotten"
-
-
-def test_videos_that_differ_get_decoders_of_their_own_and_only_a_few_are_kept(tmp_path):
-    paths = [write_video(tmp_path / f"{width}.mp4", width=width, **x264()) for width in (64, 96, 128, 160, 192)]
-    nvdec = AsOnGpu()
-    assert all(used_the_gpu(path, Span(), nvdec) for path in paths[:4] * 2)
-    assert nvdec.made == 4
-    assert all(used_the_gpu(path, Span(), nvdec) for path in (paths[4], paths[0]))
-    assert nvdec.made == 6
-
-
-def test_a_large_decoder_is_kept_alone(tmp_path):
-    small = write_video(tmp_path / "small.mp4", **x264())
-    large = write_video(tmp_path / "large.mp4", 2, width=2880, height=1600, options={"preset": "ultrafast"})
-    nvdec = AsOnGpu()
-    assert all(used_the_gpu(path, Span(), nvdec, 2) for path in (small, large, large, small))
-    assert nvdec.made == 3
 
 
 def test_parameters_that_one_video_changes_do_not_reach_the_next(tmp_path):

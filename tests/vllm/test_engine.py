@@ -70,10 +70,10 @@ class TestVllm(Contract):
         [shown] = render_prompts(engine_settings, [request])
         assert (shown.text, shown.tokens) == (engine.resident.llm.tokenizer.decode(ids), len(ids))
 
-    async def test_a_clips_second_task_shares_the_rendering_and_hits_the_prefix_cache(self, engine, received):
+    async def test_a_clips_second_task_carries_no_pixels_and_hits_the_prefix_cache(self, engine, received):
         clip = make_clip(width=640, height=384, seed=7)
         first, second = await asyncio.gather(*(engine.generate(Request(text, clip, SHORT)) for text in ("A", "B")))
-        assert received[0].mm_features[0].data is received[1].mm_features[0].data
+        assert [request.mm_features[0].data is None for request in received] == [False, True]
         assert first.cached_tokens == 0
         assert second.cached_tokens > 0.9 * second.prompt_tokens
         other = await engine.generate(Request("A", make_clip(width=640, height=384, seed=8), SHORT))

@@ -1,16 +1,12 @@
 """Hold what vLLM will ask for against what the machine has. Only what is sure to fail is an error."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Iterator, Sequence
 
 from clipmill.doctor import machine
 from clipmill.doctor.finding import GIB, Finding, Level, amount
 from clipmill.engines.vllm.arguments import MEMORY_SHARE
 from clipmill.engines.vllm.cards import Gpu, GpusUnknown, read_gpus
-from clipmill.errors import ConfigError
-from clipmill.settings.engine import EngineSettings
+from clipmill.engines.vllm.memory import Demand
 from clipmill.video.pool.cores import granted_cores
 
 _BFLOAT16 = (8, 0)
@@ -23,43 +19,13 @@ _CORES_A_GPU = 4
 _SHRINKING = ("quantization", "cpu_offload_gb", "offload_group_size", "hf_overrides", "enable_expert_parallel")
 
 
-@dataclass(frozen=True)
-class Demand:
-    arguments: Mapping[str, Any]
-    """vLLM's, with the tensor-parallel size among them."""
-    config: Mapping[str, Any]
-    """The language model's."""
-    weight_bytes: int
-
-    @classmethod
-    def of(cls, settings: EngineSettings, config: Mapping[str, Any], weight_bytes: int) -> Self:
-        theirs = {name.replace("-", "_"): value for name, value in settings.args.items()}
-        arguments = {"tensor_parallel_size": settings.tensor_parallel_size, **theirs}
-        return cls(arguments, {**config, **config.get("text_config", {})}, weight_bytes)
-
-    def number(self, name: str, default: float = 1) -> float:
-        try:
-            if (number := float(self.arguments.get(name, default))) > 0:
-                return number
-        except (TypeError, ValueError):
-            pass
-        raise ConfigError(f"engine.args.{name} is {self.arguments[name]!r}; give a number above 0")
-
-    @property
-    def shards(self) -> int:
-        """How many GPUs share one copy of the weights."""
-        return math.ceil(self.number("tensor_parallel_size") * self.number("pipeline_parallel_size"))
-
-    @property
-    def gpus(self) -> int:
-        return math.ceil(self.shards * self.number("data_parallel_size"))
-
-
-def check_hardware(demand: Demand) -> Iterator[Finding]:
+def check_hardware(demand: Demand, clip_tokens: int | None = None) -> Iterator[Finding]:
+    """`clip_tokens` is what a usual clip holds of the KV cache."""
     size, heads = demand.number("tensor_parallel_size"), demand.config.get("num_attention_heads")
     if isinstance(heads, int) and heads % size:
         text = f"the model's {heads} attention heads cannot be split {size:g} ways"
         yield Finding(Level.ERROR, "gpus", f"{text}; set engine.tensor_parallel_size to a divisor of {heads}")
+    yield from _check_fp8_blocks(demand)
     if demand.gpus > 1 and (free := machine.free_shared_memory()) is not None:
         yield check_shared_memory(free, demand.gpus)
     if (cuda := machine.cuda_of_build()) is None:
@@ -73,6 +39,30 @@ def check_hardware(demand: Demand) -> Iterator[Finding]:
             yield Finding(Level.WARNING, "gpus", f"not checked, since {reason}; look at them with nvidia-smi")
         else:
             yield from check_gpus(demand, gpus, cuda, driver)
+            if clip_tokens and len(gpus) >= demand.gpus:
+                yield from _check_cache(demand, gpus[: demand.gpus], clip_tokens)
+
+
+def _check_fp8_blocks(demand: Demand) -> Iterator[Finding]:
+    """Each GPU holds a slice of every expert, and vLLM 0.26 needs that slice to be whole blocks."""
+    width, size = demand.config.get("moe_intermediate_size"), int(demand.number("tensor_parallel_size"))
+    block = max((demand.config.get("quantization_config") or {}).get("weight_block_size") or [0])
+    if not width or not block or demand.arguments.get("enable_expert_parallel"):
+        return
+    ways = max(1, size * int(demand.number("data_parallel_size")))
+    if width % (ways * block):
+        fitting = [str(each) for each in (1, 2, 4, 8) if width % (each * block) == 0]
+        text = f"experts of width {width} cannot be split {ways} ways into FP8 blocks of {block}"
+        advice = f"set engine.args.enable_expert_parallel to true, or split them {' or '.join(fitting)} ways"
+        # Later versions are not known to fail.
+        level = Level.WARNING if machine.vllm_version() > (0, 26) else Level.ERROR
+        yield Finding(level, "gpus", f"{text}, and vLLM 0.26 fails on that; {advice}")
+
+
+def _check_cache(demand: Demand, gpus: Sequence[Gpu], clip_tokens: int) -> Iterator[Finding]:
+    allowed = demand.number("gpu_memory_utilization", MEMORY_SHARE) * min(gpu.total_bytes for gpu in gpus)
+    if demand.weight_bytes and (tokens := demand.kv_tokens(allowed)):
+        yield Finding(Level.OK, "kv cache", f"about {demand.describe_cache(round(tokens, -3), clip_tokens)}")
 
 
 def check_gpus(demand: Demand, gpus: Sequence[Gpu], cuda: int, driver: int | None) -> Iterator[Finding]:
@@ -120,10 +110,7 @@ def _check_memory(demand: Demand, gpus: Sequence[Gpu]) -> Iterator[Finding]:
         yield Finding(Level.WARNING, "memory", f"{text}; {advice}")
     if not demand.weight_bytes:
         return
-    # vLLM runs a float32 checkpoint in 16 bits.
-    saved_as = demand.config.get("dtype") or demand.config.get("torch_dtype")
-    halved = saved_as == "float32" and demand.arguments.get("dtype") not in ("float32", "float")
-    weights = demand.weight_bytes / demand.shards / (2 if halved else 1)
+    weights = demand.weight_bytes_a_gpu
     smallest = min(gpu.total_bytes for gpu in gpus)
     # A KV cache of a stated size takes the place of the share.
     allowed = smallest if demand.arguments.get("kv_cache_memory_bytes") else share * smallest

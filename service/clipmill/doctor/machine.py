@@ -29,6 +29,14 @@ def cuda_of_build() -> int | None:
     return int(cuda.split(".")[0]) if cuda else None
 
 
+def vllm_version() -> tuple[int, ...]:
+    """Its first two numbers, or none if it is not installed."""
+    try:
+        return tuple(map(int, re.findall(r"\d+", importlib.metadata.version("vllm"))[:2]))
+    except importlib.metadata.PackageNotFoundError:
+        return ()
+
+
 def build_drives(capability: Capability, cuda: int) -> bool:
     """Whether the installed torch has kernels for such a card. Only for an old card under CUDA 12 is torch asked."""
     if capability >= TURING or cuda >= 13:

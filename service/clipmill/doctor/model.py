@@ -8,13 +8,14 @@ import numpy as np
 
 from clipmill.clip import Clip, Generation, Request
 from clipmill.doctor.finding import Finding, Level
-from clipmill.doctor.hardware import Demand, check_hardware
+from clipmill.doctor.hardware import check_hardware
 from clipmill.doctor.weights import check_weights, model_folder, weight_bytes
 from clipmill.engines import Engine, Model, create_engine, describe_model
 from clipmill.engines.describe import model_files
+from clipmill.engines.vllm.memory import Demand
 from clipmill.errors import ConfigError, EngineUnavailable, JobError
 from clipmill.pipeline import planner_for
-from clipmill.pipeline.gpus import share_gpus
+from clipmill.pipeline.gpus import share_gpus, usual_clip_tokens
 from clipmill.recipes import load_recipe
 from clipmill.settings import Settings
 from clipmill.settings.engine import EngineSettings
@@ -80,9 +81,11 @@ def check_local_model(settings: Settings) -> Iterator[Finding]:
             size = weight_bytes(files, folder)
     except ConfigError as error:
         yield Finding(Level.ERROR, "model", str(error))
-    yield check_recipe(settings.recipe, model)
+    yield (recipe := check_recipe(settings.recipe, model))
     if engine.kind == "vllm":
-        yield from check_hardware(Demand.of(share_gpus(settings).engine, config, size))
+        usable = recipe.level is not Level.ERROR
+        tokens = usual_clip_tokens(planner_for(load_recipe(settings.recipe), model)) if model and usable else None
+        yield from check_hardware(Demand.of(share_gpus(settings).engine, config, size), tokens)
 
 
 def check_recipe(name: str, model: Model | None) -> Finding:

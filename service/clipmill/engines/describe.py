@@ -56,7 +56,9 @@ def _always_thinks(files: ModelFiles) -> bool:
 
 def _family(settings: EngineSettings, files: ModelFiles) -> Family:
     config = files.config()
-    name = settings.family or recognise(settings.model, config)
+    processor = files.config("processor_config.json")
+    merged = config | files.config("preprocessor_config.json") | processor | processor.get("image_processor", {})
+    name = settings.family or recognise(settings.model, config, merged.get("processor_class"))
     if name is None:
         raise ConfigError(
             f"no config.json was found for the model {settings.model!r}: check CLIPMILL_ENGINE__MODEL, "
@@ -64,8 +66,6 @@ def _family(settings: EngineSettings, files: ModelFiles) -> Family:
         )
     if name != "images" and name in _VIDEO_ONLY_FOR.get(settings.kind, FAMILIES):
         return FAMILIES[name]
-    processor = files.config("processor_config.json")
-    merged = config | files.config("preprocessor_config.json") | processor | processor.get("image_processor", {})
     return images_of(settings.model, merged)
 
 

@@ -1,4 +1,4 @@
-"""Tell a model's family from its configuration or, failing that, from its name."""
+"""Tell a model's family from its processor's class, its configuration or, failing that, from its name."""
 
 import re
 from collections.abc import Mapping
@@ -13,10 +13,14 @@ _PATTERNS = {
     "qwen2.5-vl": re.compile(r"qwen2[._]5[-_]?vl", re.IGNORECASE),
     "images": _PHI,
 }
+# The processor lays out the frames, and newer models reuse one under a model type of their own.
+_PROCESSORS = {"Qwen3VLProcessor": "qwen3-vl", "Qwen2_5_VLProcessor": "qwen2.5-vl"}
 
 
-def recognise(name: str, config: Mapping[str, Any]) -> str | None:
+def recognise(name: str, config: Mapping[str, Any], processor: str | None = None) -> str | None:
     """The family's name. A model that has a `config.json` and no family of its own takes images."""
+    if processor in _PROCESSORS:
+        return _PROCESSORS[processor]
     for family, pattern in _PATTERNS.items():
         if pattern.search(config.get("model_type") or name):
             return family

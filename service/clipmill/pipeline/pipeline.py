@@ -17,7 +17,7 @@ from clipmill.pipeline import canary
 from clipmill.pipeline.batching import Batcher
 from clipmill.pipeline.budget import read_metadata
 from clipmill.pipeline.first_result import FirstResult
-from clipmill.pipeline.gpus import share_gpus
+from clipmill.pipeline.gpus import gpus_used, log_kv_cache, share_gpus
 from clipmill.pipeline.job_recipes import JobRecipes
 from clipmill.pipeline.labeller import Labeller
 from clipmill.pipeline.loader import FrameLoader
@@ -48,7 +48,7 @@ class Pipeline:
         self._recipe = load_recipe(settings.recipe)
         self._bare_engine = engine or create_engine(settings.engine)
         self._engine = EngineSupervisor(self._bare_engine, self._settings, self._witness_clip)
-        gpus = settings.engine.tensor_parallel_size
+        self._engine_settings, gpus = settings.engine, gpus_used(settings.engine)
         self._pool = DecoderPool(settings.sources, settings.decode, read_anything=read_anything, gpus=gpus)
         self._on_nvdec = settings.decode.nvdec_processes or 0
         self._pool.allow_file(canary.CLIP)
@@ -70,6 +70,7 @@ class Pipeline:
             stack.push_async_callback(self._canary.close)
             model = await self._engine.start()
             self.recipes = JobRecipes(self._recipe, model)
+            log_kv_cache(self._bare_engine, self._engine_settings, self.recipes.planner(self._recipe))
             self._labeller = Labeller(self._loader, TaskRunner(self._engine, model))
             self.max_jobs = self._settings.max_jobs or self._bare_engine.capacity + 2 * self._pool.processes
             await first_of(self._canary.check(), self.watch())

@@ -10,7 +10,7 @@ from clipmill.errors import ConfigError
 from clipmill.settings.engine import EngineSettings
 
 # Beside the weights and the KV cache: the vision encoder's activations and cache, and the CUDA graphs.
-_WORKING_BYTES = 3 << 30
+_WORKING_BYTES = 4 << 30
 # With fewer clips than this, most of a step goes into reading the weights.
 _ENOUGH_CLIPS = 100
 
