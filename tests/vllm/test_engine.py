@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -78,6 +79,19 @@ class TestVllm(Contract):
         assert second.cached_tokens > 0.9 * second.prompt_tokens
         other = await engine.generate(Request("A", make_clip(width=640, height=384, seed=8), SHORT))
         assert other.cached_tokens == 0
+
+    async def test_a_late_claim_hits_the_prefix_cache_and_goes_ahead_of_newer_clips(self, engine, received):
+        clip = replace(make_clip(width=640, height=384, seed=9), revisited=True)
+        async with engine.admit(clip):
+            await engine.generate(Request("Describe it.", clip, SHORT))
+            await engine.generate(Request("A", make_clip(seed=10), SHORT))
+            await engine.generate(Request("Split it.", None, SHORT))
+            claim = await engine.generate(Request("True?", clip, Generation(1), top_logprobs=20))
+        caption, newer, *later = received
+        assert [request.priority for request in later] == [caption.priority] * 3  # one of them holds the frames
+        assert caption.priority < newer.priority
+        assert claim.cached_tokens > 0.75 * claim.prompt_tokens
+        assert engine.resident.sender.ranks[0].kv_cache.used == 0
 
     async def test_a_cancelled_request_leaves_the_batch(self, engine, received):
         task = asyncio.create_task(engine.generate(Request("Go", None, Generation(16000, min_tokens=16000))))
