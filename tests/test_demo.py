@@ -1,14 +1,32 @@
 """The demo's own steps, with a scripted engine in place of its model."""
 
+import json
 import os
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
-from devtools.demo import SAMPLES
+from devtools.demo import PLANTED, SAMPLES
 from devtools.places import ROOT
-from tests.support.videos import write_video
+from tests.support.chat_server import ChatServer, completion, verdict
+from tests.support.reels import film, scene, write_reel
+from tests.support.scripted import CAPTION
+
+CAUGHT = f"support 0.90: A large cartoon rabbit is on a grassy hill. support 0.10: {PLANTED} flags: unsupported_claim"
+
+
+@pytest.fixture
+def engine(remote_engine):
+    """Believes every claim but the planted one."""
+
+    def answer(body):
+        return verdict(0.1 if PLANTED in json.dumps(body) else 0.9) if body.get("top_logprobs") else completion(CAPTION)
+
+    with closing(ChatServer()) as server:
+        server.answer = answer
+        yield remote_engine | {"CLIPMILL_ENGINE__BASE_URL": f"{server.address}/v1"}
 
 
 def demo(environment):
@@ -21,15 +39,18 @@ def demo(environment):
 
 
 @pytest.mark.usefixtures("broker")
-def test_the_demo_labels_dead_letters_and_replays(remote_engine):
-    before, _, after = demo(remote_engine).partition("Replayed 1 to")
-    assert before.count("caption: A red square") == 2
+def test_the_demo_captions_each_shot_catches_the_planted_sentence_and_replays_a_dead_letter(engine):
+    before, _, after = demo(engine).partition("Replayed 1 to")
+    for shot in ("shot-1: frames 0 to 59", "shot-2: frames 60 to 120", "shot-3: frames 121 to 175"):
+        assert f"{shot}, 4 of them seen caption: A red square" in before
+    assert CAUGHT in before
     assert "carphone: dead letter source_not_found" in before
     assert "carphone: frames 0 to 119, 4 of them seen caption: A red square" in after
 
 
-def test_without_docker_or_java_it_labels_the_users_video_and_says_why(remote_engine, tmp_path):
-    video = write_video(tmp_path / "my clip.mp4")
-    said = demo(remote_engine | {"PATH": str(tmp_path), "VIDEO": str(video)})
+def test_without_docker_or_java_it_labels_the_users_video_and_says_why(engine, tmp_path):
+    video = write_reel(tmp_path / "my clip.mp4", [frame for seed in range(4) for frame in film(scene(seed), 20)])
+    said = demo(engine | {"PATH": str(tmp_path), "VIDEO": str(video)})
     assert "neither was found. So this runs `clipmill label`" in said
-    assert "my clip.mp4: frames 0 to 29" in said
+    assert "takes the first 3" in said and "shot-3: frames 40 to 59" in said and "shot-4" not in said
+    assert CAUGHT in said
