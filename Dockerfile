@@ -9,7 +9,7 @@ FROM python:3.12-slim-bookworm AS slim
 # The same user as in vLLM's image, so that one security context fits both.
 RUN useradd --uid 2000 --gid 0 --create-home clipmill
 RUN --mount=target=/source \
-    python3 -m pip install --no-cache-dir --constraint /source/constraints.txt /source
+    python3 -m pip install --no-cache-dir --constraint /source/constraints.txt '/source[shots]'
 USER 2000:0
 WORKDIR /home/clipmill
 ENV CLIPMILL_HTTP__HOST=0.0.0.0
@@ -24,7 +24,7 @@ RUN --mount=target=/source \
     uv pip list --system --format freeze > /tmp/image.txt \
     && awk -F == 'NR == FNR { held[$1]; print; next } !($1 in held)' \
         /tmp/image.txt /source/constraints.txt > /tmp/pins.txt \
-    && uv pip install --system --no-cache --constraints /tmp/pins.txt /source \
+    && uv pip install --system --no-cache --constraints /tmp/pins.txt '/source[shots]' \
     && rm /tmp/image.txt /tmp/pins.txt
 USER 2000:0
 WORKDIR /home/vllm

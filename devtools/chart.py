@@ -12,6 +12,7 @@ _NAME = {"type": "string", "minLength": 1}
 _SWITCH = {"type": "boolean"}
 _MAPPING = {"type": "object"}
 _LABELS = {"type": "object", "additionalProperties": _TEXT}
+_WORDS = {"type": "array", "items": _TEXT}
 _OBJECTS = {"type": "array", "items": _MAPPING}
 # Helm shows the pattern that a value fails, so the pattern carries the advice.
 _SECRET = {"type": "string", "pattern": "^this is a secret: give it through env or envFrom$"}
@@ -48,12 +49,17 @@ def _settings() -> dict[str, Any]:
     for (section, name), rule in read_by_the_chart.items():
         schema["properties"][section]["properties"][name] = rule
         schema["properties"][section].setdefault("required", []).append(name)
+    schema["properties"]["kafka"]["properties"]["prefix"] = _NAME
     return schema
 
 
 def values_schema() -> dict[str, Any]:
+    image = _only(repository=_NAME, tag=_TEXT, pullPolicy={"enum": ["Always", "IfNotPresent", "Never"]})
+    scaling = {"enabled": _SWITCH, "minReplicas": _from(0), "maxReplicas": _from(1), "lagThreshold": _from(1)}
+    placement = {"nodeSelector": _LABELS, "tolerations": _OBJECTS, "affinity": _MAPPING}
+    on_cpus = {"enabled": _SWITCH, "resources": _MAPPING, "image": image, "env": _OBJECTS, **placement}
     values = _only(
-        image=_only(repository=_NAME, tag=_TEXT, pullPolicy={"enum": ["Always", "IfNotPresent", "Never"]}),
+        image=image,
         imagePullSecrets=_OBJECTS,
         settings=_settings(),
         recipe=_TEXT,
@@ -69,9 +75,7 @@ def values_schema() -> dict[str, Any]:
         sharedMemory=_NAME,
         modelCache=_MAPPING,
         compileCache=_MAPPING,
-        nodeSelector=_LABELS,
-        tolerations=_OBJECTS,
-        affinity=_MAPPING,
+        **placement,
         runtimeClassName=_TEXT,
         priorityClassName=_TEXT,
         serviceAccountName=_TEXT,
@@ -80,14 +84,11 @@ def values_schema() -> dict[str, Any]:
         podSecurityContext=_MAPPING,
         securityContext=_MAPPING,
         topics=_only(create=_SWITCH, partitions=_from(1), replicationFactor=_from(0)),
-        replay=_only(enabled=_SWITCH, schedule=_TEXT, args={"type": "array", "items": _TEXT}),
-        autoscaling=_only(
-            enabled=_SWITCH,
-            minReplicas=_from(0),
-            maxReplicas=_from(1),
-            lagThreshold=_from(1),
-            triggerAuthentication=_TEXT,
-        ),
+        replay=_only(enabled=_SWITCH, schedule=_TEXT, args=_WORDS),
+        autoscaling=_only(**scaling, optionalTopicsExist=_SWITCH, triggerAuthentication=_TEXT, triggerMetadata=_LABELS),
+        splitter=_only(**on_cpus, replicas=_from(0), autoscaling=_only(**scaling)),
+        sink=_only(**on_cpus, url=_TEXT, rollSize=_NAME, rollSeconds=_from(1), replicas=_from(0)),
+        pack=_only(**on_cpus, labels=_TEXT, out=_TEXT, parts=_from(1), args=_WORDS),
         monitoring=_only(podMonitor=_SWITCH, alerts=_SWITCH, dashboard=_SWITCH, labels=_LABELS),
         networkPolicy=_only(enabled=_SWITCH, metricsFrom=_OBJECTS, egress=_OBJECTS),
         **{"global": _MAPPING},  # Helm adds it to a chart that is another's dependency.

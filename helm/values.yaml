@@ -14,8 +14,7 @@ settings:
   kafka:
     # With autoscaling, give a name that also resolves from KEDA's namespace.
     bootstrap_servers: kafka:9092
-    group_id: clipmill
-    jobs_topic: clipmill.jobs
+    # It also reads prefix, group_id and jobs_topic. `prefix: night` gives the group night and the topic night.jobs.
   engine:
     kind: vllm
     # A worker on vllm asks for this many GPUs.
@@ -32,7 +31,7 @@ settings:
 # It is no mapping, since Helm would sort its keys and drop its nulls. For a built-in one, set settings.recipe.
 recipe: ""
 
-# Existing Secrets come in through these, in Kubernetes' own forms. The chart's Jobs get them too.
+# Existing Secrets come in through these, in Kubernetes' own forms. Every pod of the chart gets them.
 # Variables are named as in docs/settings.md, such as CLIPMILL_KAFKA__SASL_PASSWORD.
 env: []
 envFrom: []
@@ -50,7 +49,9 @@ startupSeconds: 3600
 resources:
   limits:
     cpu: 32
-    memory: 192Gi
+    # Above the default model's 221 GiB of weights. vLLM prefetches them from a network volume only if they fit in
+    # 90% of the memory, and the page cache counts. Kubernetes requests as much, unless you give a lower request.
+    memory: 320Gi
 # What the cluster calls a GPU.
 gpuResource: nvidia.com/gpu
 # The size of /dev/shm, through which the ranks of a tensor-parallel model talk.
@@ -60,12 +61,14 @@ sharedMemory: 16Gi
 modelCache: {}
 compileCache: {}
 
-# For every pod. The Jobs go where the workers go, since the image is there already.
+# Where the workers go, and the topics and replay Jobs with them, since the image is there already.
 nodeSelector: {}
 tolerations:
   - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
 affinity: {}
 runtimeClassName: ""
+
+# For every pod.
 priorityClassName: ""
 # An existing account, for a cloud's workload identity. No Kubernetes API token is mounted.
 serviceAccountName: ""
@@ -107,8 +110,70 @@ autoscaling:
   maxReplicas: 4
   # The backlog that earns one worker: about its jobs a second times the seconds that it takes to start.
   lagThreshold: 5000
-  # An existing TriggerAuthentication, for a broker with TLS or SASL.
+  # Set this once the urgent and deferred topics exist: `clipmill topics create` makes them. Without it, KEDA sees
+  # them only after a worker has run with them. With it, KEDA does not scale down while one of them is missing.
+  optionalTopicsExist: false
+  # An existing TriggerAuthentication, for a broker with TLS or SASL. The splitters use this and the next too.
   triggerAuthentication: ""
+  # More keys for each trigger, such as the `awsRegion` that MSK's IAM login needs.
+  triggerMetadata: {}
+
+# The next three run on CPU nodes, and each has its own nodeSelector, tolerations and affinity. Its `image` overrides
+# keys of the one above, as in `{tag: 0.1.0-slim}`, and its `env` is added to the one above.
+
+# Cuts the videos of `clipmill submit --split` into shots (docs/shots.md).
+splitter:
+  enabled: false
+  replicas: 1
+  # Scale on the videos that wait, in place of `replicas`. Needs KEDA, and the topics of `topics create --split`.
+  autoscaling:
+    enabled: false
+    minReplicas: 0
+    maxReplicas: 8
+    # The number of waiting videos that earns one splitter.
+    lagThreshold: 50
+  resources:
+    limits: {cpu: 8, memory: 16Gi}
+  image: {}
+  env: []
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+# Writes every result into Parquet files (docs/sink.md).
+sink:
+  enabled: false
+  # A URL in one of settings.sources.stores, or a folder in one of volumeMounts.
+  url: ""
+  rollSize: 64MiB
+  rollSeconds: 300
+  replicas: 1
+  resources:
+    limits: {cpu: 1, memory: 768Mi}
+  image: {}
+  env: []
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+# A Job that cuts labelled clips into a training set (docs/pack.md). It starts when you install or upgrade.
+pack:
+  enabled: false
+  # An export. It must not change during the run, so it cannot be a running sink's folder.
+  labels: ""
+  # A URL in one of settings.sources.stores, or a folder in one of volumeMounts that every part can write.
+  out: ""
+  # The number of pods.
+  parts: 4
+  # Options of `clipmill pack`, such as [--size, "480", --drop-duplicates].
+  args: []
+  resources:
+    limits: {cpu: 8, memory: 16Gi}
+  image: {}
+  env: []
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
 
 monitoring:
   # These two need the Prometheus Operator, and the alerts need the PodMonitor.

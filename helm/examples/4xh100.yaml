@@ -33,7 +33,12 @@ topics: {create: true, replicationFactor: 3}
 replay:
   enabled: true
   args: [--code, source_unavailable]
-autoscaling: {enabled: true, minReplicas: 1, maxReplicas: 8, triggerAuthentication: kafka-login}
+autoscaling:
+  enabled: true
+  minReplicas: 1
+  maxReplicas: 8
+  optionalTopicsExist: true
+  triggerAuthentication: kafka-login
 monitoring:
   podMonitor: true
   alerts: true

@@ -42,6 +42,13 @@ groups:
         annotations:
           summary: A store or a local root is down, and its jobs wait.
 
+      - alert: ClipmillJobsWaiting
+        # No `for`: the worker has checked the outage against a witness already.
+        expr: max by (job, source) (clipmill_waiting_for{job="clipmill"}) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "Jobs are waiting for {{ $labels.source }}."
+
       - alert: ClipmillNoProgress
         expr: >-
           clipmill_lag_offsets{job="clipmill"} > 0
@@ -59,9 +66,11 @@ groups:
           summary: "{{ $labels.instance }} has been running one job for {{ $value | humanizeDuration }}."
 
       - alert: ClipmillManyDeadLetters
+        # Cancelled jobs are left out of the total too, or a large `cancel` would hide real failures.
         expr: >-
-          (sum by (job, code) (increase(clipmill_outcomes_total{job="clipmill", code!="ok"}[15m])) > 10)
-          / on (job) group_left sum by (job) (increase(clipmill_outcomes_total{job="clipmill"}[15m])) > 0.05
+          (sum by (job, code) (increase(clipmill_outcomes_total{job="clipmill", code!="ok", code!="cancelled"}[15m])) > 10)
+          / on (job) group_left
+          sum by (job) (increase(clipmill_outcomes_total{job="clipmill", code!="cancelled"}[15m])) > 0.05
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -1,6 +1,7 @@
 {{/* The data of the ConfigMap. Users' text never passes through `tpl`. */}}
 {{- define "clipmill.config" -}}
 {{- $settings := deepCopy .Values.settings -}}
+{{- $_ := set $settings "kafka" (merge (include "clipmill.kafkaNames" . | fromJson) ($settings.kafka | default dict)) -}}
 {{- include "clipmill.refuseRounded" (dict "path" "settings" "value" $settings) -}}
 {{- if .Values.recipe -}}
 {{- if $settings.recipe }}{{ fail "give either recipe or settings.recipe, not both" }}{{ end -}}
@@ -11,6 +12,37 @@ custom.yaml: {{ quote .Values.recipe | replace "<" "\\u003c" }}
 {{ end -}}
 settings.yaml: |
 {{- include "clipmill.jsonAsYaml" $settings | nindent 2 }}
+{{- end -}}
+
+{{/* The group and the jobs topic, as the worker works them out, in JSON. */}}
+{{- define "clipmill.kafkaNames" -}}
+{{- $kafka := .Values.settings.kafka | default dict -}}
+{{- $names := dict -}}
+{{- range $key, $usual := dict "group_id" "clipmill" "jobs_topic" "clipmill.jobs" -}}
+{{- $prefixed := replace "clipmill" ($kafka.prefix | default "clipmill") $usual -}}
+{{- /* Values that were copied or reused from release 0.1 hold both names. */ -}}
+{{- if and (ne $prefixed $usual) (eq (get $kafka $key | toString) $usual) -}}
+{{- fail (printf "settings.kafka.%s is %s, which would override settings.kafka.prefix; remove it" $key $usual) -}}
+{{- end -}}
+{{- $_ := set $names $key (get $kafka $key | default $prefixed) -}}
+{{- end -}}
+{{- toJson $names -}}
+{{- end -}}
+
+{{/* Refuses a .place to write that would be lost with its pod. .key is its name in the values. */}}
+{{- define "clipmill.refuseUnmounted" -}}
+{{- $place := required (printf "%s is empty; give a store's URL or a mounted folder" .key) .place | trimPrefix "file://" -}}
+{{- $lasts := contains "://" $place -}}
+{{- $scratch := list -}}
+{{- range .root.Values.volumes }}{{ if hasKey . "emptyDir" }}{{ $scratch = append $scratch .name }}{{ end }}{{ end -}}
+{{- range .root.Values.volumeMounts -}}
+{{- if and (hasPrefix (printf "%s/" (clean .mountPath)) (printf "%s/" (clean $place))) (not .readOnly) (not (has .name $scratch)) -}}
+{{- $lasts = true -}}
+{{- end -}}
+{{- end -}}
+{{- if not $lasts -}}
+{{- fail (printf "%s is %s, which is on no writable volume that outlives the pod; add one to volumes and volumeMounts, or give a store's URL" .key .place) -}}
+{{- end -}}
 {{- end -}}
 
 {{/* JSON that reads the same as YAML. toYaml may give a large integer an exponent. */}}

@@ -12,9 +12,23 @@ app.kubernetes.io/name: clipmill
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end -}}
 
+{{- define "clipmill.selector" -}}
+{{ include "clipmill.releaseSelector" .root }}
+app.kubernetes.io/component: {{ .component }}
+{{- end -}}
+
 {{- define "clipmill.workerSelector" -}}
-{{ include "clipmill.releaseSelector" . }}
-app.kubernetes.io/component: worker
+{{ include "clipmill.selector" (dict "root" . "component" "worker") }}
+{{- end -}}
+
+{{/* The workers' objects have the release's own name. */}}
+{{- define "clipmill.componentName" -}}
+{{ include "clipmill.name" .root }}{{ if ne .component "worker" }}-{{ .component }}{{ end }}
+{{- end -}}
+
+{{/* Those that serve metrics, between spaces. `helm upgrade --reuse-values` from release 0.1 has no values for the rest. */}}
+{{- define "clipmill.services" -}}
+worker{{ if (.Values.splitter).enabled }} splitter{{ end }}{{ if (.Values.sink).enabled }} sink{{ end }}
 {{- end -}}
 
 {{- define "clipmill.labels" -}}

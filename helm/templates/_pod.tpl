@@ -1,4 +1,4 @@
-{{/* What the pods of the workers and of the Jobs have in common. */}}
+{{/* What the pods have in common. */}}
 
 {{- define "clipmill.podMetadata" -}}
 {{- $labels := set (include "clipmill.labels" .root | fromYaml) "app.kubernetes.io/component" .component -}}
@@ -27,6 +27,34 @@ securityContext: {{- toYaml .Values.securityContext | nindent 2 }}
 terminationMessagePolicy: FallbackToLogsOnError
 {{- with .Values.envFrom }}
 envFrom: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end -}}
+
+{{- define "clipmill.probes" -}}
+ports:
+  - {name: http, containerPort: {{ int .Values.settings.http.port }}}
+# /healthz passes while the model loads, so a load that hangs is caught by this probe.
+startupProbe:
+  httpGet: {path: /readyz, port: http}
+  periodSeconds: 10
+  timeoutSeconds: 5
+  failureThreshold: {{ div (add .Values.startupSeconds 9) 10 }}
+readinessProbe:
+  httpGet: {path: /readyz, port: http}
+  periodSeconds: 10
+  timeoutSeconds: 5
+  failureThreshold: 3
+livenessProbe:
+  httpGet: {path: /healthz, port: http}
+  periodSeconds: 20
+  timeoutSeconds: 10
+  failureThreshold: 4
+{{- end -}}
+
+{{/* A list of arguments, as they are: Kubernetes would expand $(NAME). */}}
+{{- define "clipmill.args" -}}
+{{- range . }}
+- {{ toString . | replace "$" "$$" | quote }}
 {{- end }}
 {{- end -}}
 
@@ -65,11 +93,7 @@ template:
       - name: {{ .component }}
         {{- include "clipmill.container" .root | nindent 8 }}
         command: [clipmill]
-        args:
-          {{- range .args }}
-          {{- /* Kubernetes would expand $(NAME). */}}
-          - {{ toString . | replace "$" "$$" | quote }}
-          {{- end }}
+        args: {{- include "clipmill.args" .args | trim | nindent 10 }}
         resources:
           requests: {cpu: 100m, memory: 256Mi}
           limits: {cpu: 1, memory: 2Gi}

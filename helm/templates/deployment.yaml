@@ -33,24 +33,7 @@ spec:
           {{- include "clipmill.container" . | nindent 10 }}
           command: [clipmill]
           args: [worker]
-          ports:
-            - {name: http, containerPort: {{ int .Values.settings.http.port }}}
-          # /healthz passes while the model loads, so a load that hangs is caught by this probe.
-          startupProbe:
-            httpGet: {path: /readyz, port: http}
-            periodSeconds: 10
-            timeoutSeconds: 5
-            failureThreshold: {{ div (add .Values.startupSeconds 9) 10 }}
-          readinessProbe:
-            httpGet: {path: /readyz, port: http}
-            periodSeconds: 10
-            timeoutSeconds: 5
-            failureThreshold: 3
-          livenessProbe:
-            httpGet: {path: /healthz, port: http}
-            periodSeconds: 20
-            timeoutSeconds: 10
-            failureThreshold: 4
+          {{- include "clipmill.probes" . | nindent 10 }}
           resources: {{- toYaml $resources | nindent 12 }}
           env:
             - {name: HF_HOME, value: /cache/models}

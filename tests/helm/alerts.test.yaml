@@ -100,3 +100,33 @@ tests:
       - {series: 'clipmill_retention_seconds{job="clipmill", instance="0"}', values: NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN}
     promql_expr_test:
       - {expr: *firing, eval_time: 11m, exp_samples: [{labels: '{alertname="ClipmillJobsNearRetention"}', value: 1}]}
+
+  - name: Two workers wait for one host, which then returns
+    interval: 1m
+    input_series:
+      - *running
+      - {series: 'clipmill_waiting_for{job="clipmill", instance="a", source="https://cdn.test"}', values: _x5 1x3 stale}
+      - {series: 'clipmill_waiting_for{job="clipmill", instance="b", source="https://cdn.test"}', values: _x5 1x3 stale}
+    alert_rule_test:
+      - alertname: ClipmillJobsWaiting
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {job: clipmill, source: "https://cdn.test", severity: warning}
+            exp_annotations: {summary: "Jobs are waiting for https://cdn.test."}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 4m, exp_samples: []}
+      - {expr: *firing, eval_time: 5m, exp_samples: [{labels: '{alertname="ClipmillJobsWaiting"}', value: 1}]}
+      - {expr: *firing, eval_time: 10m, exp_samples: []}
+
+  - name: A large submission is cancelled, which is no alert and hides none
+    interval: 1m
+    input_series:
+      - *running
+      - *busy
+      - {series: 'clipmill_outcomes_total{job="clipmill", instance="a", code="cancelled"}', values: 0+10000x120}
+      - {series: 'clipmill_outcomes_total{job="clipmill", instance="a", code="engine_error"}', values: 0x40 0+25x79}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 40m, exp_samples: []}
+      - expr: *firing
+        eval_time: 70m
+        exp_samples: [{labels: '{alertname="ClipmillManyDeadLetters", code="engine_error"}', value: 1}]

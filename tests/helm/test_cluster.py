@@ -58,7 +58,9 @@ def objections(cluster, manifest):
 @pytest.mark.parametrize("example", [CHART / "values.yaml", *EXAMPLES], ids=lambda path: path.stem)
 def test_each_example_passes_the_linter_and_strict_validation(cluster, example):
     helm("lint", "--strict", CHART, "--values", example)
-    for manifest in render(None, "--values", example, "--namespace", "video", release="a-long-name-" * 4 + "12345"):
+    pack = ["--set", "pack.enabled=true"] if example.stem == "raw-footage" else []
+    options = ["--values", example, "--namespace", "video", *pack]
+    for manifest in render(None, *options, release="a-long-name-" * 4 + "12345"):
         assert objections(cluster, manifest) == ""
 
 

@@ -12,10 +12,11 @@ from clipmill.worker.catalogue import Metric
 from devtools.monitoring import dashboard
 from devtools.places import ROOT
 from tests.support.chart import first, render
-from tests.support.monitoring import ALERTS, alert_rules, dashboard_queries, named_series
+from tests.support.monitoring import ALERTS, SINK_ALERTS, alert_rules, dashboard_queries, named_series
 from tests.support.programs import need
 
 ALERT_TESTS = ROOT / "tests" / "helm" / "alerts.test.yaml"
+SINK_ALERT_TESTS = ALERT_TESTS.with_name("sink-alerts.test.yaml")
 ALL_ON = {"monitoring": {"podMonitor": True, "alerts": True, "dashboard": True}}
 
 
@@ -29,10 +30,28 @@ def check_rules(groups, folder):
     promtool("check", "rules", folder / "rules.yaml")
 
 
-def test_each_alert_fires_when_it_should_and_not_otherwise():
-    promtool("test", "rules", ALERT_TESTS)
-    fired = re.findall(r'alertname="(\w+)"', ALERT_TESTS.read_text())
-    assert set(fired) == {rule["alert"] for rule in alert_rules()}
+@pytest.mark.parametrize(("rules", "cases"), [(ALERTS, ALERT_TESTS), (SINK_ALERTS, SINK_ALERT_TESTS)])
+def test_each_alert_fires_when_it_should_and_not_otherwise(rules, cases):
+    promtool("test", "rules", cases)
+    fired = re.findall(r'alertname="(\w+)"', cases.read_text())
+    assert set(fired) == {rule["alert"] for rule in alert_rules(rules)}
+
+
+def test_the_splitter_and_the_sink_are_scraped_and_watched_apart_from_the_workers(tmp_path):
+    sink = {"enabled": True, "url": "s3://a/b", "rollSeconds": 1_000_000}
+    objects = render(ALL_ON | {"splitter": {"enabled": True}, "sink": sink}, "--namespace", "video")
+    groups = first(objects, "PrometheusRule")["spec"]["groups"]
+    check_rules(groups, tmp_path)
+    monitors = {found["metadata"]["name"]: found["spec"] for found in objects if found["kind"] == "PodMonitor"}
+    pods = {found["metadata"]["name"]: found["spec"]["template"] for found in objects if found["kind"] == "Deployment"}
+    rules = {group["name"]: {rule["alert"]: rule["expr"] for rule in group["rules"]} for group in groups}
+    assert rules.keys() == monitors.keys() == {"clipmill", "clipmill-splitter", "clipmill-sink"}
+    for name, monitor in monitors.items():
+        wanted = monitor["selector"]["matchLabels"].items()
+        assert [each for each, pod in pods.items() if wanted <= pod["metadata"]["labels"].items()] == [name]
+        assert set(re.findall(r'job="([^"]*)"', " ".join(rules[name].values()))) == {f"video/{name}"}
+    assert "ClipmillJobsWaiting" in rules["clipmill-splitter"] and "ClipmillNoWorkers" not in rules["clipmill-splitter"]
+    assert rules["clipmill-sink"]["ClipmillSinkBehind"].endswith("> 3000000")
 
 
 def test_the_charts_rules_are_valid_and_look_only_at_its_own_workers(tmp_path):
@@ -72,6 +91,7 @@ def test_each_metric_in_a_query_has_a_selector_and_only_labels_that_exist():
 
 def test_the_runbook_has_one_entry_for_each_alert_and_each_error_code():
     runbook = (ROOT / "docs" / "runbook.md").read_text()
-    assert re.findall(r"(?m)^### (Clipmill\w+)$", runbook) == [rule["alert"] for rule in alert_rules()]
+    rules = alert_rules() + alert_rules(SINK_ALERTS)
+    assert re.findall(r"(?m)^### (Clipmill\w+)$", runbook) == [rule["alert"] for rule in rules]
     assert sorted(re.findall(r"(?m)^\| `(\w+)` \|", runbook.partition("## Error codes")[2])) == sorted(Code)
     assert ALERTS.relative_to(ROOT).as_posix() in runbook

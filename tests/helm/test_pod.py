@@ -1,14 +1,19 @@
 """From the chart's values to a caption: each pod runs with its own rendered command, environment and files."""
 
-from contextlib import closing
+import json
+import re
+import subprocess
+from contextlib import ExitStack, closing
 
+import pyarrow.parquet
 import pytest
 
 from clipmill.kafka import describe_topic
 from devtools.broker import free_port
-from tests.support.chart import Pod, render
+from tests.support.chart import Pod, part, render
 from tests.support.chat_server import ChatServer, Reply, completion
-from tests.support.monitoring import get, named_metrics, scrape
+from tests.support.monitoring import SINK_ALERTS, get, named_metrics, scrape
+from tests.support.reels import film, scene, write_reel
 from tests.support.scripted import CAPTION
 from tests.support.topics import headers_of, wait_for
 from tests.support.videos import write_video
@@ -57,7 +62,7 @@ def test_the_rendered_pods_create_the_topics_label_a_clip_pass_their_probes_and_
     creator, pod, replayer = (Pod(objects, kind, tmp_path, secrets) for kind in ("Job", "Deployment", "CronJob"))
     videos = tmp_path / "videos"
 
-    assert creator.run() == f"Created {topics.settings.replays_topic}.\n"
+    assert creator.run().startswith(f"Created {topics.settings.replays_topic}")
     assert describe_topic(topics.settings, topics.settings.replays_topic).config["cleanup.policy"] == "compact"
 
     worker = WorkerProcess(pod.command, pod.environment, tmp_path / "log")
@@ -85,3 +90,52 @@ def test_the_rendered_pods_create_the_topics_label_a_clip_pass_their_probes_and_
         if worker.poll() is None:
             worker.kill()
             worker.wait()
+
+
+def test_the_rendered_splitter_sink_and_pack_take_a_reel_to_a_training_set(topics, engine, tmp_path):
+    engine.listing = Reply(body={"data": [{"id": MODEL}]})
+    values = {
+        "settings": {
+            "kafka": topics.settings.model_dump(exclude_unset=True),
+            "engine": {"kind": "openai", "model": MODEL, "base_url": f"{engine.address}/v1"},
+            "sources": {"local_roots": ["/videos"]},
+            "decode": {"processes": 1},
+            "split": {"min_seconds": 0},
+        },
+        "recipe": RECIPE,
+        "volumes": [{"name": "videos", "persistentVolumeClaim": {"claimName": "videos"}}],
+        "volumeMounts": [{"name": "videos", "mountPath": "/videos"}],
+        "topics": {"create": True, "replicationFactor": 1},
+        "splitter": {"enabled": True},
+        "sink": {"enabled": True, "url": "/videos/results", "rollSeconds": 1},
+        "pack": {"enabled": True, "labels": "/videos/results", "out": "/videos/set", "parts": 2},
+    }
+    values["pack"]["args"] = ["--shard-size", "1"]
+    videos = tmp_path / "videos"
+
+    def pod(component, kind, **options):
+        """Each has a port of its own, as it would have an address."""
+        values["settings"]["http"] = {"host": "127.0.0.1", "port": free_port()}
+        objects = render(values)
+        return Pod(part(objects, component) if component else objects, kind, tmp_path, **options)
+
+    assert topics.settings.splitter.deferred_topic in pod("topics", "Job").run()
+    reel = write_reel(videos / "reel.mp4", film(scene(1), 20) + film(scene(2), 20))
+    with ExitStack() as stack:
+        for component in (None, "splitter", "sink"):
+            service = pod(component, "Deployment")
+            process = WorkerProcess(service.command, service.environment, tmp_path / f"{component}.log")
+            stack.callback(lambda process=process: (process.stop(), print(process.log())))
+            process.wait_for_event("serving health and metrics")
+            wait_for(lambda service=service: probes(service) == {"startup", "readiness", "liveness"})
+        sink_address = f"http://127.0.0.1:{values['settings']['http']['port']}"
+        assert set(re.findall(r"clipmill_sink_\w+", SINK_ALERTS.read_text())) <= scrape(sink_address).names
+
+        submit = ["clipmill", "submit", "--split", "-"]
+        subprocess.run(submit, input=json.dumps({"url": str(reel)}), text=True, env=service.environment, check=True)
+        wait_for(lambda: scrape(sink_address).value("clipmill_sink_results_total") == 2)
+
+    for index in range(2):
+        assert not (videos / "set" / "index.parquet").exists()
+        pod("pack", "Job", index=index).run()
+    assert pyarrow.parquet.read_metadata(videos / "set" / "index.parquet").num_rows == 2

@@ -12,11 +12,16 @@ from clipmill.settings import Settings
 from clipmill.settings.load import load_settings
 from devtools.chart import values_schema
 from devtools.places import ROOT
-from tests.support.chart import CHART, EXAMPLES, Pod, Refused, first, pod_of, render
+from tests.support.chart import CHART, EXAMPLES, Pod, Refused, first, part, pod_of, render
 
 DEFAULTS = yaml.safe_load((CHART / "values.yaml").read_text())
 STORE_KEYS = {f"CLIPMILL_SOURCES__STORES__S3__{name}": "007" for name in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY")}
 SECRETS = {"kafka-user": {"password": "123"}, "clip-store": STORE_KEYS, "clipmill-secrets": STORE_KEYS}
+CPU_PARTS = {
+    "splitter": {"enabled": True, "autoscaling": {"enabled": True}},
+    "sink": {"enabled": True, "url": "s3://a/results"},
+    "pack": {"enabled": True, "labels": "s3://a/labels.parquet", "out": "s3://a/shards"},
+}
 AWKWARD = "say {{ .Release.Name }} \"so\" 'or' \\n $(HOME) <no value> # 描述视频 😀 a: b\t\u2028\x85\x7f\r\n---\n  "
 
 
@@ -107,6 +112,54 @@ def test_keda_owns_the_count_and_watches_the_workers_own_group():
     assert wanted.items() <= trigger.items()
 
 
+def triggers(objects):
+    return [trigger["metadata"] for trigger in first(objects, "ScaledObject")["spec"]["triggers"]]
+
+
+def test_keda_is_given_no_topic_that_may_be_missing_and_sees_the_rest_through_the_groups_commits():
+    jobs, others = triggers(render({"autoscaling": {"enabled": True, "triggerMetadata": {"awsRegion": "eu-west-1"}}}))
+    assert (jobs["topic"], jobs["awsRegion"]) == ("clipmill.jobs", "eu-west-1")
+    assert "topic" not in others
+    assert (others["offsetResetPolicy"], others["scaleToZeroOnInvalidOffset"]) == ("latest", "true")
+
+
+@pytest.mark.parametrize(
+    "kafka", [{}, {"prefix": "night"}, {"prefix": "night", "jobs_topic": "clips"}, {"group_id": "b 组/c"}]
+)
+def test_keda_watches_the_groups_and_topics_that_clipmill_makes_of_the_same_settings(kafka, tmp_path):
+    scaling = {"enabled": True, "optionalTopicsExist": True}
+    objects = render({**CPU_PARTS, "autoscaling": scaling, "settings": {"kafka": kafka}})
+    meant = Settings(kafka={"bootstrap_servers": "kafka:9092", **kafka}).kafka
+    assert settings_in(Pod(objects, "Deployment", tmp_path)).kafka.model_dump() == meant.model_dump()
+    for found, view in ((objects, meant), (part(objects, "splitter"), meant.splitter)):
+        watched = [(each["consumerGroup"], each["topic"], each["offsetResetPolicy"]) for each in triggers(found)]
+        assert watched == [(view.group_id, topic, "earliest") for topic in view.job_topics]
+
+
+def test_the_values_that_an_upgrade_from_the_first_release_reuses_are_enough():
+    new = {"splitter": None, "sink": None, "pack": None}
+    on = {"topics": {"create": True}, "monitoring": {"podMonitor": True, "alerts": True}}
+    names = {"settings": {"kafka": {"group_id": "clipmill", "jobs_topic": "clipmill.jobs"}}}
+    assert render(on | new | names) == render(on)
+
+
+@pytest.mark.parametrize(("component", "kind"), [("splitter", "Deployment"), ("sink", "Deployment"), ("pack", "Job")])
+def test_the_cpu_parts_have_their_own_nodes_and_nothing_of_the_workers_gpus(component, kind):
+    own = {"nodeSelector": {"pool": "cpu"}, "image": {"tag": "slim"}, "env": [{"name": "A", "value": "b"}]}
+    gpus = {"nodeSelector": {"gpu": "h100"}, "runtimeClassName": "nvidia", "serviceAccountName": "clips"}
+    objects = render({**gpus, component: CPU_PARTS[component] | own})
+    workload = first(part(objects, component), kind)
+    pod = pod_of(workload)
+    [container] = pod["containers"]
+    assert (pod["nodeSelector"], pod["serviceAccountName"]) == ({"pool": "cpu"}, "clips")
+    assert (container["image"], container["env"][-1]) == ("clipmill:slim", own["env"][0])
+    assert "nvidia" not in str(pod)
+    assert [volume["name"] for volume in pod["volumes"]] == ["config", "tmp"]
+    workers = first(objects, "PodDisruptionBudget")["spec"]["selector"]["matchLabels"].items()
+    assert not workers <= workload["spec"]["template"]["metadata"]["labels"].items()
+    assert first(objects, "Deployment") == deployment(gpus)
+
+
 def test_the_jobs_take_no_gpu_and_are_not_taken_for_workers():
     objects = render({"topics": {"create": True}, "replay": {"enabled": True, "args": ["--job-id", "$(HOME)"]}})
     job, replay = first(objects, "Job"), first(objects, "CronJob")
@@ -132,6 +185,19 @@ def test_the_jobs_take_no_gpu_and_are_not_taken_for_workers():
         ({"monitoring": {"alerts": True}}, "needs monitoring.podMonitor"),
         ({"autoscaling": {"enabled": True, "minReplicas": 9}}, "above"),
         ({"autoscaling": {"enabled": True}, "settings": {"kafka": {"security_protocol": "SSL"}}}, "its own login"),
+        ({"settings": {"kafka": {"prefix": "night", "group_id": "clipmill"}}}, "would override settings.kafka.prefix"),
+        ({"splitter": {"enabled": True, "autoscaling": {"enabled": True, "minReplicas": 9}}}, "splitter.*above"),
+        ({"sink": {"enabled": True}}, "sink.url is empty"),
+        ({"sink": {"enabled": True, "url": "/tmp/results"}}, "no writable volume that outlives the pod"),
+        ({"pack": {"enabled": True, "out": "s3://a/b"}}, "pack.labels is empty"),
+        (
+            {
+                "pack": {"enabled": True, "labels": "/a/labels.jsonl", "out": "/a/out"},
+                "volumes": [{"name": "a", "emptyDir": {}}],
+                "volumeMounts": [{"name": "a", "mountPath": "/a"}],
+            },
+            "pack.out is /a/out, which is on no writable volume",
+        ),
     ],
 )
 def test_a_mistake_is_refused_before_anything_is_installed(values, message):

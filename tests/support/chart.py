@@ -13,6 +13,7 @@ from tests.support.programs import need
 
 CHART = ROOT / "helm"
 EXAMPLES = sorted((CHART / "examples").glob("*.yaml"))
+INDEX_FIELD = "metadata.annotations['batch.kubernetes.io/job-completion-index']"
 
 
 class Refused(Exception):
@@ -40,6 +41,11 @@ def first(objects, kind):
     return next(found for found in objects if found["kind"] == kind)
 
 
+def part(objects, component):
+    """The objects of one component, with the ConfigMaps that all share."""
+    return [found for found in objects if found["kind"] == "ConfigMap" or f"-{component}" in found["metadata"]["name"]]
+
+
 def pod_of(workload):
     spec = workload["spec"]
     return (spec["jobTemplate"]["spec"] if "jobTemplate" in spec else spec)["template"]["spec"]
@@ -48,7 +54,7 @@ def pod_of(workload):
 class Pod:
     """A pod's container, with its volumes under `root`, and each path into a volume moved there with it."""
 
-    def __init__(self, objects, kind, root, secrets=None):
+    def __init__(self, objects, kind, root, secrets=None, index=0):
         spec, secrets = pod_of(first(objects, kind)), secrets or {}
         [self.container] = spec["containers"]
         self._root = root
@@ -65,10 +71,18 @@ class Pod:
         for source in self.container.get("envFrom", []):
             self.environment |= secrets[source["secretRef"]["name"]]
         for variable in self.container["env"]:
-            secret = variable.get("valueFrom", {}).get("secretKeyRef")
-            value = secrets[secret["name"]][secret["key"]] if secret else self.moved(variable["value"])
+            source = variable.get("valueFrom", {})
+            if secret := source.get("secretKeyRef"):
+                value = secrets[secret["name"]][secret["key"]]
+            elif field := source.get("fieldRef"):
+                value = {INDEX_FIELD: str(index)}[field["fieldPath"]]
+            else:
+                value = self.moved(variable["value"])
             self.environment[variable["name"]] = value
-        self.command = [word.replace("$$", "$") for word in self.container["command"] + self.container["args"]]
+        self.command = [self.moved(self._expanded(word)) for word in self.container["command"] + self.container["args"]]
+
+    def _expanded(self, word):
+        return re.sub(r"\$\$|\$\((\w+)\)", lambda match: self.environment[match[1]] if match[1] else "$", word)
 
     def moved(self, text):
         paths = "|".join(map(re.escape, self._mounts))

@@ -11,6 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from devtools.places import ROOT
 
 ALERTS = ROOT / "helm" / "files" / "alerts.yaml"
+SINK_ALERTS = ALERTS.with_name("sink-alerts.yaml")
 DASHBOARD = ROOT / "helm" / "files" / "dashboard.json"
 
 
@@ -40,8 +41,8 @@ def scrape(address):
     return Scrape(get(f"{address}/metrics").raise_for_status().text)
 
 
-def alert_rules():
-    return [rule for group in yaml.safe_load(ALERTS.read_text())["groups"] for rule in group["rules"]]
+def alert_rules(file=ALERTS):
+    return [rule for group in yaml.safe_load(file.read_text())["groups"] for rule in group["rules"]]
 
 
 def dashboard_queries():
@@ -56,4 +57,5 @@ def named_series():
 
 
 def named_metrics():
-    return {name for name, _ in named_series()}
+    """Less the one that has a sample only during an outage."""
+    return {name for name, _ in named_series()} - {"clipmill_waiting_for"}
