@@ -56,5 +56,5 @@ spec:
 
 {{/* Of a list of the jobs topic and the group, as in KafkaSettings. */}}
 {{- define "clipmill.deferredTopic" -}}
-{{ first . }}.deferred.{{ regexReplaceAll "[^A-Za-z0-9._-]" (toString (last .)) "_" }}
+{{ print (first .) ".deferred." (regexReplaceAll "[^A-Za-z0-9._-]" (toString (last .)) "_") | trunc 249 }}
 {{- end -}}

@@ -31,6 +31,13 @@ def engine():
         yield server
 
 
+def end(process):
+    print(process.log())
+    if process.poll() is None:
+        process.kill()
+        process.wait()
+
+
 def probes(pod):
     """The probes that pass."""
     ports = {port["name"]: port["containerPort"] for port in pod.container["ports"]}
@@ -86,10 +93,7 @@ def test_the_rendered_pods_create_the_topics_label_a_clip_pass_their_probes_and_
         wait_for(lambda: len(topics.results()) == 2)
         assert worker.stop() == 0
     finally:
-        print(worker.log())
-        if worker.poll() is None:
-            worker.kill()
-            worker.wait()
+        end(worker)
 
 
 def test_the_rendered_splitter_sink_and_pack_take_a_reel_to_a_training_set(topics, engine, tmp_path):
@@ -101,6 +105,7 @@ def test_the_rendered_splitter_sink_and_pack_take_a_reel_to_a_training_set(topic
             "sources": {"local_roots": ["/videos"]},
             "decode": {"processes": 1},
             "split": {"min_seconds": 0},
+            "http": {"host": "127.0.0.1"},
         },
         "recipe": RECIPE,
         "volumes": [{"name": "videos", "persistentVolumeClaim": {"claimName": "videos"}}],
@@ -113,22 +118,26 @@ def test_the_rendered_splitter_sink_and_pack_take_a_reel_to_a_training_set(topic
     values["pack"]["args"] = ["--shard-size", "1"]
     videos = tmp_path / "videos"
 
+    objects = render(values)
+
     def pod(component, kind, **options):
-        """Each has a port of its own, as it would have an address."""
-        values["settings"]["http"] = {"host": "127.0.0.1", "port": free_port()}
-        objects = render(values)
         return Pod(part(objects, component) if component else objects, kind, tmp_path, **options)
 
     assert topics.settings.splitter.deferred_topic in pod("topics", "Job").run()
     reel = write_reel(videos / "reel.mp4", film(scene(1), 20) + film(scene(2), 20))
+    services = {component: pod(component, "Deployment") for component in (None, "splitter", "sink")}
     with ExitStack() as stack:
-        for component in (None, "splitter", "sink"):
-            service = pod(component, "Deployment")
-            process = WorkerProcess(service.command, service.environment, tmp_path / f"{component}.log")
-            stack.callback(lambda process=process: (process.stop(), print(process.log())))
+        processes = []
+        for component, service in services.items():
+            # Each has a port of its own, as it would have an address.
+            port = service.container["ports"][0]["containerPort"] = free_port()
+            service.environment["CLIPMILL_HTTP__PORT"] = str(port)
+            processes.append(WorkerProcess(service.command, service.environment, tmp_path / f"{component}.log"))
+            stack.callback(end, processes[-1])
+        for process in processes:
             process.wait_for_event("serving health and metrics")
-            wait_for(lambda service=service: probes(service) == {"startup", "readiness", "liveness"})
-        sink_address = f"http://127.0.0.1:{values['settings']['http']['port']}"
+        wait_for(lambda: all(probes(each) == {"startup", "readiness", "liveness"} for each in services.values()))
+        sink_address = f"http://127.0.0.1:{port}"
         assert set(re.findall(r"clipmill_sink_\w+", SINK_ALERTS.read_text())) <= scrape(sink_address).names
 
         submit = ["clipmill", "submit", "--split", "-"]
