@@ -50,7 +50,7 @@ async def test_the_server_reads_more_than_32_frames_at_their_true_times(engine_s
     await answer_of(engine_settings, request, args={"return_token_ids": True})
 
     tokenizer = Tokenizer.from_file(str(tiny_qwen / "tokenizer.json"))
-    prompt = tokenizer.decode(replies[0]["prompt_token_ids"], skip_special_tokens=False)
+    prompt = tokenizer.decode(replies[-1]["prompt_token_ids"], skip_special_tokens=False)
     stamps = [float(stamp) for stamp in re.findall(r"<([\d.]+) seconds>", prompt)]
     assert stamps == pytest.approx([(seconds[at] + seconds[at + 1]) / 2 for at in range(0, 48, 2)], abs=0.051)
     assert prompt.count("<|video_pad|>") == 24 * 2
