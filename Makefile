@@ -19,7 +19,7 @@ unexport PYTHONDONTWRITEBYTECODE
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## /{printf "  make %-15s%s\n", $$1, $$2}' Makefile
 
-demo: .venv/.base $(SAMPLES)/skvideo ## Label real footage through Kafka, and replay a dead letter (VIDEO=path for your own)
+demo: .venv/.base $(SAMPLES)/skvideo ## Split a reel, caption its shots through Kafka, catch a false sentence and replay a dead letter (VIDEO=path for your own)
 	$(INSTALL) --python .venv/bin/python --editable '.[$(DEMO_ENGINE),shots]'
 	@.venv/bin/python -m devtools.demo --engine $(DEMO_ENGINE)
 
@@ -27,7 +27,7 @@ broker: .venv/.base ## Run Apache Kafka on 127.0.0.1:9092, in the foreground
 	@.venv/bin/python -m devtools.broker
 
 test: .venv/.dev $(SAMPLES)/skvideo ## Run the tests that need no other environment (TESTS=path for some)
-	$(PYTEST) $(TESTS)
+	$(PYTEST) --numprocesses 3 --dist loadfile $(TESTS)
 
 test-fast: .venv/.dev ## Run the tests that need no broker, browser, model or server, in under a minute
 	$(PYTEST) -m 'not slow' --numprocesses auto --maxprocesses 8 --dist worksteal $(TESTS)
