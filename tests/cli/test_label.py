@@ -28,7 +28,10 @@ def test_stdout_has_one_line_per_job_and_a_failure_makes_the_status_1(tmp_path, 
 def test_a_mistake_in_the_settings_is_one_line_without_a_traceback(tmp_path):
     run = label(tmp_path, {"CLIPMILL_RECIPE": "defualt"}, "a.mp4")
     assert (run.returncode, run.stdout) == (2, "")
-    assert run.stderr == "clipmill: recipe 'defualt' is no file, nor one of the built-in default, economy\n"
+    assert (
+        run.stderr
+        == "clipmill: recipe 'defualt' is no file, nor one of the built-in audit, default, economy, verified\n"
+    )
 
 
 @pytest.mark.parametrize(

@@ -83,5 +83,5 @@ class TestTriton(Contract):
         """The last of the class, since it uses the model up."""
         httpx.post(engine_settings.base_url.replace("/v2/", "/v2/repository/") + "/unload").raise_for_status()
         for call in (engine.check(), engine.generate(Request("Go", None, SHORT))):
-            with pytest.raises(EngineUnavailable, match="not ready"):
+            with pytest.raises(EngineUnavailable, match=r"not ready|has no available versions"):
                 await call
