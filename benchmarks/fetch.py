@@ -28,7 +28,7 @@ _WARM_UP_SECONDS = 2
 class _Everywhere(dict):
     """Routes that give one answer at any path."""
 
-    def get(self, path):
+    def get(self, path, default=None):
         return self["*"]
 
 
