@@ -4,6 +4,7 @@ python -m devtools.surface > tests/release/surface-VERSION.txt
 """
 
 import inspect
+import json
 from collections.abc import Iterator
 
 import typer
@@ -20,8 +21,12 @@ from devtools.places import ROOT
 def surface() -> list[str]:
     settings = (f"setting {'.'.join(path)}" for path, _ in setting_fields())
     values = _chart_values(yaml.safe_load((ROOT / "helm" / "values.yaml").read_text()), "chart ")
+    # The chart also takes values that have no default, such as any of the settings.
+    declared = _declared_values(json.loads((ROOT / "helm" / "values.schema.json").read_text()), "chart ")
     commands = _commands(typer.main.get_command(app), "command clipmill")
-    return sorted({*commands, *settings, *_metrics(), *values, *_python(), *(f"code {code}" for code in Code)})
+    return sorted(
+        {*commands, *settings, *_metrics(), *values, *declared, *_python(), *(f"code {code}" for code in Code)}
+    )
 
 
 def _commands(command, path: str) -> Iterator[str]:
@@ -45,6 +50,12 @@ def _chart_values(values: dict, prefix: str) -> Iterator[str]:
         yield prefix + key
         if isinstance(value, dict):
             yield from _chart_values(value, f"{prefix}{key}.")
+
+
+def _declared_values(schema: dict, prefix: str) -> Iterator[str]:
+    for key, inner in schema.get("properties", {}).items():
+        yield prefix + key
+        yield from _declared_values(inner, f"{prefix}{key}.")
 
 
 def _python() -> Iterator[str]:
