@@ -71,7 +71,7 @@ def _recipe_reference() -> str:
 
 
 def _page(name: str, generated: str) -> tuple[Path, str]:
-    path = ROOT / "docs" / name
+    path = ROOT / "docs" / "reference" / name
     return path, path.read_text(encoding="utf-8").partition(_MARK)[0] + _MARK + generated
 
 

@@ -1,4 +1,4 @@
-"""The Grafana dashboard, and the table of docs/metrics.md."""
+"""The Grafana dashboard, and the table of docs/reference/metrics.md."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-# docs/deployment.md goes from here to captions, and examples/ holds values to start from.
+# docs/reference/deployment.md goes from here to captions, and examples/ holds values to start from.
 
 # Built from the Dockerfile, and pushed to your own registry.
 image:
@@ -8,7 +8,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# Any of clipmill's own settings (docs/settings.md), except secrets. A change restarts the workers.
+# Any of clipmill's own settings (docs/reference/settings.md), except secrets. A change restarts the workers.
 # The chart itself reads those below, so change them here and not through `env`.
 settings:
   kafka:
@@ -32,7 +32,7 @@ settings:
 recipe: ""
 
 # Existing Secrets come in through these, in Kubernetes' own forms. Every pod of the chart gets them.
-# Variables are named as in docs/settings.md, such as CLIPMILL_KAFKA__SASL_PASSWORD.
+# Variables are named as in docs/reference/settings.md, such as CLIPMILL_KAFKA__SASL_PASSWORD.
 env: []
 envFrom: []
 volumes: []
@@ -121,7 +121,7 @@ autoscaling:
 # The next three run on CPU nodes, and each has its own nodeSelector, tolerations and affinity. Its `image` overrides
 # keys of the one above, as in `{tag: 0.1.0-slim}`, and its `env` is added to the one above.
 
-# Cuts the videos of `clipmill submit --split` into shots (docs/shots.md).
+# Cuts the videos of `clipmill submit --split` into shots (docs/reference/shots.md).
 splitter:
   enabled: false
   replicas: 1
@@ -140,7 +140,7 @@ splitter:
   tolerations: []
   affinity: {}
 
-# Writes every result into Parquet files (docs/sink.md).
+# Writes every result into Parquet files (docs/reference/sink.md).
 sink:
   enabled: false
   # A URL in one of settings.sources.stores, or a folder in one of volumeMounts.
@@ -156,7 +156,7 @@ sink:
   tolerations: []
   affinity: {}
 
-# A Job that cuts labelled clips into a training set (docs/pack.md). It starts when you install or upgrade.
+# A Job that cuts labelled clips into a training set (docs/reference/pack.md). It starts when you install or upgrade.
 pack:
   enabled: false
   # An export. It must not change during the run, so it cannot be a running sink's folder.

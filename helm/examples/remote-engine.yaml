@@ -1,5 +1,5 @@
 # Workers without GPUs, on the slim image, with a recipe of their own.
-# docs/engines.md has the flags that their `vllm serve` needs.
+# docs/reference/engines.md has the flags that their `vllm serve` needs.
 image:
   tag: 0.1.0-slim
 

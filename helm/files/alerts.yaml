@@ -1,5 +1,5 @@
 # Prometheus rules for workers that are scraped as the job "clipmill". The chart puts its own job's name in.
-# docs/runbook.md has an entry for each.
+# docs/reference/runbook.md has an entry for each.
 groups:
   - name: clipmill
     rules:

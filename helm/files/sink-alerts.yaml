@@ -1,5 +1,5 @@
 # Prometheus rules for sinks that are scraped as the job "clipmill-sink". The chart puts its own job's name in.
-# docs/runbook.md has an entry for each.
+# docs/reference/runbook.md has an entry for each.
 groups:
   - name: clipmill-sink
     rules:

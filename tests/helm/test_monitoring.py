@@ -90,7 +90,7 @@ def test_each_metric_in_a_query_has_a_selector_and_only_labels_that_exist():
 
 
 def test_the_runbook_has_one_entry_for_each_alert_and_each_error_code():
-    runbook = (ROOT / "docs" / "runbook.md").read_text()
+    runbook = (ROOT / "docs" / "reference" / "runbook.md").read_text()
     rules = alert_rules() + alert_rules(SINK_ALERTS)
     assert re.findall(r"(?m)^### (Clipmill\w+)$", runbook) == [rule["alert"] for rule in rules]
     assert sorted(re.findall(r"(?m)^\| `(\w+)` \|", runbook.partition("## Error codes")[2])) == sorted(Code)

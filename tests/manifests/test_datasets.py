@@ -1,4 +1,4 @@
-"""Each line of docs/public-datasets.md gives the right jobs, and no list is misread in silence without its line."""
+"""Each line of the page on public datasets gives the right jobs, and no list is misread in silence without it."""
 
 import json
 import re
@@ -12,7 +12,7 @@ import pytest
 from clipmill.errors import ConfigError
 from tests.support.campaigns import Reading
 
-PAGE = Path(__file__).parents[2] / "docs" / "public-datasets.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference" / "public-datasets.md"
 LINES = dict(re.findall(r"^\| (.+?) \| `(.+)` \|$", PAGE.read_text(), re.MULTILINE))
 PAGE_URL = "https://www.youtube.com/watch?v=a"
 FIRST, SECOND = {"start_seconds": 0, "end_seconds": 2}, {"start_seconds": 4, "end_seconds": 6}

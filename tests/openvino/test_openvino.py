@@ -1,4 +1,4 @@
-"""The `openvino` engine on the tiny Qwen3-VL, exported as docs/engines.md says."""
+"""The `openvino` engine on the tiny Qwen3-VL, exported as docs/reference/engines.md says."""
 
 import json
 import os

@@ -22,7 +22,7 @@ def engine_settings(tiny_qwen, tmp_path_factory):
     command = [
         *(sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", tiny_qwen, "--served-model-name=tiny"),
         *("--host=127.0.0.1", f"--port={port}", f"--api-key={KEY}", "--max-model-len=16384"),
-        # As docs/engines.md has them.
+        # As docs/reference/engines.md has them.
         *("--trust-request-mm-kwargs", "--generation-config=vllm"),
         '--structured-outputs-config={"backend": "xgrammar", "disable_any_whitespace": true}',
         *(f"--{name}".replace("_", "-") + ("" if v is True else f"={v}") for name, v in VLLM_CPU_ARGS.items()),

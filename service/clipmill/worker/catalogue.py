@@ -1,4 +1,4 @@
-"""Every metric of clipmill's own. The exporter and docs/metrics.md are both made from this."""
+"""Every metric of clipmill's own. The exporter and docs/reference/metrics.md are both made from this."""
 
 from dataclasses import dataclass
 from enum import Enum
