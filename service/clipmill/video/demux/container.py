@@ -2,9 +2,9 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from fractions import Fraction
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import av
 import av.logging
@@ -149,8 +149,9 @@ class Container:
     def packets(self) -> Iterator[Packet]:
         """From where the container stands, to the end or to where the demuxer gives up."""
         errors = av.logging.get_last_error()[0]
+        demuxed = cast("Generator[Packet]", self.input.demux(self.stream))
         try:
-            for packet in self.input.demux(self.stream):
+            for packet in demuxed:
                 self.file.raise_error()
                 count, last = av.logging.get_last_error()
                 self.faults += count != errors and last is not None and last[1] == self.input.format.name
@@ -164,6 +165,8 @@ class Container:
             self.faults += 1
         except IndexError:
             pass  # PyAV trips at the end of a file in which a stream appeared late
+        finally:
+            demuxed.close()  # PyAV's generator leaks a packet if it is merely dropped before its end
         self.faults += self.file.tell() > self._source.size  # a wrong length has sent the demuxer past the end
         self.file.raise_error()
 
