@@ -8,7 +8,19 @@ import numpy as np
 from clipmill.clip import Span
 from clipmill.messages import Result
 from tests.support.decoding import sample
-from tests.support.videos import Take, number_of
+from tests.support.videos import Take, number_of, numbered_frame
+
+
+def patterned(seed):
+    """Numbered frames whose lower half is this video's own."""
+
+    def paint(number, width, height):
+        rgb = numbered_frame(number, width, height)
+        blocks = np.random.default_rng([seed, number // 3]).integers(40, 255, (4, 8, 1))
+        rgb[height // 2 :] = blocks.repeat(height // 8, axis=0).repeat(width // 8, axis=1)
+        return rgb
+
+    return paint
 
 
 def labelled(path, start=None, end=None, *, job_id=None, url=None, planner=None, details=None, **fields):

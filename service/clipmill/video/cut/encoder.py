@@ -41,7 +41,8 @@ class Encoder:
         self._file = io.BytesIO()
         self._tick, self._starts = tick, iter(times)
         self._durations = {start: stop - start for start, stop in pairwise(times)}
-        options = {"crf": str(encoding.crf), "preset": encoding.preset}
+        # Without `cpu-independent`, the bytes differ between processors, and with AVX-512 even between runs.
+        options = {"crf": str(encoding.crf), "preset": encoding.preset, "x264-params": "cpu-independent=1"}
         if (max(self._durations.values()) - min(self._durations.values())) * tick > _EVEN_SECONDS:
             options["bf"] = "0"  # MP4 adds up durations in the order of storage, so B-frames would falsify the length
         # The sound comes after all frames, so the muxer must hold them back to interleave the two.
