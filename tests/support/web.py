@@ -17,6 +17,9 @@ class _Handler(BaseHTTPRequestHandler):
         with suppress(ConnectionError):
             self.answer(404) if route is None else route(self)
 
+    def do_HEAD(self):
+        self.do_GET()
+
     def answer(self, status, body=b"", headers=None):
         self.send_response(status)
         for name, value in ({"Content-Length": len(body)} | (headers or {})).items():

@@ -15,6 +15,7 @@ from clipmill.campaign.label import Summary, label_all
 from clipmill.campaign.label_file import JobKey, label_file
 from clipmill.campaign.sample import Sample, submitted_id
 from clipmill.cli import campaign_options, manifest_options, new_app, options
+from clipmill.doctor.weights import require_whole_weights
 from clipmill.errors import ConfigError, JobError
 from clipmill.manifests import Manifest
 from clipmill.manifests.locations import SCHEME
@@ -88,6 +89,8 @@ def label(
             keys = (key for key, _ in _keyed(work, recipe))
             file, done = stack.enter_context(label_file(out, keys if resume else None))
         missing = sum(1 for _ in _unlabelled(work, recipe, done)) if done else total
+        if missing and any(isinstance(job, Job) for job in work):
+            require_whole_weights(settings.engine)
         if _run(settings, _unlabelled(work, recipe, done), missing, total - missing, file).failed:
             raise typer.Exit(1)
 

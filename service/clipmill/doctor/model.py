@@ -9,8 +9,9 @@ import numpy as np
 from clipmill.clip import Clip, Generation, Request
 from clipmill.doctor.finding import Finding, Level
 from clipmill.doctor.hardware import check_hardware
-from clipmill.doctor.weights import check_weights, model_folder, weight_bytes
+from clipmill.doctor.weights import check_weights, model_folder, reads_weights, weight_bytes
 from clipmill.engines import Engine, Model, create_engine, describe_model
+from clipmill.engines.absence import HubUnreachable
 from clipmill.engines.describe import model_files
 from clipmill.engines.vllm.memory import Demand
 from clipmill.errors import ConfigError, EngineUnavailable, JobError
@@ -21,7 +22,6 @@ from clipmill.settings import Settings
 from clipmill.settings.engine import EngineSettings
 
 _REMOTE: tuple[str, ...] = ("openai", "triton")
-_READING_SAFETENSORS: tuple[str, ...] = ("vllm", "transformers")
 _ANSWER_SECONDS = 8
 
 
@@ -73,14 +73,11 @@ def check_local_model(settings: Settings) -> Iterator[Finding]:
         folder = model_folder(files)
         config, model = files.config(), describe_model(engine, files)
         yield Finding(Level.OK, "model", f"{model.name} takes frames as {model.family.name}")
-        load_format = engine.args.get("load_format", engine.args.get("load-format", "auto"))
-        # With a `download_dir`, the weights are not beside the small files.
-        elsewhere = engine.args.get("download_dir") or engine.args.get("download-dir")
-        if engine.kind in _READING_SAFETENSORS and load_format in ("auto", "safetensors") and not elsewhere:
+        if reads_weights(engine):
             yield from check_weights(files, folder)
             size = weight_bytes(files, folder)
     except ConfigError as error:
-        yield Finding(Level.ERROR, "model", str(error))
+        yield Finding(Level.DOWN if isinstance(error, HubUnreachable) else Level.ERROR, "model", str(error))
     yield (recipe := check_recipe(settings.recipe, model))
     if engine.kind == "vllm":
         usable = recipe.level is not Level.ERROR

@@ -10,37 +10,42 @@ from pathlib import Path
 from huggingface_hub import constants as hub
 
 from clipmill.doctor.finding import Finding, Level, amount
+from clipmill.engines.describe import model_files
 from clipmill.engines.files import ModelFiles
 from clipmill.errors import ConfigError
+from clipmill.settings.engine import EngineSettings
 
 _INDEX = "model.safetensors.index.json"
 _SHARD = re.compile(r"(.+)-\d{5}-of-(\d{5})\.safetensors")
 _LFS_POINTER = b"version https://git-lfs"
 _LARGEST_HEADER = 100_000_000  # The safetensors format's own limit.
 _NAMED = 3
+_HUB_SECONDS = 8
 
 
 def model_folder(files: ModelFiles) -> Path:
     """The folder that was named, or the one in the hub's cache. Raises ConfigError."""
-    path = Path(files.model)
-    if path.is_file():
-        raise ConfigError(f"the model {path} is a file; set engine.model to the folder that holds config.json")
-    if path.is_dir():
-        for name in ("config.json", "tokenizer.json"):
-            if (path / name).is_file() and (fault := _fault(path / name)):
-                raise ConfigError(f"{path / name} {fault}")
-    if config := files.find("config.json"):
-        return config.parent
-    if path.is_dir():
-        inner = [found.parent for depth in ("*", "snapshots/*") for found in path.glob(f"{depth}/config.json")]
-        advice = f"set engine.model to {inner[0]}" if inner else "download the model into it, or correct engine.model"
-        raise ConfigError(f"the model folder {path} holds no config.json; {advice}")
-    if files.model.startswith(("/", ".", "~")):
-        raise ConfigError(f"there is no model folder {path}; mount it, or correct engine.model")
-    raise ConfigError(
-        f"the model {files.model!r} is neither a folder nor in {hub.HF_HUB_CACHE}, and the hub did not give it; "
-        "check engine.model, HF_TOKEN and the network, and that the cache is writable"
-    )
+    folder = files.folder(answer_seconds=_HUB_SECONDS)
+    for path in (folder / "config.json", folder / "tokenizer.json"):
+        if path.is_file() and (fault := _fault(path)):
+            raise ConfigError(f"{path} {fault}")
+    return folder
+
+
+def reads_weights(engine: EngineSettings) -> bool:
+    """Whether the engine loads the weight files that lie beside the model's small files."""
+    load_format = engine.args.get("load_format", engine.args.get("load-format", "auto"))
+    elsewhere = engine.args.get("download_dir") or engine.args.get("download-dir")
+    return engine.kind in ("vllm", "transformers") and load_format in ("auto", "safetensors") and not elsewhere
+
+
+def require_whole_weights(engine: EngineSettings) -> None:
+    """Raises ConfigError. It asks no hub, and leaves a model without even a config.json to the engine."""
+    files = model_files(engine, download=False)
+    if reads_weights(engine) and files.find("config.json"):
+        findings = check_weights(files, model_folder(files))
+        if errors := [finding.text for finding in findings if finding.level is Level.ERROR]:
+            raise ConfigError("\n".join(errors))
 
 
 def weight_bytes(files: ModelFiles, folder: Path) -> int:
@@ -67,7 +72,8 @@ def check_weights(files: ModelFiles, folder: Path) -> Iterator[Finding]:
     if may_download and (missing or not shards):
         yield _room_to_download(weight_bytes(files, folder), folder)
     elif not shards:
-        yield Finding(Level.ERROR, "weights", f"{folder} holds no *.safetensors or *.bin file; download the weights")
+        text = f"{folder} holds no *.safetensors or *.bin file; download the weights, as with `hf download`"
+        yield Finding(Level.ERROR, "weights", f"the model is not downloaded whole: {text}")
     elif not faults:
         yield Finding(Level.OK, "weights", f"{amount(weight_bytes(files, folder))}, whole, in {folder}")
 

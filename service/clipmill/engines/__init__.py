@@ -37,12 +37,12 @@ def create_engine(settings: EngineSettings) -> Engine:
 
 
 def render_prompts(settings: EngineSettings, requests: Sequence[Request]) -> list[RenderedPrompt] | None:
-    """What the model would read; or None unless transformers and the model's processor are at hand. Blocks."""
-    files = model_files(settings)
-    if not all(map(find_spec, ("torch", "torchvision", "transformers"))) or not files.config():
+    """What the model would read; or None without transformers, or if `describe_model` found no files. Blocks."""
+    if not all(map(find_spec, ("torch", "torchvision", "transformers"))):
         return None
     try:
-        prompter = Prompter(settings, download=files.download)
+        model_files(settings, download=False).folder()
+        prompter = Prompter(settings, download=model_files(settings).download)
     except ConfigError:
         return None
     return [prompter.render(request) for request in requests]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from pathlib import PurePath
 
+import structlog
 from tokenizers import Tokenizer
 
 from clipmill.engines.files import ModelFiles
@@ -15,6 +16,8 @@ from clipmill.errors import ConfigError
 from clipmill.families import FAMILIES, Family
 from clipmill.families.recognise import images_of, recognise
 from clipmill.settings.engine import EngineSettings
+
+log = structlog.get_logger()
 
 DEFAULT_CONTEXT = 16384
 _THINKING_TOKENS = 4096
@@ -32,9 +35,17 @@ def model_files(settings: EngineSettings, *, download: bool | None = None) -> Mo
 def describe_model(settings: EngineSettings, files: ModelFiles | None = None) -> Model:
     """May block. Needs no file at all when the family is set, or plain from the model's name."""
     files = files or model_files(settings)
+    try:
+        files.folder()
+    except ConfigError as absence:
+        if not (settings.family or recognise(settings.model, {})):
+            advice = f"set CLIPMILL_ENGINE__FAMILY to one of {', '.join(FAMILIES)}"
+            raise ConfigError(f"{absence}. To go on without the model's files, {advice}") from None
+        if files.download:
+            log.warning("going on without the model's files", reason=str(absence))
+        # A hub that did not give the first file would only keep us waiting for the others.
+        files = model_files(settings, download=False)
     config = files.config()
-    # A hub that did not give the first file would only keep us waiting for the others.
-    files = files if config else model_files(settings, download=False)
     longest = {**config, **config.get("text_config", {})}.get("max_position_embeddings", DEFAULT_CONTEXT)
     return Model(
         name=settings.model,
@@ -58,12 +69,7 @@ def _family(settings: EngineSettings, files: ModelFiles) -> Family:
     config = files.config()
     processor = files.config("processor_config.json")
     merged = config | files.config("preprocessor_config.json") | processor | processor.get("image_processor", {})
-    name = settings.family or recognise(settings.model, config, merged.get("processor_class"))
-    if name is None:
-        raise ConfigError(
-            f"no config.json was found for the model {settings.model!r}: check CLIPMILL_ENGINE__MODEL, "
-            f"or set CLIPMILL_ENGINE__FAMILY to one of {', '.join(FAMILIES)}"
-        )
+    name = settings.family or recognise(settings.model, config, merged.get("processor_class")) or "images"
     if name != "images" and name in _VIDEO_ONLY_FOR.get(settings.kind, FAMILIES):
         return FAMILIES[name]
     return images_of(settings.model, merged)

@@ -6,12 +6,15 @@ from pathlib import Path
 from typing import Any
 
 import structlog
-from huggingface_hub import hf_hub_download
+from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 from tokenizers import Tokenizer
 
+from clipmill.engines.absence import folder_error, hub_error
 from clipmill.errors import ConfigError
 
 log = structlog.get_logger()
+
+_CONFIG = "config.json"
 
 
 @dataclass(frozen=True)
@@ -22,17 +25,34 @@ class ModelFiles:
     revision: str | None
     download: bool
 
+    def folder(self, *, answer_seconds: float | None = None) -> Path:
+        """The folder that was named, or the one in the hub's cache. Raises ConfigError with why there is none.
+
+        The hub's client retries for over 20 s. With `answer_seconds`, a hub that does not answer is asked only once.
+        """
+        path = Path(self.model)
+        if path.exists() or self.model.startswith(("/", ".", "~")):
+            if not (path / _CONFIG).is_file():
+                raise folder_error(path)
+            return path
+        try:
+            if answer_seconds and not try_to_load_from_cache(self.model, _CONFIG, revision=self.revision):
+                get_hf_file_metadata(hf_hub_url(self.model, _CONFIG, revision=self.revision), timeout=answer_seconds)
+            return self._from_hub(_CONFIG).parent
+        except Exception as error:  # the hub's client lets its HTTP library's errors through
+            raise hub_error(self.model, self.revision, error, asked=self.download) from None
+
     def find(self, name: str) -> Path | None:
         if Path(self.model).is_dir():
             path = Path(self.model, name)
             return path if path.is_file() else None
         try:
-            return Path(hf_hub_download(self.model, name, revision=self.revision, local_files_only=not self.download))
-        except Exception as error:  # the hub's client lets its HTTP library's errors through
+            return self._from_hub(name)
+        except Exception as error:  # as in `folder`
             log.debug("model file not found", model=self.model, file=name, reason=str(error))
             return None
 
-    def config(self, name: str = "config.json") -> dict[str, Any]:
+    def config(self, name: str = _CONFIG) -> dict[str, Any]:
         """Empty if there is no such file."""
         if (path := self.find(name)) is None:
             return {}
@@ -62,5 +82,8 @@ class ModelFiles:
 
     def commit(self) -> str | None:
         """The hub's commit, which names the folder of its cache."""
-        path = self.find("config.json")
+        path = self.find(_CONFIG)
         return path.parent.name if path and path.parent.parent.name == "snapshots" else self.revision
+
+    def _from_hub(self, name: str) -> Path:
+        return Path(hf_hub_download(self.model, name, revision=self.revision, local_files_only=not self.download))

@@ -33,9 +33,10 @@ class Prompter:
     """
 
     def __init__(self, settings: EngineSettings, *, download: bool = True) -> None:
+        files = model_files(settings, download=download)
+        files.folder()  # says why a model is absent, before the slow import
         from transformers import AutoProcessor
 
-        files = model_files(settings, download=download)
         self.config = files.config()
         self.model = describe_model(settings, files)
         try:

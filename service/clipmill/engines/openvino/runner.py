@@ -29,6 +29,7 @@ _REASONS = {genai.GenerationFinishReason.STOP: "stop", genai.GenerationFinishRea
 class OpenVinoRunner:
     def __init__(self, settings: EngineSettings) -> None:
         files = model_files(settings, download=True)
+        files.folder()  # an absent model is not one in the wrong format
         if not files.find("openvino_language_model.xml") or (tokenizer := files.tokenizer()) is None:
             raise ConfigError(
                 f"{settings.model!r} is not a vision-language model exported for OpenVINO, with its tokenizer.json: "
