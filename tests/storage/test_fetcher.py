@@ -86,6 +86,26 @@ async def test_one_host_holds_only_its_share_of_the_memory_and_all_is_given_back
     await until(lambda: fetcher.memory.used == 0)
 
 
+async def test_files_that_wait_for_memory_all_arrive_from_a_cdn_that_has_ranges_only_once_it_has_cached_them(
+    fetcher, web
+):
+    data, cached = os.urandom(MIB), set()
+
+    def respond(request):
+        ranges = request.path in cached
+        cached.add(request.path)
+        request.send_file(data, ranges=ranges)
+
+    urls = [web.route(f"/{number}.mp4", respond) for number in range(9)]
+    async with AsyncExitStack() as stack:
+        for url in urls[:3]:
+            await stack.enter_async_context(fetcher.open(url, 1, whole=True))
+        waiting = asyncio.gather(*(content(fetcher, url) for url in urls[3:]))
+        await until(lambda: len(cached) == len(urls))
+    assert await asyncio.wait_for(waiting, 30) == [data] * 6
+    await until(lambda: fetcher.memory.used == 0)
+
+
 @pytest.mark.parametrize("etag", [True, False])
 async def test_110_clips_of_a_file_on_a_server_without_ranges_download_it_once_or_twice(tmp_path, web, etag):
     url = web.file("/a.mp4", write_video(tmp_path / "a.mp4", 120).read_bytes(), ranges=False, etag=etag)

@@ -44,12 +44,15 @@ class _Prefetch:
     users: int = 0
 
     async def reserve(self, size: int) -> None:
+        """It replaces an earlier reservation: fetches that each held one while they waited for more would deadlock."""
+        self.give_back()
         for capacity in self.memory:
             await capacity.take(size)
             self.reserved.append((capacity, size))
 
-    def give_back(self, _: object) -> None:
-        for capacity, size in self.reserved:
+    def give_back(self, _: object = None) -> None:
+        while self.reserved:
+            capacity, size = self.reserved.pop()
             capacity.give_back(size)
 
     @property
