@@ -63,3 +63,17 @@ def test_a_store_that_does_not_answer_is_down(monkeypatch):
 def test_a_place_that_cannot_be_written_is_refused_by_its_url(url, cause):
     with pytest.raises(ConfigError, match=cause):
         locate(url, SourceSettings())
+
+
+def test_a_file_url_names_the_same_place_as_it_does_in_a_job(tmp_path):
+    path = tmp_path / "my sets" / "红 100%.jsonl"
+    for url in (path.as_uri(), f"file://{path}", f"file://LOCALHOST{path}"):
+        locate(url, SourceSettings()).write_bytes(url.encode())
+        assert path.read_bytes() == url.encode()
+
+
+def test_a_name_as_long_as_the_disk_allows_is_written_and_a_longer_one_is_refused(tmp_path):
+    locate(path := tmp_path / ("红" * 85), SourceSettings()).write_bytes(b"a")
+    assert path.read_bytes() == b"a"
+    with pytest.raises(ConfigError, match=r"cannot write .* too long"):
+        locate(tmp_path / ("x" * 256), SourceSettings()).write_bytes(b"a")

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from clipmill.errors import ConfigError
 
+_NAME_CHARACTERS = 58  # so that the hidden file's name stays within 255 bytes
+
 
 @contextmanager
 def whole_file(path: Path, mode: int = 0o666, *, overwrite: bool = True) -> Iterator[Path]:
@@ -15,10 +17,10 @@ def whole_file(path: Path, mode: int = 0o666, *, overwrite: bool = True) -> Iter
 
     Without `overwrite`, a file that is there by then stays as it is.
     """
-    if path.exists() and not path.is_file():
-        raise ConfigError(f"cannot write {path}: it is a folder, a device or a pipe; give the name of a file")
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
+        if path.exists() and not path.is_file():
+            raise ConfigError(f"cannot write {path}: it is a folder, a device or a pipe; give the name of a file")
+        partial = path.with_name(f".{path.name[:_NAME_CHARACTERS]}.{secrets.token_hex(4)}.partial")
         partial.touch(mode, exist_ok=False)
         try:
             yield partial

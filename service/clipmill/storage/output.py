@@ -16,6 +16,7 @@ from clipmill.redact import redact_url
 from clipmill.settings.sources import SourceSettings
 from clipmill.storage.atomic import whole_file
 from clipmill.storage.clients import Client
+from clipmill.storage.local import local_path
 from clipmill.storage.source import FILE_URL, origin
 from clipmill.storage.stores import FAILURES, Refusal, Store, Stores, check_key
 
@@ -71,9 +72,9 @@ def locate(url: str | Path, settings: SourceSettings) -> Location:
     url = str(url)
     if origin(url) is None:
         local = FILE_URL.fullmatch(url)
-        if not url or (local and local[1] not in (None, "", "localhost")):
+        if not url or (local and (local[1] or "localhost").lower() != "localhost"):
             raise ConfigError(f"{url!r} names no file or folder on this machine; write a path, or file:///path")
-        return _OnDisk(Path(local[2] if local else url))
+        return _OnDisk(Path(local_path(url)))
     scheme = url.partition("://")[0]
     if scheme.lower() in ("http", "https"):
         raise ConfigError(
