@@ -12,10 +12,11 @@ import pytest
 from confluent_kafka import TopicPartition
 
 from clipmill.errors import Code, JobError, Stage
-from clipmill.kafka import BrokerError, Message, Publisher, Record, read_dead_letters, read_replayed
+from clipmill.kafka import BrokerError, Message, Publisher, Record, read_dead_letters
 from clipmill.kafka.dlq import replay as replay_module
 from clipmill.kafka.dlq.letters import dead_letter
 from clipmill.kafka.dlq.replay import ReplayStatus, Selection, replay
+from clipmill.kafka.dlq.states import LetterState, read_markers
 from clipmill.messages import Failure
 from tests.support.topics import headers_of, wait_for
 
@@ -202,4 +203,4 @@ def test_markers_are_still_read_once_compaction_has_emptied_their_transaction_ba
         return len(set(rounds)) > 4
 
     wait_for(cleaned_several_times)
-    assert [*map(read_replayed(settings), read_dead_letters(settings))] == [True]
+    assert [*map(read_markers(settings), read_dead_letters(settings))] == [LetterState.REPLAYED]

@@ -9,7 +9,6 @@ from clipmill.kafka.client.topics import MissingTopic, Topic, create_topics, des
 from clipmill.kafka.consumer.group import GroupMember, group_ledgers, group_members
 from clipmill.kafka.consumer.ledger import Ledger
 from clipmill.kafka.dlq.letters import DeadLetter, read_dead_letters
-from clipmill.kafka.dlq.replay import read_replayed
 
 __all__ = [
     "BrokerError",
@@ -29,7 +28,6 @@ __all__ = [
     "group_ledgers",
     "group_members",
     "read_dead_letters",
-    "read_replayed",
     "read_topic",
     "topic_offsets",
     "transactional_id",

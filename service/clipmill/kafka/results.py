@@ -9,7 +9,7 @@ from clipmill.errors import ConfigError
 from clipmill.kafka.client.reader import read_topic
 from clipmill.kafka.client.records import Record
 from clipmill.kafka.dlq.letters import DeadLetter, json_object, read_dead_letters
-from clipmill.kafka.dlq.replay import read_replayed
+from clipmill.kafka.dlq.states import LetterState, read_markers
 from clipmill.messages import Result, explain
 from clipmill.settings.kafka import KafkaSettings
 
@@ -39,6 +39,6 @@ def result_of(record: Record) -> Result | None:
 
 
 def open_letters(settings: KafkaSettings) -> Iterator[DeadLetter]:
-    """The dead letters that have not been replayed."""
-    was_replayed = read_replayed(settings)
-    return (letter for letter in read_dead_letters(settings) if not was_replayed(letter))
+    """The dead letters that have been neither replayed nor dismissed."""
+    state = read_markers(settings)
+    return (letter for letter in read_dead_letters(settings) if state(letter) is LetterState.OPEN)

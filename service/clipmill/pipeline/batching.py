@@ -22,14 +22,11 @@ class Batcher:
         released: asyncio.Future[int] = loop.create_future()
         self._gathered.append((job, released))
         if len(self._gathered) == 1:
-            self._timer = loop.call_later(self._wait_seconds, self._release)
+            self._timer = loop.call_later(self._wait_seconds, lambda: self._wake(self._close()))
         if len(self._gathered) == self._size:
             # Not at once, or this job would run ahead of its place in the order.
             loop.call_soon(self._wake, self._close())
         return await released
-
-    def _release(self) -> None:
-        self._wake(self._close())
 
     def _close(self) -> list[tuple[Job, asyncio.Future[int]]]:
         if self._timer is not None:

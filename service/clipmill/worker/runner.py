@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import structlog
 
+from clipmill.concurrency import cancel
 from clipmill.errors import Code, JobError, Stage
 from clipmill.kafka.client.records import WAITING_SINCE_HEADER
 from clipmill.kafka.consumer.deferral import Outage
@@ -41,12 +42,12 @@ class JobRunner:
     async def run_only(self, claims: set[Claim]) -> None:
         """Stop the jobs whose claims have lapsed, then start the new ones."""
         lapsed = [self._tasks.pop(claim) for claim in self._tasks.keys() - claims]
-        await _cancel([task for task in lapsed if not task.done() or task.exception()])
+        await cancel([task for task in lapsed if not task.done() or task.exception()])
         for claim in sorted(claims - self._tasks.keys(), key=lambda claim: claim.started_at):
             self._tasks[claim] = asyncio.create_task(self._run(claim))
 
     async def close(self) -> None:
-        await _cancel([self._watch, *self._tasks.values()])
+        await cancel([self._watch, *self._tasks.values()])
         self._tasks.clear()
 
     async def _run(self, claim: Claim) -> None:
@@ -67,9 +68,3 @@ class JobRunner:
         if claim.strikes:
             log.info("running a job that was running when a worker died", job_id=job.id, strikes=claim.strikes)
         return await self._handler.handle(job, claim.record, progress)
-
-
-async def _cancel(tasks: list[asyncio.Task[None]]) -> None:
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)

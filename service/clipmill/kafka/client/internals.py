@@ -1,4 +1,4 @@
-"""With batches.py, every use of the internals of kafka-python 3.0.12. Check each before allowing another version."""
+"""Every use of the internals of kafka-python 3.0.12. Check each before allowing another version."""
 
 import itertools
 import logging

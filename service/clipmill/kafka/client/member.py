@@ -59,6 +59,9 @@ class Member(PartitionReader):
     def _any_place(self, partition: Partition) -> Any:
         return self._place(partition) if isinstance(partition, int) else TopicPartition(*partition)
 
+    def _assigned(self) -> set[int]:
+        return {place.partition for place in self._consumer.assignment()}
+
     def _joining(self) -> list[Any]:
         evicted = self._consumer.group_metadata().member_id != self._member_id
         lost = self.partitions if evicted else self.partitions - self._assigned()

@@ -69,15 +69,10 @@ class PartitionReader:
             [start] = self._consumer.beginning_offsets([self._place(partition)], REQUEST_MS).values()
         return int(start)
 
-    def log_ends(self, partitions: Collection[int] | None = None) -> dict[int, int]:
+    def log_ends(self, partitions: Collection[int]) -> dict[int, int]:
         with broker_errors("find the ends of the partitions"):
-            ends = self._consumer.end_offsets(
-                [self._place(partition) for partition in partitions or self._assigned()], REQUEST_MS
-            )
+            ends = self._consumer.end_offsets([self._place(partition) for partition in partitions], REQUEST_MS)
         return {place.partition: end for place, end in ends.items()}
-
-    def _assigned(self) -> set[int]:
-        return {place.partition for place in self._consumer.assignment()}
 
     def leave(self) -> None:
         with suppress(errors.KafkaError):

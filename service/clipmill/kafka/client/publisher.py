@@ -108,10 +108,6 @@ class Publisher:
                 refused = (m for m, r in zip(messages, receipts, strict=True) if r.failed())
                 raise TooLarge(max(refused, key=lambda m: m.size, default=message)) from None
 
-    def partitions(self, topic: str) -> int:
-        with broker_errors(f"find the partitions of {topic}"):
-            return len(self._producer.partitions_for(topic))
-
     def close(self) -> None:
         if not self._closed:
             self._closed = True

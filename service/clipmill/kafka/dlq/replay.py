@@ -6,7 +6,7 @@ filtered replay must leave the letters between its own replayable.
 
 import gzip
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -20,7 +20,7 @@ from clipmill.kafka.client.reader import read_topic
 from clipmill.kafka.client.records import REPLAYS_HEADER, SUBMISSION_HEADER, Message, Record
 from clipmill.kafka.client.topics import create_compacted_topic, describe_topic, topic_offsets
 from clipmill.kafka.dlq.letters import DeadLetter, read_dead_letters
-from clipmill.kafka.dlq.states import LetterState, marker, read_markers, read_states
+from clipmill.kafka.dlq.states import LetterState, marker, read_states
 from clipmill.settings.kafka import KafkaSettings
 
 MAX_REPLAYS = 3
@@ -72,12 +72,6 @@ class Selection:
             and (self.since is None or seconds >= self.since.timestamp())
             and (self.until is None or seconds < self.until.timestamp())
         )
-
-
-def read_replayed(settings: KafkaSettings) -> Callable[[DeadLetter], bool]:
-    """A test of whether a letter had been replayed or dismissed by the time of this call."""
-    state = read_markers(settings)
-    return lambda letter: state(letter) is not LetterState.OPEN
 
 
 def replay(
