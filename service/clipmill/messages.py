@@ -171,7 +171,8 @@ def job_from_fields(fields: Mapping[str, Any]) -> Job:
     if isinstance(version, bool) or not isinstance(version, int | float):
         raise _invalid("schema_version must be a number")
     if version != 1:
-        raise JobError(Code.UNSUPPORTED_VERSION, Stage.PARSE, f"schema_version is {version}; this release reads 1")
+        message = f"schema_version is {version}; this release reads 1. Upgrade clipmill, or send a version 1 job"
+        raise JobError(Code.UNSUPPORTED_VERSION, Stage.PARSE, message)
     try:
         return Job.model_validate(dict(fields))
     except ValidationError as error:

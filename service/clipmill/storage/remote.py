@@ -30,7 +30,11 @@ def _scratch_error(error: OSError, needed: int) -> Exception:
     folder = tempfile.tempdir or "TMPDIR"
     with suppress(OSError):
         if error.errno == errno.ENOSPC and needed > (total := shutil.disk_usage(folder).total):
-            return fetch_error(Code.VIDEO_TOO_LARGE, f"its server has no ranges, and all {folder} holds {total} bytes")
+            return fetch_error(
+                Code.VIDEO_TOO_LARGE,
+                f"the video's server ignores range requests, and its {needed} bytes do not fit in {folder}, "
+                f"which holds {total}; point TMPDIR at a larger disk",
+            )
     full = ScratchFull(f"cannot save a download of {needed} bytes in {folder}: {error.strerror}; make room in TMPDIR")
     full.needed = needed
     return full

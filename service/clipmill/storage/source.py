@@ -111,7 +111,7 @@ class Meter:
             async with asyncio.timeout(self._limit_from + limit - self.seconds):
                 yield
         except TimeoutError:
-            message = f"fetching took more than {limit:g} s (sources.timeout_seconds)"
+            message = f"fetching took more than {limit:g} s; check the server, or raise sources.timeout_seconds"
             raise fetch_error(Code.SOURCE_UNAVAILABLE, message) from None
         finally:
             self.seconds, self._timing = self.seconds + time.monotonic() - began, False
@@ -119,7 +119,9 @@ class Meter:
     def check(self, count: int) -> None:
         """Refuse if so many more bytes would pass the limit."""
         if self.bytes + count > (most := self.settings.max_read_bytes):
-            message = f"the clip needs more than {most} bytes to be fetched (sources.max_read_bytes)"
+            message = (
+                f"the clip needs more than {most} bytes to be fetched; shorten it, or raise sources.max_read_bytes"
+            )
             raise fetch_error(Code.VIDEO_TOO_LARGE, message)
 
     def add(self, count: int) -> None:

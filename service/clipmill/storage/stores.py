@@ -199,13 +199,14 @@ class Stores:
         named = [store for store in serving if bucket in store.settings.buckets]
         for store in named or [store for store in serving if not store.settings.buckets]:
             return store, bucket, key
-        raise fetch_error(Code.SOURCE_FORBIDDEN, f"no store for {scheme}:// lists {bucket!r} among its `buckets`")
+        message = f"no store for {scheme}:// lists {bucket!r} among its `buckets`; add it in CLIPMILL_SOURCES__STORES"
+        raise fetch_error(Code.SOURCE_FORBIDDEN, message)
 
 
 def check_key(key: str) -> None:
     """Such keys would be changed on the way, and so could name another bucket's object."""
     if {"", ".", ".."} & set(key.split("/")) or re.search(r"[\x00-\x1f\x7f]", key):
-        message = f"the key {key!r} is empty, or has a control character or an empty, `.` or `..` part"
+        message = f"the key {key!r} is empty, or has a control character or an empty, `.` or `..` part; rename it"
         raise fetch_error(Code.SOURCE_NOT_FOUND, message)
 
 

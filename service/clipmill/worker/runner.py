@@ -63,7 +63,10 @@ class JobRunner:
         except JobError as error:
             return Failure.of(job_of(claim.record), error)
         if claim.strikes >= POISON:
-            reason = f"a worker or its engine died {claim.strikes} times while running this job, even with no other"
+            reason = (
+                f"a worker or its engine died {claim.strikes} times while running this job, also when it ran alone; "
+                "try it with `clipmill label` before you replay it"
+            )
             return Failure.of(job, JobError(Code.WORKER_CRASHED, Stage.WORKER, reason))
         if claim.strikes:
             log.info("running a job that was running when a worker died", job_id=job.id, strikes=claim.strikes)

@@ -128,9 +128,11 @@ def describe(admin: Any, name: str) -> Topic:
     [topic] = admin.describe_topics([name])
     error = errors.for_code(topic["error_code"])
     if error is errors.UnknownTopicOrPartitionError:
-        raise MissingTopic(f"the topic {name} does not exist; create it, or correct its name in the settings")
+        raise MissingTopic(
+            f"the topic {name} does not exist; run `clipmill topics create`, or correct its name in the settings"
+        )
     if error is errors.TopicAuthorizationFailedError:
-        raise ConfigError(f"an ACL denies Describe on the topic {name}")
+        raise ConfigError(f"an ACL denies Describe on the topic {name}; grant it")
     if error is not errors.NoError:
         raise error(name)
     entries = admin.describe_configs([ConfigResource("topic", name)], config_filter="all")["topic"][name]
