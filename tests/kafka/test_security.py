@@ -20,6 +20,8 @@ from clipmill.errors import ConfigError
 from clipmill.kafka import access_problems
 from clipmill.kafka.client import connection
 from clipmill.kafka.client.security import security_options
+from clipmill.kafka.recipes import publish_recipe
+from clipmill.recipes import Recipe
 from clipmill.settings.kafka import KafkaSettings
 from devtools.broker import Broker
 from tests.support.programs import need
@@ -105,7 +107,7 @@ def test_a_worker_and_a_replay_run_on_scram_over_tls_with_the_documented_acls(to
     with Workers(topics, tmp_path) as workers:
         workers.settings |= {f"kafka__{name}": value for name, value in login.items()}
         sent = topics.submit(*workers.jobs(5), b"broken")
-        worker = workers.start(log__level="debug")
+        worker = workers.start(log__level="debug", worker__recipe_wait_seconds=0)
         assert topics.settle() == Counter(sent)
         assert PASSWORD not in worker.log()
 
@@ -115,6 +117,15 @@ def test_a_worker_and_a_replay_run_on_scram_over_tls_with_the_documented_acls(to
             grant(topics, user, operation, "TOPIC", names.replays_topic)
         wait_for(lambda: workers.clipmill("dlq", "replay").stdout.startswith("Replayed 1 "))
         assert topics.settle().total() == 7
+
+        # A denied recipes topic is not the job's fault.
+        publish_recipe(names, trial := Recipe(name="trial", tasks={"title": {"prompt": "Give it a title."}}))
+        topics.submit(workers.job("trial", recipe=trial.hash))
+        worker.wait_for_event("jobs that name a published recipe wait")
+        worker.wait_for_event("jobs that wait cannot be deferred, and may hold up others")
+        grant(topics, user, "READ", "TOPIC", names.recipes_topic)
+        assert topics.settle().total() == 8
+        assert "trial" in {result["job_id"] for result in topics.results()}
 
 
 def test_denied_acls_and_missing_topics_are_named_before_the_model_loads(topics, scram, tmp_path):

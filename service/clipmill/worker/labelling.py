@@ -1,5 +1,6 @@
 """The handler that labels clips, each with the recipe that its job names."""
 
+from dataclasses import replace
 from typing import NoReturn
 
 from clipmill.doctor import check_before_loading
@@ -44,4 +45,5 @@ class Labelling:
         await self._pipeline.watch()
 
     def load(self) -> Load:
-        return self._pipeline.load()
+        load = self._pipeline.load()
+        return replace(load, outages={**self._published.outages, **load.outages})
