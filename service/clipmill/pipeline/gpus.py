@@ -14,7 +14,7 @@ from clipmill.engines.vllm.arguments import LEAST_CLIP_TOKENS, MEMORY_SHARE
 from clipmill.engines.vllm.cards import Gpu, GpusUnknown, read_gpus
 from clipmill.engines.vllm.memory import Demand
 from clipmill.errors import ConfigError
-from clipmill.recipes import load_recipe
+from clipmill.recipes import Recipe, load_recipe
 from clipmill.settings import Settings
 from clipmill.settings.engine import EngineSettings
 from clipmill.settings.sources import DecodeSettings
@@ -38,14 +38,14 @@ _USUAL_CLIP = SpanInfo(frame_count=300, duration=10, width=1920, height=1080)
 _TEXT_TOKENS = 400  # of a clip's running questions and answers, on average
 
 
-def share_gpus(settings: Settings) -> Settings:
+def share_gpus(settings: Settings, recipe: Recipe | None = None) -> Settings:
     """Settle the longest clip, `decode.nvdec_processes`, and the share of memory that vLLM fills."""
     engine, decode = settings.engine, settings.decode
     if engine.kind != "vllm":
         return settings
     if engine.max_clip_tokens is None:
         with suppress(ConfigError):  # whoever uses the recipe reports it
-            longest = max(LEAST_CLIP_TOKENS, load_recipe(settings.recipe).sampling.max_clip_tokens)
+            longest = max(LEAST_CLIP_TOKENS, (recipe or load_recipe(settings.recipe)).sampling.max_clip_tokens)
             engine = engine.model_copy(update={"max_clip_tokens": longest})
     # Whoever has sized vLLM's memory has left none for decoders, unless they have also asked for them.
     sized = any(name.replace("-", "_") in _MEMORY_ARGUMENTS for name in engine.args)

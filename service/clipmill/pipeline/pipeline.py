@@ -42,10 +42,17 @@ class Pipeline:
     """How many jobs in flight keep the decoders and the engine busy. The caller's scheduler holds to it."""
     _labeller: Labeller
 
-    def __init__(self, settings: Settings, *, engine: Engine | None = None, read_anything: bool = False) -> None:
-        settings = share_gpus(settings)
+    def __init__(
+        self,
+        settings: Settings,
+        *,
+        engine: Engine | None = None,
+        read_anything: bool = False,
+        recipe: Recipe | None = None,
+    ) -> None:
+        self._recipe = recipe or load_recipe(settings.recipe)
+        settings = share_gpus(settings, self._recipe)
         self._settings = settings.pipeline
-        self._recipe = load_recipe(settings.recipe)
         self._bare_engine = engine or create_engine(settings.engine)
         self._engine = EngineSupervisor(self._bare_engine, self._settings, self._witness_clip)
         self._engine_settings, gpus = settings.engine, gpus_used(settings.engine)
