@@ -211,6 +211,16 @@ def test_it_resumes_after_a_kill_with_the_same_shards(tmp_path, results, web):
     assert contents(tmp_path / "out") == contents(tmp_path / "unbroken")
 
 
+@pytest.mark.parametrize(("form", "pattern"), [("webdataset", "*.tar"), ("videofolder", "*.mp4")])
+def test_a_shard_whose_file_was_deleted_is_cut_again(tmp_path, results, form, pattern):
+    flags = ["--format", form, "--shard-size", 2]
+    pack(tmp_path, results[:4], *flags)
+    whole = contents(tmp_path / "out")
+    next((tmp_path / "out").rglob(pattern)).unlink()
+    assert "4 packed, 2 of them earlier" in pack(tmp_path, results[:4], *flags).stdout
+    assert contents(tmp_path / "out") == whole
+
+
 def test_sources_that_are_gone_or_changed_are_listed_and_taken_up_when_they_return(tmp_path, results):
     moved = [changed(one, url=str(tmp_path / Path(one.url).name)) for one in results]
     shutil.copy(results[0].url, moved[0].url)
@@ -284,9 +294,11 @@ def test_a_wrong_flag_is_named(tmp_path, results, flags):
     assert flags.split()[0] in run.stderr
 
 
-def test_another_readme_is_not_overwritten(tmp_path, results):
-    (tmp_path / "README.md").write_text("Mine.")
-    with pytest.raises(ConfigError, match="that `pack` did not write"):
+@pytest.mark.parametrize("name", ["README.md", "train/train-000009.tar", "validation/mine.mp4"])
+def test_other_files_are_neither_overwritten_nor_mixed_into_the_set(tmp_path, results, name):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("Mine.")
+    with pytest.raises(ConfigError, match=f"{name} that `pack` did not write"):
         pack(tmp_path, results, out=tmp_path)
 
 

@@ -49,3 +49,10 @@ def test_pre_cut_files_of_one_video_stay_together():
     assert sides[0::2] == sides[1::2]
     with pytest.raises(ConfigError, match=r"the clips of /0\.mp4 differ in 'video'"):
         splits([*clips, ("/0.mp4", {"video": 9})], validation=0.5, split_by="video")
+
+
+def test_one_clip_under_two_job_ids_is_pointed_out(capsys):
+    splits([("/a.mp4", None), ("/b.mp4", None)])
+    assert not capsys.readouterr().err
+    splits([(f"/{name}.mp4", None) for name in "abacbb"])
+    assert "the very frames of another: 3, such as the jobs '0' and '2'" in capsys.readouterr().err

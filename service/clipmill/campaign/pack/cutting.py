@@ -1,7 +1,7 @@
 """Cut the clips of shards in the decoder pool, and write each shard when its last clip is done."""
 
 import asyncio
-import os
+import mmap
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -50,8 +50,13 @@ class ShardCutter:
             await gather(take_shards() for _ in range(2 + self._at_once // self._options.shard_size))
 
     async def _resume(self, shard: Shard, results: list[Result]) -> None:
-        """A finished shard is cut again only if one of the clips that failed now works."""
-        failed = (await asyncio.to_thread(self._packed.record, shard)).failed
+        """A finished shard is cut again only if its files are gone, or one of the clips that failed now works."""
+        record = await asyncio.to_thread(self._packed.record, shard)
+        if not await asyncio.to_thread(self._packed.holds, shard, record):
+            warn(f"{shard.name} was packed before, but files of it are gone, so it is cut again")
+            await self._write(shard, results)
+            return
+        failed = record.failed
         missing = {row["job_id"] for row in failed}
 
         async def works(result: Result) -> bool:
@@ -126,4 +131,10 @@ def _spool(file: BinaryIO, cut: Cut) -> Callable[[], bytes]:
         file.flush()
     except OSError as error:
         raise ClipmillError(f"cannot keep a shard in {tempfile.gettempdir()} ({error.strerror}); set TMPDIR") from None
-    return partial(os.pread, file.fileno(), len(cut.data), start)
+    return partial(_read_back, file, start, file.tell())
+
+
+def _read_back(file: BinaryIO, start: int, stop: int) -> bytes:
+    """Safe in several threads, as is `os.pread`, which would stop at 2 GiB without an error."""
+    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return content[start:stop]

@@ -3,7 +3,7 @@
 import io
 import json
 import tarfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from enum import StrEnum
@@ -20,6 +20,7 @@ from clipmill.storage.output import Location
 TRAIN, VALIDATION = "train", "validation"
 CARD, INDEX, FAILED, DUPLICATES = "README.md", "index.parquet", "failed.jsonl", "duplicates.jsonl"
 _STATE = ".pack"
+_METADATA = "metadata.parquet"
 _FAILED_KEY = b"clipmill.failed"
 _UPLOADS_AT_ONCE = 8
 
@@ -63,9 +64,9 @@ class PackedSet:
     def claim(self, plan: Row) -> None:
         """Store the plan. Raises ConfigError if the folder has another, since their shards would mix."""
         file = self._state / "plan.json"
-        taken = [name for name in (CARD, INDEX) if (self.out / name).is_file()]
-        if not file.is_file() and taken:
-            raise ConfigError(f"{self.out} holds a {taken[0]} that `pack` did not write; give another --out")
+        # Look twice, since another part may have begun meanwhile.
+        if not file.is_file() and (taken := next(self._names_taken(), None)) and not file.is_file():
+            raise ConfigError(f"{self.out} holds a {taken} that `pack` did not write; give another --out")
         file.create(json.dumps(plan, indent=1).encode())
         try:
             begun = dict(json.loads(file.read_bytes()))
@@ -79,24 +80,41 @@ class PackedSet:
             if plan[name] != begun.get(name)
         ]
         if others:
-            raise ConfigError(f"{self.out} was begun with {', '.join(others)}; use the same, or give another --out")
+            raise ConfigError(
+                f"{self.out} was begun with {', '.join(others)}; use the same, give another --out, "
+                f"or delete the whole folder, with its hidden {_STATE}"
+            )
+
+    def _names_taken(self) -> Iterator[str]:
+        """Files that would be overwritten, or loaded as part of the set."""
+        yield from (name for name in (CARD, INDEX) if (self.out / name).is_file())
+        yield from (f"{split}/{name}" for split in (TRAIN, VALIDATION) for name in (self.out / split).files())
 
     def done(self) -> set[str]:
         """The names of the shards that have a record."""
         return {name.removesuffix(".parquet") for name in self._state.files()}
 
     def record(self, shard: Shard) -> Record:
-        file = self._state / f"{shard.name}.parquet"
+        file = self._record_file(shard)
         try:
             rows = pq.ParquetFile(pa.BufferReader(file.read_bytes())).read(use_threads=False)
         except pa.ArrowException:
             raise ConfigError(f"{file} is damaged; delete it, and its shard is cut again") from None
         return Record(rows.replace_schema_metadata(), json.loads(rows.schema.metadata[_FAILED_KEY]))
 
+    def holds(self, shard: Shard, record: Record) -> bool:
+        """Whether the shard's files are still there. `rm -r OUT/*`, for one, leaves the hidden records."""
+        if not len(record.rows):
+            return True
+        place = self.out / self._path(shard)
+        if self._format is Format.WEBDATASET:
+            return place.is_file()
+        return place.files().keys() >= {_METADATA, *_video_names(record.rows)}
+
     def write(self, shard: Shard, samples: Sequence[Sample], failed: list[Row]) -> None:
         """A shard without samples gets no file, since `datasets` cannot load an empty one."""
         rows = pa.Table.from_pylist([sample.row for sample in samples], SCHEMA)
-        path = f"{shard.split}/{shard.name}" + (".tar" if self._format is Format.WEBDATASET else "")
+        path = self._path(shard)
         if samples and self._format is Format.WEBDATASET:
             self._delete_partial_files(shard.split, f".{shard.name}.")
             _write_tar(self.out / path, samples)
@@ -104,9 +122,13 @@ class PackedSet:
             self._delete_partial_files(path, ".")
             _write_folder(self.out / path, samples, rows)
         rows = _with(rows, split=[shard.split] * len(rows), shard=[path] * len(rows))
-        _write_table(
-            self._state / f"{shard.name}.parquet", rows.replace_schema_metadata({_FAILED_KEY: json.dumps(failed)})
-        )
+        _write_table(self._record_file(shard), rows.replace_schema_metadata({_FAILED_KEY: json.dumps(failed)}))
+
+    def _path(self, shard: Shard) -> str:
+        return f"{shard.split}/{shard.name}" + (".tar" if self._format is Format.WEBDATASET else "")
+
+    def _record_file(self, shard: Shard) -> Location:
+        return self._state / f"{shard.name}.parquet"
 
     def _delete_partial_files(self, folder: str, prefix: str) -> None:
         """Those that a killed run left."""
@@ -134,10 +156,14 @@ def _write_tar(file: Location, samples: Sequence[Sample]) -> None:
 
 
 def _write_folder(folder: Location, samples: Sequence[Sample], rows: pa.Table) -> None:
-    names = [f"{sample.row['key']}.mp4" for sample in samples]
+    names = _video_names(rows)
     with ThreadPoolExecutor(_UPLOADS_AT_ONCE) as threads:
         list(threads.map(lambda name, sample: (folder / name).write_bytes(sample.video()), names, samples))
-    _write_table(folder / "metadata.parquet", _with(rows, file_name=names))
+    _write_table(folder / _METADATA, _with(rows, file_name=names))
+
+
+def _video_names(rows: pa.Table) -> list[str]:
+    return [f"{key}.mp4" for key in rows["key"].to_pylist()]
 
 
 def _with(rows: pa.Table, **columns: list[str]) -> pa.Table:

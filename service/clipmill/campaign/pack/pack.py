@@ -43,7 +43,7 @@ def pack(labels: str, out: str, options: Options, filters: Filters, part: Part, 
     with scratch_space() as scratch:
         with select(labels, settings, filters) as selection:
             if not selection.tally.chosen:
-                raise ConfigError(f"{labels} leaves nothing to pack: {selection.tally}")
+                raise ConfigError(f"{labels} leaves nothing to pack ({selection.tally}); check it and the filters")
             plan = Plan(counted(selection.results(), "planning", selection.tally.chosen), options, scratch)
         packed.claim(plan.description)
         mine = part.of(len(plan.shards))

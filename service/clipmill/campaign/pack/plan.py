@@ -50,6 +50,7 @@ class Plan:
         self._check(count)
         found = self._find_duplicates() if options.drop_duplicates else ()
         self.dropped = scratch.store("duplicates", found, dropped=int, kept=int, distance=int)
+        self._warn_of_repeats()
         held_out = self._held_out() if options.validation else 0
         self.shards = [
             Shard(split, start // options.shard_size, min(options.shard_size, clips - start))
@@ -95,7 +96,10 @@ class Plan:
             return source
         if (value := (result.metadata or {}).get(key)) in (None, ""):
             there = ", ".join(result.metadata or ()) or "none"
-            raise ConfigError(f"--split-by: the job {result.job_id!r} has no {key!r} in its metadata (keys: {there})")
+            raise ConfigError(
+                f"--split-by: the job {result.job_id!r} has no {key!r} in its metadata (keys: {there}); "
+                "name a key that every job has"
+            )
         return str(value)
 
     def _check(self, count: int) -> None:
@@ -107,6 +111,18 @@ class Plan:
             divided = "SELECT source FROM clips GROUP BY source HAVING min(draw) < max(draw) LIMIT 1"
             for (source,) in self._scratch.query(divided):
                 raise ConfigError(f"--split-by: the clips of {source} differ in {key!r}; name a key that they share")
+
+    def _warn_of_repeats(self) -> None:
+        """A clip gets another default id when it is submitted with other tasks, or with its range in another unit."""
+        repeats = self._scratch.query(f"""
+            SELECT sum(count(*) - 1) OVER (), min(job_id), max(job_id) FROM {_KEPT}
+            GROUP BY source, start_frame, frames HAVING count(*) > 1 ORDER BY 2 LIMIT 1
+        """)
+        for count, one, other in repeats:
+            warn(
+                f"clips that hold the very frames of another: {count:,}, such as the jobs {one!r} and {other!r}. "
+                "All are packed; --drop-duplicates keeps one of each"
+            )
 
     def _find_duplicates(self) -> Iterable[tuple[int, int, int]]:
         """The clip with the most pixels stays, and of those the longest."""
