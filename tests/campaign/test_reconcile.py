@@ -115,3 +115,24 @@ def test_a_video_is_labelled_once_all_the_shots_of_its_latest_split_are(topics, 
         "  2 dead of answer_invalid",
     ]
     assert "still has 5 pending" in run.stderr
+
+
+def test_a_job_that_names_its_recipe_is_labelled_only_by_that_one_and_so_are_its_shots(topics, tmp_path):
+    own = ["default", "aaaa", "bbbb", None, "bbbb", "aaaa"]
+    jobs = [job | {"recipe": recipe} for job, recipe in zip(numbered_jobs(6), own, strict=True)]
+    manifest, missing = write_jobs(tmp_path / "jobs.jsonl", jobs), tmp_path / "missing.jsonl"
+    clipmill(topics, "submit", manifest, "--split")
+    values = [SplitResult(job_id=video, url="", shots=[f"{video}a"], seconds={}).to_json() for video in "45"]
+    publish(topics.settings, [Message(topics.settings.splitter.results_topic, b"", value) for value in values])
+    publish_results(topics, *map(result, ["0", "1", "2", "3", "4a", "5a"]))
+    counts, _ = account(topics, manifest, "--column", "recipe=recipe", "--missing", missing)
+    assert (counts["labelled"], counts["stale"], counts["shots"]["stale"]) == (4, 2, 1)
+    assert [json.loads(line)["job_id"] for line in missing.read_text().splitlines()] == ["2", "4"]
+    assert account(topics, manifest, "--column", "recipe=recipe", "--recipe", "aaaa")[0]["labelled"] == 6
+
+
+def test_a_failure_in_a_file_of_labels_is_dead_unless_the_job_has_a_result(tmp_path):
+    failures = [Failure.of(job, JobError(Code.ANSWER_INVALID, Stage.CHECK, "no")).model_dump() for job in "01"]
+    labels = write_jobs(tmp_path / "labels.jsonl", [*failures, result("0")])
+    counts, _ = account(None, write_jobs(tmp_path / "jobs.jsonl", numbered_jobs(3)), "--from", labels)
+    assert (counts["labelled"], counts["dead_by_code"], counts["outstanding"]) == (1, {"answer_invalid": 1}, 1)

@@ -58,7 +58,7 @@ class Counts:
     submitted: int
     labelled: int
     stale: int
-    """Only other recipes than the chosen one have labelled these."""
+    """Only other recipes than the chosen one, or else the job's own, have labelled these."""
     dead: int
     outstanding: int
     dead_by_code: dict[str, int]
@@ -92,15 +92,14 @@ class Account(Counts):
 class _Jobs:
     """The state of each row of a table, and the dead letter's code or the skip rule behind it."""
 
-    def __init__(self, scratch: Scratch, table: str, reasons: dict[str, int], *, any_stale: bool) -> None:
+    def __init__(self, scratch: Scratch, table: str, reasons: dict[str, int]) -> None:
         self.table, self._reasons = table, reasons
         labelled = scratch.mask(table, _WITH_RESULT.format(table, "wanted"))
         self.states = np.full(len(labelled), _State.OUTSTANDING, np.uint8)
         self.reasons = np.zeros(len(labelled), np.uint16)
         self.chosen = np.zeros(len(labelled), bool)
         """The rows that count."""
-        if any_stale:
-            self.states[scratch.mask(table, _WITH_RESULT.format(table, "NOT wanted"))] = _State.STALE
+        self.states[scratch.mask(table, _WITH_RESULT.format(table, "NOT wanted"))] = _State.STALE
         self.states[labelled] = _State.LABELLED
         for state, sql in ((_State.DEAD, _DEAD), (_State.LABELLED, _SKIPPED)):
             for position, reason in scratch.query(sql.format(table)):
@@ -131,11 +130,11 @@ def reconcile(
         any_shots = evidence.store(scratch, manifest)
 
         reasons: dict[str, int] = {}
-        rows = _Jobs(scratch, "manifest", reasons, any_stale=evidence.any_stale)
+        rows = _Jobs(scratch, "manifest", reasons)
         no_job = scratch.mask("manifest", "SELECT position FROM manifest WHERE content IS NULL")
         rejected = no_job & np.equal(rows.states, np.uint8(_State.DEAD))
         rows.chosen = intake.jobs | rejected
-        shots = _Jobs(scratch, "shots", reasons, any_stale=evidence.any_stale) if any_shots else None
+        shots = _Jobs(scratch, "shots", reasons) if any_shots else None
         videos = _follow_videos(scratch, rows, shots) if shots else 0
         tables = [rows, shots] if shots and videos else [rows]
 

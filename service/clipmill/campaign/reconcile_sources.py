@@ -19,7 +19,7 @@ from clipmill.kafka.submissions import readable
 from clipmill.manifests import Manifest
 from clipmill.manifests.cells import trimmed
 from clipmill.manifests.json_rows import json_row
-from clipmill.messages import Failure, Result, SplitResult, parse_job
+from clipmill.messages import Outcome, Result, SplitResult, parse_job
 from clipmill.nearest import unknown
 from clipmill.progress import counted, warn
 from clipmill.recipes import load_recipe
@@ -30,9 +30,23 @@ from clipmill.storage.output import locate
 _Letter = tuple[str | None, str, int]
 """A job's id, the code and the time."""
 
+_LETTERS = {"id": str, "code": str, "ms": int}
+_SHOTS = {"id": str, "video": str, "split": int}
+_LABELS = {"id": str, "name": str, "hash": str, "wanted": bool, "maker": int, "skipped": str, "ms": int}
+# A job that names a recipe wants only that recipe's results, and so do the shots of such a video.
+_BY_OWN_RECIPES = """
+    WITH jobs AS (SELECT id, recipe, position FROM manifest WHERE recipe IS NOT NULL),
+    own AS (
+        SELECT id, arg_min(recipe, position) AS recipe FROM (
+            FROM jobs UNION ALL SELECT shots.id, recipe, jobs.position FROM shots JOIN jobs ON jobs.id = video
+        ) GROUP BY id
+    )
+    SELECT labels.* REPLACE (coalesce(recipe IN (name, hash), true) AS wanted) FROM labels LEFT JOIN own USING (id)
+"""
+
 
 class Evidence:
-    """`recipe` is a name, a hash or a file. With `labels`, no broker is asked."""
+    """`recipe` is a name, a hash or a file, and overrules the jobs' own. With `labels`, no broker is asked."""
 
     def __init__(self, settings: Settings, recipe: str | None = None, labels: str | None = None) -> None:
         self._kafka = settings.kafka
@@ -43,28 +57,25 @@ class Evidence:
         self._names: set[str] = set()
         self.makers: list[str] = []
         """Each recipe and model that the wanted results have, in words."""
-        self.any_stale = False
         if not labels:
             describe_topic(self._kafka, self._kafka.results_topic)  # Fails now, and not after a long read.
 
     def store(self, scratch: Scratch, manifest: Manifest) -> bool:
-        """Fills the tables `letters`, `results` and perhaps `shots`. Returns whether any video has been split."""
-        any_shots = False
+        """Fills the tables `letters`, `shots` and `results`. Returns whether any video has been split."""
         if self._labels:
-            failures = ((each, ms) for each, ms in timed_outcomes(self._labels) if isinstance(each, Failure))
-            letters: Iterable[_Letter] = ((failure.job_id, failure.error.code, ms) for failure, ms in failures)
-            results = ((each, ms) for each, ms in timed_outcomes(self._labels) if isinstance(each, Result))
+            failures: list[_Letter] = []
+            scratch.store("labels", self._rows(_results_apart(timed_outcomes(self._labels), failures)), **_LABELS)
+            scratch.store("letters", failures, **_LETTERS)
+            shots = scratch.store("shots", (), **_SHOTS)
         else:
-            letters = self._letters(manifest)
+            # Letters come first: one that is replayed meanwhile is then overruled by its result.
+            scratch.store("letters", counted(self._letters(manifest), "reading dead letters"), **_LETTERS)
+            shots = scratch.store("shots", self._shots(), **_SHOTS)
             results = ((result, record.timestamp_ms) for record, result in read_results(self._kafka))
-        # Letters come first: one that is replayed meanwhile is then overruled by its result.
-        scratch.store("letters", counted(letters, "reading dead letters"), id=str, code=str, ms=int)
-        if not self._labels and (topics := [*readable(self._kafka, self._kafka.splitter.results_topic)]):
-            any_shots = scratch.store("shots", self._shots(topics[0]), id=str, video=str, split=int) > 0
-        rows = (self._row(result, ms) for result, ms in counted(results, "reading results"))
-        scratch.store("results", rows, id=str, wanted=bool, maker=int, skipped=str, ms=int)
+            scratch.store("labels", self._rows(results), **_LABELS)
         self._refuse_unknown_recipe()
-        return any_shots
+        scratch.view("results", "FROM labels" if self._recipe else _BY_OWN_RECIPES)
+        return shots > 0
 
     def pending_ids(self) -> Iterator[tuple[str]]:
         """Of the jobs that the workers have not finished. It reads each of them."""
@@ -82,15 +93,16 @@ class Evidence:
         except ConfigError as error:
             warn(f"cannot tell which jobs are still pending: {error}")
 
-    def _row(self, result: Result, ms: int) -> tuple[Any, ...]:
-        recipe, model = result.details.recipe, result.details.model.name
-        self._names.update((recipe.name, recipe.hash))
-        wanted = self._recipe in (None, recipe.name, recipe.hash)
-        self.any_stale |= not wanted
-        if wanted and (recipe.hash, model) not in self._numbers:
-            self._numbers[recipe.hash, model] = len(self.makers)
-            self.makers.append(f"{recipe.name} ({recipe.hash}) on {model}")
-        return result.job_id, wanted, self._numbers.get((recipe.hash, model)), result.details.skipped or "", ms
+    def _rows(self, results: Iterable[tuple[Result, int]]) -> Iterator[tuple[Any, ...]]:
+        for result, ms in counted(results, "reading results"):
+            recipe, model = result.details.recipe, result.details.model.name
+            self._names.update((recipe.name, recipe.hash))
+            wanted = self._recipe in (None, recipe.name, recipe.hash)
+            if wanted and (recipe.hash, model) not in self._numbers:
+                self._numbers[recipe.hash, model] = len(self.makers)
+                self.makers.append(f"{recipe.name} ({recipe.hash}) on {model}")
+            maker = self._numbers.get((recipe.hash, model))
+            yield result.job_id, recipe.name, recipe.hash, wanted, maker, result.details.skipped or "", ms
 
     def _refuse_unknown_recipe(self) -> None:
         """A misspelt name would make every result stale, and have it all labelled again."""
@@ -111,9 +123,11 @@ class Evidence:
                     text = trimmed(letter.record.value.decode(errors="surrogateescape"))
                     yield identity(manifest.understand(json_row(0, text))), error.code, ms
 
-    def _shots(self, topic: str) -> Iterator[tuple[str | None, str, int]]:
+    def _shots(self) -> Iterator[tuple[str | None, str, int]]:
         """A video without a shot has one row, without an id."""
-        for number, record in enumerate(counted(read_topic(self._kafka, topic), "reading splits")):
+        topics = readable(self._kafka, self._kafka.splitter.results_topic)
+        records = (record for topic in topics for record in read_topic(self._kafka, topic))
+        for number, record in enumerate(counted(records, "reading splits")):
             try:
                 split = SplitResult.model_validate_json(record.value or b"")
             except ValidationError:
@@ -121,3 +135,12 @@ class Evidence:
             else:
                 shots: Sequence[str | None] = split.shots
                 yield from ((shot, split.job_id, number) for shot in shots or [None])
+
+
+def _results_apart(outcomes: Iterable[tuple[Outcome, int]], failures: list[_Letter]) -> Iterator[tuple[Result, int]]:
+    """The failures go into the list, so that the labels are read, and perhaps downloaded, only once."""
+    for outcome, ms in outcomes:
+        if isinstance(outcome, Result):
+            yield outcome, ms
+        else:
+            failures.append((outcome.job_id, outcome.error.code, ms))

@@ -47,6 +47,9 @@ class Scratch:
         self._sizes[table] = count
         return count
 
+    def view(self, name: str, sql: str) -> None:
+        self._database.sql(sql).create_view(name)
+
     def query(self, sql: str) -> Iterator[tuple[Any, ...]]:
         cursor = self._database.execute(sql)
         while rows := cursor.fetchmany(_BATCH_ROWS):
