@@ -223,3 +223,9 @@ def test_a_failure_is_a_job_again_only_if_it_was_of_a_whole_video(read):
     reading = read([failure | {"job_id": Job(**A).id}, failure | {"job_id": Job(**A, end_frame=9).id}])
     assert reading.jobs == [{**A, "job_id": Job(**A).id}]
     assert "does not say what range" in reading.errors[2]
+
+
+def test_a_template_makes_no_job_of_a_lone_header_or_a_code_fence(read):
+    assert read("Start Frame,End Frame\n", url_template="/a.mp4").jobs == []
+    fenced = read("```csv\nid,label\na,one\n```\n", url_template="/{id}.mp4")
+    assert ([job["url"] for job in fenced.jobs], fenced.errors) == (["/a.mp4"], {})

@@ -57,7 +57,8 @@ def find_header(head: Sequence[str], columns: ManifestColumns) -> Header | None:
             return widest  # It lacks `url`, which the caller explains.
     # No line names a video, as in a table of ids.
     lines = [(number, line) for number, line in enumerate(head, 1) if line.strip() and not line.startswith("#")]
-    for (number, line), (_, below) in itertools.pairwise(lines):
+    # With a template, a last line that is taken for a list's only row would become a job.
+    for (number, line), (_, below) in itertools.pairwise([*lines, *lines[-1:]] if columns.template else lines):
         header = max(possible_headers(number, line), key=_width)
         if _NAMES_A_VIDEO.search(line):
             break
@@ -99,7 +100,7 @@ def table_rows(lines: Iterator[str], header: Header, note: Note) -> Iterator[Raw
             yield RawRow(number, cells)
         elif cells == header.names:
             note("the header is repeated further down, and passed over there")
-        elif not any(cells):
+        elif not any(cells) or cells == ["```"]:  # A table that was copied from Markdown ends so.
             continue
         elif cells[0].startswith("#") and not any(cells[1:]):
             note("lines that start with # are comments")

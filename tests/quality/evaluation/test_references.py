@@ -103,3 +103,8 @@ def test_a_url_loses_its_credentials_and_seconds_give_the_default_id(read):
 def test_a_mistake_stops_the_reading_and_is_explained(read, content, message):
     with pytest.raises(ConfigError, match=message):
         read(content)
+
+
+def test_a_list_in_a_cell_keeps_the_meaning_of_jsons_escapes(read):
+    [reference] = read('job_id,must_mention\na,"[""\\ud842\\udfb7"", ""24\\/7""]"\n')
+    assert reference.must_mention == ("𠮷", "24/7")

@@ -134,3 +134,8 @@ def test_results_are_read_from_kafka_by_default(topics, tmp_path):
     scored = json.loads(clipmill(topics, "eval", "score", references, "--json").stdout)
     assert scored["categories"]["tag"]["confusion"] == {"robot": {"robot": 1, "ego": 1}}
     assert scored["unanswered"] == {"no_outcome": 1}
+
+
+def test_a_task_is_found_whatever_its_case(score):
+    scored = score([{"job_id": "a", "task": "Tag", "category": "Robot"}], [result("a")])
+    assert (scored["unanswered"], scored["categories"]["tag"]["right"]) == ({}, 1)

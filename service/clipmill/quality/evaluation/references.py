@@ -1,6 +1,5 @@
 """Read the user's reference labels, from JSON Lines or CSV. One wrong row stops the reading: it would skew a score."""
 
-import ast
 import difflib
 import io
 import re
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from clipmill.errors import ConfigError, JobError
-from clipmill.manifests.cells import fields_of, trimmed
+from clipmill.manifests.cells import fields_of, structured, trimmed
 from clipmill.manifests.columns import ColumnMapping
 from clipmill.manifests.json_rows import json_lines, json_values
 from clipmill.manifests.row import Note, RawRow, invalid_row
@@ -70,7 +69,7 @@ def read_references(path: Path, encoding: str | None, note: Note) -> list[Refere
     notes: list[str] = []
     try:
         if path.exists() and not path.is_file():
-            raise ConfigError("it is not a plain file")
+            raise ConfigError("it is not a plain file; save the references in one, and name that")
         with open_text(path, encoding, notes.append) as file:
             references = _gather(_rows(file.read(), notes.append), notes.append)
     except (ConfigError, OSError, EOFError, UnicodeError, zlib.error) as error:
@@ -193,24 +192,16 @@ def _answers(cells: dict[str, Any], column: str) -> tuple[str, ...]:
     """A text is one answer, whatever separators it holds."""
     answers = cells.get(column, [])
     if isinstance(answers, str):
-        answers = _literal(answers) if answers.startswith(('["', "['", "[]")) else [answers]
+        answers = structured(answers) if answers.startswith(('["', "['", "[]")) else [answers]
     if not isinstance(answers, list) or not all(isinstance(answer, str) for answer in answers):
         raise invalid_row(f'`{column}` is neither a text nor a list of texts, such as ["A dog runs."]')
     return tuple(answers)
 
 
-def _literal(cell: str) -> object:
-    """A list in a cell, as JSON or as pandas writes it."""
-    try:
-        return ast.literal_eval(cell)
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        return None
-
-
 def _facts(cells: dict[str, Any], column: str) -> tuple[str, ...]:
     facts = cells.get(column, [])
     if isinstance(facts, str):
-        facts = _literal(facts) if facts.startswith("[") else _BETWEEN_FACTS.split(facts)
+        facts = structured(facts) if facts.startswith("[") else _BETWEEN_FACTS.split(facts)
     if not isinstance(facts, list) or not all(type(fact) in (str, int) for fact in facts):
         raise invalid_row(
             f'`{column}` is not a list of texts; write ["cup", "red|crimson"], or in a table cup; red|crimson'

@@ -83,26 +83,28 @@ def score(references: Sequence[Reference], found: Mapping[Reference, Outcome]) -
     answers = [pair for result in results for pair in result.answers.items()]
     trees = {task for task, answer in answers if category_of(answer) is not None}
     texts = {task for task, answer in answers if isinstance(answer, str)}
-    # A reference's `Robot` is the recipe's `robot`.
+    # A reference's `Robot` is the recipe's `robot`, and its `Tag` the task `tag`.
     spelling = {levelled(name): name for _, answer in answers if (name := category_of(answer)) is not None}
+    tasks = {levelled(task): task for task, _ in answers} | {task: task for task, _ in answers}
     marks, by_tree, facts = [], defaultdict(list), defaultdict[str, FactScore](FactScore)
     verdicts, judged = defaultdict[str, Counter[str]](Counter), defaultdict(list)
     for reference in references:
         outcome = found.get(reference)
         marks.append(mark := Mark(reference.line, reference.clip, reference.task))
+        named = reference.task and tasks.get(reference.task, tasks.get(levelled(reference.task), reference.task))
         right: dict[str, bool] = {}  # by task, whether its answer passed every check
         if reference.category is not None:
-            task = _task(reference, trees, "tag")
+            task = named or _task(reference, trees, "tag")
             mark.expected = spelling.setdefault(levelled(reference.category), reference.category)
             right[task] = _mark_category(mark, task, _answer(mark, outcome, task))
             by_tree[task].append(mark)
         if reference.has_facts:
-            task = _task(reference, texts, "caption")
+            task = named or _task(reference, texts, "caption")
             right[task] = _mark_facts(mark, reference, _answer(mark, outcome, task), facts[task]) and right.get(
                 task, True
             )
         if reference.has_verdicts and not (reference.category and reference.task):
-            task = _task(reference, texts, "caption")
+            task = named or _task(reference, texts, "caption")
             verdict = _mark_verdict(mark, reference, answer := _answer(mark, outcome, task))
             if verdict != "changed":
                 right[task] = verdict == "right" and right.get(task, True)
@@ -157,8 +159,7 @@ def luck(hits: int, tries: int, chance: float) -> float:
 
 
 def _task(reference: Reference, candidates: set[str], usual: str) -> str:
-    if reference.task is not None:
-        return reference.task
+    """For a reference that names none."""
     if len(candidates) > 1 and usual not in candidates:
         raise ConfigError(
             f"the reference on line {reference.line} could be about {' or '.join(sorted(candidates))}; "
