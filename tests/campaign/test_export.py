@@ -156,7 +156,11 @@ def test_exports_of_version_1_can_be_read_and_are_still_what_is_written(tmp_path
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [("job_id,url\n", "line 1 is not a JSON object"), ('\n{"url": "/a"}', "line 2 is not a result")],
+    [
+        ("job_id,url\n", "line 1 is not a JSON object"),
+        ('\n{"url": "/a"}', "line 2 is not a result"),
+        ('{"schema_version":1,"jo', "line 1 is cut off; finish the file with `label --resume`"),
+    ],
 )
 def test_a_file_of_something_else_is_refused_by_its_line(tmp_path, content, cause):
     (tmp_path / "file").write_text(content)

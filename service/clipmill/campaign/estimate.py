@@ -77,7 +77,7 @@ def estimate(
         intake = validate(manifest, scratch, prepare=recipe.apply if recipe else None, sample=sample)
         drawn = [parse_job(value) for (value,) in scratch.rows("manifest", intake.jobs, "value")]
     if not drawn:
-        raise ConfigError(f"every row of {manifest.name} is wrong")
+        raise ConfigError(f"every row of {manifest.name} is wrong; mend them as the lines above say")
     costs, jobs = asyncio.run(job_costs(drawn, own, settings)), len(drawn) + intake.undrawn
     failures = Counter(cost.failure for cost in costs if cost.failure)
     skips = Counter(cost.skipped for cost in costs if cost.skipped)

@@ -83,6 +83,10 @@ def _json_rows(path: Path) -> Iterator[_Row]:
                 row = json.loads(line.encode())
             except (ValueError, RecursionError):
                 row = None
+            if row is None and line.startswith("{") and not line.endswith("\n"):
+                raise ConfigError(
+                    f"line {number} is cut off; finish the file with `label --resume`, or delete that line"
+                )
             if not isinstance(row, dict):
                 raise ConfigError(f"line {number} is not a JSON object; {_EXPECTED}")
             yield f"line {number}", row, 0
@@ -108,7 +112,7 @@ def _parquet_rows(path: Path) -> Iterator[_Row]:
                 timestamp_ms = restore(row) if SINK_KEY in marks else 0
                 yield f"row {number}", _restored(row), timestamp_ms
     except pa.ArrowException as error:
-        raise ConfigError(str(error)) from None
+        raise ConfigError(f"it is damaged or cut off ({error}); export or copy it again") from None
 
 
 def _restored(row: dict[str, Any]) -> dict[str, Any]:

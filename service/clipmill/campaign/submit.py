@@ -118,8 +118,8 @@ def _prepare_topics(settings: KafkaSettings, choices: Choices) -> int:
         topic = describe_topic(settings, settings.jobs_topic)
     except MissingTopic:
         raise ConfigError(
-            f"the topic {settings.jobs_topic} does not exist; correct its name, or give --partitions N to create "
-            "clipmill's topics (N is the most workers that can share the jobs)"
+            f"the topic {settings.jobs_topic} does not exist; correct its name, run `clipmill topics create`, or give "
+            "--partitions N to create clipmill's topics (N is the most workers that can share the jobs)"
         ) from None
     if partitions and topic.partitions != partitions:
         warn(f"{topic.name} exists already, and keeps its {topic.partitions} partitions")
