@@ -92,7 +92,8 @@ def cut(timeline: Timeline, span: Span) -> tuple[Timeline, bool]:
         asked = ", ".join(f"{name} {value}" for name, value in vars(span).items() if value is not None)
         message = f"the range ({asked}) is outside the video, which has frames 0 to {timeline.last} in {length:.3f} s"
         raise JobError(Code.RANGE_OUTSIDE_VIDEO, Stage.DECODE, message)
-    return Timeline(timeline.first + start, ticks[start : stop + 1], timeline.tick), clamped
+    ends_video = timeline.ends_video and stop >= count
+    return Timeline(timeline.first + start, ticks[start : stop + 1], timeline.tick, ends_video), clamped
 
 
 def choose(timeline: Timeline, count: int) -> list[int]:

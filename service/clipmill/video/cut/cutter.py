@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial, reduce
@@ -20,7 +20,7 @@ from clipmill.video.cut.sound import sound_frames, sound_track
 from clipmill.video.cut.source_check import SourceChanged, SourceCheck
 from clipmill.video.decode.reader import Reader
 from clipmill.video.image.measure import inside_borders
-from clipmill.video.image.transform import Orientation, to_rgb
+from clipmill.video.image.transform import Decoded, Orientation, to_rgb
 from clipmill.video.pool.heartbeat import heartbeat
 from clipmill.video.sampling import progressive
 from clipmill.video.timeline import Timeline
@@ -58,7 +58,7 @@ def _cut(result: Result, encoding: Encoding, video: Video, reader: Reader, frame
     check = SourceCheck(result, frames)
     content = _content(reader, frames) if encoding.crop_borders else None
     if content is None and _can_be_copied(video, reader, frames, encoding):
-        for decoded in progressive(reader, frames, sorted(check.numbers)) if check.numbers else ():
+        for decoded in _decoded(reader, frames, sorted(check.numbers)) if check.numbers else ():
             check.see(decoded)
         check.finish()
         return _copy(video, reader, frames)
@@ -73,12 +73,11 @@ def _encode(
     encoder = layout = None
     if encoding.sound and (track := sound_track(video.container)):
         layout = "mono" if track.codec_context.layout.nb_channels == 1 else "stereo"
-    for decoded in progressive(reader, frames, sorted(shown.keys() | check.numbers)):
+    for decoded in _decoded(reader, frames, sorted(shown.keys() | check.numbers)):
         check.see(decoded)
         if encoder is None:
             picture = Picture.of(decoded, content, encoding.size)
             encoder = Encoder(encoding, picture, times, tick, layout)
-        heartbeat()
         for _ in range(shown[decoded.number]):
             encoder.add_frame(picture.frame(decoded))
     check.finish()
@@ -86,6 +85,12 @@ def _encode(
     sound = bool(layout and encoder.add_sound(sound_frames(video.container, frames.start, seconds, layout)))
     data = np.frombuffer(encoder.finish(), np.uint8)
     return Cut(data, len(numbers), seconds, picture.box.width, picture.box.height, sound)
+
+
+def _decoded(reader: Reader, frames: Timeline, numbers: Sequence[int]) -> Iterator[Decoded]:
+    for decoded in progressive(reader, frames, numbers):
+        heartbeat()
+        yield decoded
 
 
 def _schedule(frames: Timeline, fps: Fraction | None) -> tuple[Sequence[int], Sequence[int], Fraction]:
@@ -100,7 +105,7 @@ def _schedule(frames: Timeline, fps: Fraction | None) -> tuple[Sequence[int], Se
 
 def _content(reader: Reader, frames: Timeline) -> Box | None:
     """What lies inside the borders that are black in every frame. None if there are none."""
-    coming = progressive(reader, frames, range(frames.first, frames.last + 1))
+    coming = _decoded(reader, frames, range(frames.first, frames.last + 1))
     size = (first := next(coming)).display_size
     brightest = reduce(np.maximum, (to_rgb(decoded, size, *size) for decoded in coming), to_rgb(first, size, *size))
     rows, columns = inside_borders(brightest.max(axis=2)[None])
@@ -115,6 +120,8 @@ def _can_be_copied(video: Video, reader: Reader, frames: Timeline, encoding: Enc
         container.format == "mov"
         and container.codec in _COPIED_CODECS
         and len(container.input.streams.video) == 1
+        and frames.first == 0
+        and frames.ends_video  # a fragmented file's index lists only the fragments that have been read
         and frames.count == len(container.stream.index_entries)  # so no edit list hides a frame either
         and not reader.is_damaged(frames.first, frames.last)
         and not container.parameters_change

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from fractions import Fraction
-from itertools import chain
+from itertools import chain, groupby
 from typing import Any
 
 import av
@@ -13,6 +13,7 @@ from av.audio.stream import AudioStream
 from av.stream import Discard, Disposition
 
 from clipmill.video.demux.container import Container
+from clipmill.video.pool.heartbeat import heartbeat
 
 RATE = 48000
 # A sound is stored within this time of its picture, and a decoder needs less to settle after a seek.
@@ -27,38 +28,38 @@ def sound_track(container: Container) -> AudioStream | None:
 
 def sound_frames(video: Container, start: float, duration: float, layout: str) -> Iterator[AudioFrame]:
     """`start` counts from the video's first frame. Where the sound is missing or damaged there is silence."""
-    graph, form, samples = av.filter.Graph(), None, round(duration * RATE)
+    graph, samples = av.filter.Graph(), round(duration * RATE)
     graph.threads = 1
+    graph.link_nodes(
+        graph.add("abuffer", sample_rate=str(RATE), sample_fmt="fltp", channel_layout=layout, time_base=f"1/{RATE}"),
+        graph.add("aresample", "async=1:min_hard_comp=0.01:first_pts=0"),
+        graph.add("apad", whole_len=str(samples)),
+        graph.add("atrim", end_sample=str(samples)),
+        graph.add("abuffersink"),
+    ).configure()
+    frame = None
     with closing(video.reopened()) as container:
-        for frame in _decoded(container, start, duration):
-            if form is None:
-                form = _form(frame)
-                graph.link_nodes(
-                    graph.add("abuffer", **form, time_base=f"1/{frame.rate}"),
-                    graph.add("aresample", f"{RATE}:async=1:min_hard_comp=0.01:first_pts=0"),
-                    graph.add("aformat", sample_fmts="fltp", channel_layouts=layout),
-                    graph.add("apad", whole_len=str(samples)),
-                    graph.add("atrim", end_sample=str(samples)),
-                    graph.add("abuffersink"),
-                ).configure()
-            if _form(frame) == form:
-                with suppress(EOFError):  # `atrim` has all that it needs
-                    graph.push(frame)
-                yield from _ready(graph)
-    if form is not None:
-        with suppress(EOFError):
-            graph.push(None)
-        yield from _ready(graph)
+        for frame in _converted(_decoded(container, start, duration), layout):
+            yield from _filtered(graph, frame)
+    if frame is not None:
+        yield from _filtered(graph, None)
 
 
-def _form(frame: AudioFrame) -> dict[str, str]:
-    return {"sample_rate": str(frame.rate), "sample_fmt": frame.format.name, "channel_layout": frame.layout.name}
+def _converted(frames: Iterator[AudioFrame], layout: str) -> Iterator[AudioFrame]:
+    """A broadcast may change its channels or its rate with the programme, and a resampler takes only one kind."""
+    for _, alike in groupby(frames, lambda frame: (frame.rate, frame.format.name, frame.layout.name)):
+        resampler = av.AudioResampler("fltp", layout, RATE)
+        for frame in chain(alike, [None]):
+            yield from resampler.resample(frame)
 
 
-def _ready(graph: av.filter.Graph) -> Iterator[AudioFrame]:
+def _filtered(graph: av.filter.Graph, frame: AudioFrame | None) -> Iterator[AudioFrame]:
+    heartbeat()
+    with suppress(EOFError):  # `atrim` has all that it needs
+        graph.push(frame)
     with suppress(BlockingIOError, EOFError):
-        while isinstance(frame := graph.pull(), AudioFrame):
-            yield frame
+        while isinstance(ready := graph.pull(), AudioFrame):
+            yield ready
 
 
 def _decoded(container: Container, start: float, duration: float) -> Iterator[AudioFrame]:
