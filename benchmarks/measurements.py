@@ -3,6 +3,7 @@
     python -m benchmarks.measurements VIDEO...
 
 A clip is three seconds of a video. Its copy is half the size, in H.264 at CRF 32.
+Set OPENBLAS_NUM_THREADS=1, as a decoder process does.
 """
 
 import subprocess
@@ -12,6 +13,7 @@ import time
 from contextlib import closing
 from itertools import combinations
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
@@ -33,11 +35,29 @@ def sample(path, span):
         return video.sample(span, PLANNER)
 
 
-def measure(clip):
-    meter = Meter()
-    for rgb in clip.pixels:
-        meter.see(rgb)
-    return meter.measurements()
+def hashes_of(path):
+    return [sample(path, span).measurements.hash for span in (FIRST, SECOND)]
+
+
+def cost(path):
+    """The CPU seconds of measuring both clips, timed within the sampling, and of the rest. The least of three turns."""
+    turns = []
+
+    def timed(method):
+        def call(*arguments):
+            began = time.process_time()
+            returned = method(*arguments)
+            turns[-1] += np.array([1, -1]) * (time.process_time() - began)
+            return returned
+
+        return call
+
+    with patch.multiple(Meter, see=timed(Meter.see), measurements=timed(Meter.measurements)):
+        for _ in range(3):
+            turns.append(np.array([0, -time.process_time()]))
+            hashes_of(path)
+            turns[-1][1] += time.process_time()
+    return np.min(turns, axis=0)
 
 
 def copy_of(path, folder):
@@ -48,19 +68,13 @@ def copy_of(path, folder):
 
 
 def main(paths):
-    clips, copies, costs = [], [], []
+    measuring, decoding = np.array([cost(path) for path in paths]).T
+    shares = measuring / decoding
+    for path, share, seconds in zip(paths, shares, decoding, strict=True):
+        print(f"{Path(path).name}: {500 * seconds:.0f} ms a clip; measuring adds {share:.1%}")
+    print(f"measuring takes {500 * measuring.mean():.1f} ms a clip, and adds {measuring.sum() / decoding.sum():.1%}")
     with tempfile.TemporaryDirectory() as folder:
-        for path in paths:
-            began = time.process_time()
-            pair = [sample(path, span) for span in (FIRST, SECOND)]
-            decoded = time.process_time()
-            clips.append([measure(clip).hash for clip in pair])
-            costs.append((time.process_time() - decoded, decoded - began))
-            copy = copy_of(path, folder)
-            copies.append([sample(copy, span).measurements.hash for span in (FIRST, SECOND)])
-    measuring, both = np.array(costs).T
-    shares = measuring / (both - measuring)
-    print(f"measuring adds {measuring.sum() / (both - measuring).sum():.1%} to decoding; at most {shares.max():.1%}")
+        clips, copies = [hashes_of(path) for path in paths], [hashes_of(copy_of(path, folder)) for path in paths]
     pairs = {
         "a clip and its copy": zip(np.ravel(clips), np.ravel(copies), strict=True),
         "a clip and the next three seconds": clips,

@@ -28,13 +28,15 @@ def sample_frames(
     if plan.windows > 1:
         return Split(frames.first, frames.last, split(frames, plan.windows), plan.flags, video=video)
     numbers = choose(frames, plan.count)
-    stillness, meter = Stillness(), Meter()
     pixels = np.empty((len(numbers), plan.height, plan.width, 3), np.uint8)
     for rgb, decoded in zip(pixels, progressive(reader, frames, numbers), strict=True):
         if size is None and decoded.number == numbers[0] and decoded.display_size != display_size:
             # The video has changed its size since its first frame.
             return sample_frames(container, reader, frames, planner, decoded.display_size)
         rgb[:] = to_rgb(decoded, display_size, plan.width, plan.height)
+    # Between two frames the decoder would push this work's code out of the processor's caches.
+    stillness, meter = Stillness(), Meter()
+    for rgb in pixels:
         stillness.see(rgb)
         meter.see(rgb)
     return Clip(

@@ -70,7 +70,8 @@ def _total(frames: NDArray[np.uint8]) -> int:
 def inside_borders(frames: NDArray[np.uint8]) -> tuple[slice, slice]:
     """The rows and columns of grey frames that are not black borders. A black clip has no borders."""
     lit = frames.max(axis=0) > BLACK_LEVEL
-    rows, columns = (np.flatnonzero(lit.mean(axis=axis) > _BORDER_STRAY_SHARE).tolist() for axis in (1, 0))
+    shares = (lit.sum(axis=axis, dtype=np.uint16) / lit.shape[axis] for axis in (1, 0))
+    rows, columns = (np.flatnonzero(share > _BORDER_STRAY_SHARE).tolist() for share in shares)
     if not rows or not columns:
         return slice(0, frames.shape[1]), slice(0, frames.shape[2])
     return slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
@@ -84,4 +85,4 @@ def _sharpness(frames: NDArray[np.uint8]) -> float:
     steps = np.abs(np.diff(some))[..., _BLUR_COLUMNS // 2 :][..., : blurred.shape[-1]]
     # A step of one level is rounding, which a blurred picture has as well.
     steps *= (steps > 1) * np.int16(_BLUR_COLUMNS)
-    return float(np.maximum(steps - blurred, 0).sum() / max(steps.sum(), 1))
+    return int((steps - np.minimum(steps, blurred)).sum(dtype=np.int32)) / max(int(steps.sum(dtype=np.int32)), 1)
