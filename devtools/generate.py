@@ -15,7 +15,7 @@ from clipmill.recipes.taxonomy import Category, SubTag
 from clipmill.recipes.verify import Verify
 from clipmill.settings.load import setting_fields, variable_name
 from clipmill.settings.sources import StoreSettings
-from devtools import chart, monitoring, schemas
+from devtools import chart, commands, monitoring, schemas
 from devtools.places import ROOT
 
 _MARK = "<!-- `make generate` writes what follows. -->\n"
@@ -90,6 +90,7 @@ def generated_files() -> dict[Path, str]:
             _json("schemas/asyncapi", schemas.asyncapi()),
             _json("helm/values.schema", chart.values_schema()),
             _json("helm/files/dashboard", monitoring.dashboard()),
+            _page("commands.md", commands.commands_reference()),
             _page("metrics.md", monitoring.metrics_reference()),
             _page("settings.md", _settings_reference()),
             _page("recipes.md", _recipe_reference()),

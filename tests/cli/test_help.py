@@ -1,13 +1,16 @@
 """What a newcomer types first."""
 
 import re
+import subprocess
+import sys
 import tomllib
 
 import pytest
 from typer.testing import CliRunner
 
-from clipmill.cli import COMMANDS, app
+from clipmill.cli import COMMANDS, GROUPS, app
 from devtools.places import ROOT
+from devtools.surface import surface
 
 
 def test_version_is_the_package_s():
@@ -26,3 +29,30 @@ def test_help_shows_no_value_after_a_flag(command):
     run = CliRunner().invoke(app, [command, "--help"])
     assert run.exit_code == 0
     assert re.search(r"--help +Show this message", run.stdout)
+
+
+def test_commands_are_listed_by_task_each_on_one_whole_line():
+    listing = CliRunner().invoke(app, ["--help"], terminal_width=78).stdout
+    for title, group in GROUPS.items():
+        assert f"{title}:\n" + "".join(f"  {name:<9}  {summary}\n" for name, summary in group.items()) in listing
+
+
+@pytest.mark.parametrize("group", ["dlq", "eval", "topics"])
+def test_no_subcommands_summary_is_cut_off(group):
+    lines = CliRunner().invoke(app, [group, "--help"], terminal_width=78).stdout.partition("Commands:\n")[2]
+    assert re.fullmatch(r"(  \w+  +[A-Z][^.\n]+\.\n)+", lines)
+
+
+def test_listing_the_commands_imports_none_of_them():
+    code = "import sys; from clipmill.cli import app; app(['--help'], standalone_mode=False); print(*sys.modules)"
+    assert "clipmill.cli." not in subprocess.check_output([sys.executable, "-c", code], text=True)
+
+
+def test_the_reference_has_every_option_under_its_command():
+    page = (ROOT / "docs" / "reference" / "commands.md").read_text(encoding="utf-8")
+    common, *parts = re.split(r"(?m)^#+ `(.+)`$", page)
+    sections = dict(zip(parts[::2], parts[1::2], strict=True)) | {"": ""}
+    options = [found for line in surface() if (found := re.fullmatch(r"command clipmill ?(.*) (--\S+)", line))]
+    assert len(options) > 100
+    for command, flag in (found.groups() for found in options):
+        assert re.search(rf"[` ]{flag}[` ]", common + sections[command]), (command, flag)

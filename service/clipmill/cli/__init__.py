@@ -12,11 +12,39 @@ from clipmill.errors import ClipmillError
 from clipmill.nearest import unknown
 from clipmill.redact import redact_text
 
-# Each names a module of this package whose `app` holds the command.
-COMMANDS = (
-    "worker", "splitter", "sink", "label", "inspect", "split", "estimate", "submit", "status", "cancel", "reconcile",
-    "export", "pack", "dlq", "report", "eval", "doctor", "topics",
-)  # fmt: skip
+# Each command names a module of this package, whose `app` holds it. The summaries stand here so that listing them
+# imports nothing. A command's help is its summary, followed by its docstring.
+GROUPS = {
+    "Try it on this machine, without Kafka": {
+        "label": "Caption and tag videos, and print the results.",
+        "inspect": "Show the frames and prompts that the model gets for a clip.",
+        "split": "Cut videos into shots, and print a job for each shot.",
+    },
+    "Set up and run the services": {
+        "topics": "Create the Kafka topics.",
+        "doctor": "Check Kafka, the stores, the recipe, the model and the GPUs.",
+        "worker": "Run the service that labels jobs from Kafka.",
+        "splitter": "Run the service that cuts submitted videos into shots.",
+        "sink": "Run the service that writes results into Parquet files.",
+    },
+    "Run a campaign": {
+        "estimate": "Estimate the tokens and GPU hours that a manifest needs.",
+        "submit": "Send a manifest's jobs to the workers.",
+        "status": "Show the progress, the rate and the time left.",
+        "cancel": "Stop a submission.",
+        "dlq": "List, show, replay or dismiss failed jobs (dead letters).",
+        "reconcile": "Check that every job of a manifest has a result.",
+    },
+    "Check the labels": {
+        "report": "Write an HTML page that shows frames beside their labels.",
+        "eval": "Score results, compare two runs, or make test clips.",
+    },
+    "Make a training set": {
+        "export": "Write the results to one Parquet, JSON Lines or CSV file.",
+        "pack": "Cut out the labelled clips, and write them as a dataset.",
+    },
+}
+COMMANDS = {name: summary for group in GROUPS.values() for name, summary in group.items()}
 
 
 class _Commands(TyperGroup):
@@ -28,7 +56,14 @@ class _Commands(TyperGroup):
             return None
         command = typer.main.get_command(importlib.import_module(f"{__name__}.{cmd_name}").app)
         command.name = cmd_name
+        command.help = f"{COMMANDS[cmd_name]}\n\n{command.help or ''}".strip()
         return command
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, COMMANDS))
+        for title, group in GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), summary) for name, summary in group.items()])
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         if args[0] not in COMMANDS:
@@ -54,7 +89,11 @@ app = new_app(cls=_Commands, no_args_is_help=True)
 def _clipmill(
     _version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
 ) -> None:
-    """Caption and tag video clips. Data goes to stdout; logs and progress go to stderr."""
+    """Caption and tag video clips, and turn them into a training set.
+
+    Data goes to stdout, and logs and progress go to stderr. A command that cannot run, as with a wrong option or
+    setting, exits 2. `clipmill COMMAND --help` describes a command and its options.
+    """
 
 
 def main() -> None:

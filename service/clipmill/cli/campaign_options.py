@@ -5,10 +5,14 @@ from typing import Annotated
 import typer
 
 SampleSize = Annotated[
-    int | None, typer.Option("--sample", min=1, metavar="N", help="Take only N jobs, drawn at random by --seed.")
+    int | None, typer.Option("--sample", min=1, metavar="N", help="Take only N jobs, drawn at random.")
 ]
-Seed = Annotated[int, typer.Option(help="The same seed draws the same sample, in every command.")]
+Seed = Annotated[
+    int, typer.Option(metavar="N", help="The seed of --sample. One seed draws the same jobs in every command.")
+]
 LocalRecipe = Annotated[
     str | None,
-    typer.Option("--recipe", metavar="RECIPE", help="A file or a built-in name, instead of the setting `recipe`."),
+    typer.Option(
+        "--recipe", metavar="RECIPE", help="A recipe file or a built-in name. The default is the setting `recipe`."
+    ),
 ]

@@ -19,7 +19,9 @@ def main(
     config: options.Config = None,
     overrides: options.Overrides = None,
 ) -> None:
-    """Stop a submission. Workers end its unfinished jobs as `cancelled` dead letters, which can be replayed."""
+    """The workers turn the submission's unfinished jobs into dead letters with the code `cancelled`. To undo that, run
+    `dlq replay --submission NAME --code cancelled`. If `submit` is still running, stop it first.
+    """
     settings = options.configure(config, overrides).kafka
     name_headers(name)
     # This comes first, since counting a large topic takes a while. A name that no job has cancels nothing.

@@ -3,9 +3,10 @@
 import json
 import re
 import sys
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from itertools import islice
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.console import Console
@@ -13,6 +14,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from clipmill.cli import new_app
+from clipmill.cli.option_group import option_group
 from clipmill.cli.options import Config, Overrides, configure
 from clipmill.errors import Code
 from clipmill.kafka.dlq.replay import (
@@ -27,7 +29,7 @@ from clipmill.kafka.dlq.replay import (
 from clipmill.kafka.dlq.triage import count_letters, describe_letter
 from clipmill.nearest import unknown
 
-app = new_app(no_args_is_help=True, help="Look at dead letters, and replay or dismiss them.")
+app = new_app(no_args_is_help=True, help="A letter is selected if it matches all the filters that you give.")
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 _LEFT_BECAUSE = {
@@ -52,26 +54,26 @@ def _time(text: str) -> datetime:
     return time if time.tzinfo else time.replace(tzinfo=UTC)
 
 
-_TIME_HELP = "an ISO 8601 time (UTC unless it has an offset), or an age such as 90m, 12h or 7d."
-Codes = Annotated[
-    list[str] | None, typer.Option("--code", metavar="CODE", help="Only this error code. May be repeated.")
-]
-JobIds = Annotated[list[str] | None, typer.Option("--job-id", metavar="ID", help="Only this job. May be repeated.")]
-Submissions = Annotated[
-    list[str] | None, typer.Option("--submission", metavar="NAME", help="Only this submission. May be repeated.")
-]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Count, and change nothing.")]
-Since = Annotated[datetime | None, typer.Option(parser=_time, metavar="TIME", help=f"Failed since {_TIME_HELP}")]
-Until = Annotated[datetime | None, typer.Option(parser=_time, metavar="TIME", help=f"Failed before {_TIME_HELP}")]
-Limit = Annotated[int | None, typer.Option(min=0, help="At most this many letters.")]
+def _failed(when: str) -> Any:
+    forms = "an ISO 8601 time (UTC unless it has an offset), or an age such as 90m, 12h or 7d"
+    return typer.Option(parser=_time, metavar="TIME", help=f"Only jobs that failed {when} this time: {forms}.")
 
 
-def _selection(
-    codes: list[str] | None,
-    job_ids: list[str] | None,
-    submissions: list[str] | None,
-    since: datetime | None,
-    until: datetime | None,
+def _only(flag: str, metavar: str, which: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=f"Only {which}. May be repeated.")
+
+
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Count the letters, and change nothing.")]
+Limit = Annotated[int | None, typer.Option(min=0, metavar="N", help="Take at most N letters.")]
+
+
+@option_group("selection")
+def _with_selection(
+    codes: Annotated[list[str] | None, _only("--code", "CODE", "letters with this error code")] = None,
+    job_ids: Annotated[list[str] | None, _only("--job-id", "ID", "this job's letters")] = None,
+    submissions: Annotated[list[str] | None, _only("--submission", "NAME", "this submission's letters")] = None,
+    since: Annotated[datetime | None, _failed("at or after")] = None,
+    until: Annotated[datetime | None, _failed("before")] = None,
 ) -> Selection:
     # Codes are an open set, so one that this release does not know may still match.
     for code in {*(codes or [])} - {*Code, "unknown"}:
@@ -80,18 +82,15 @@ def _selection(
 
 
 @app.command("list")
+@_with_selection
 def list_letters(
-    codes: Codes = None,
-    job_ids: JobIds = None,
-    submissions: Submissions = None,
-    since: Since = None,
-    until: Until = None,
+    selection: Selection,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
     config: Config = None,
     overrides: Overrides = None,
 ) -> None:
     """Count dead letters by error code and host."""
-    settings, selection = configure(config, overrides).kafka, _selection(codes, job_ids, submissions, since, until)
+    settings = configure(config, overrides).kafka
     counts = count_letters(selected_letters(settings, selection))
     if as_json:
         print(json.dumps([count._asdict() for count in counts]))
@@ -106,20 +105,23 @@ def list_letters(
 
 
 @app.command()
+@_with_selection
 def show(
-    named: Annotated[list[str] | None, typer.Argument(metavar="JOB_ID", help="The same as --job-id.")] = None,
-    codes: Codes = None,
-    job_ids: JobIds = None,
-    submissions: Submissions = None,
-    since: Since = None,
-    until: Until = None,
+    named: Annotated[
+        list[str] | None, typer.Argument(metavar="JOB_ID", help="Only these jobs' letters, as with --job-id.")
+    ] = None,
+    *,
+    selection: Selection,
     limit: Limit = None,
     config: Config = None,
     overrides: Overrides = None,
 ) -> None:
-    """Print each letter's job and diagnosis as JSON, without credentials."""
-    job_ids = [*(named or []), *(job_ids or [])]
-    settings, selection = configure(config, overrides).kafka, _selection(codes, job_ids, submissions, since, until)
+    """Print each letter's job and error as JSON.
+
+    Credentials are hidden. Exits 1 if you name jobs and none of them has a letter.
+    """
+    selection = replace(selection, job_ids=selection.job_ids.union(named or []))
+    settings = configure(config, overrides).kafka
     indent = 2 if sys.stdout.isatty() else None
     shown = False
     for letter, state in islice(selected_letters(settings, selection), limit):
@@ -129,24 +131,27 @@ def show(
         shown = True
     if not shown:
         print("No dead letter matches.", file=sys.stderr)
-        raise typer.Exit(1 if job_ids else 0)
+        raise typer.Exit(1 if selection.job_ids else 0)
 
 
 @app.command("replay")
+@_with_selection
 def replay_letters(
-    codes: Codes = None,
-    job_ids: JobIds = None,
-    submissions: Submissions = None,
-    since: Since = None,
-    until: Until = None,
+    selection: Selection,
     limit: Limit = None,
-    force: Annotated[bool, typer.Option("--force", help=f"Also jobs replayed {MAX_REPLAYS} times already.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help=f"Also replay jobs that were replayed {MAX_REPLAYS} times already.")
+    ] = False,
     dry_run: DryRun = False,
     config: Config = None,
     overrides: Overrides = None,
 ) -> None:
-    """Send dead letters back to the jobs topic. Each goes once, however often this runs."""
-    settings, selection = configure(config, overrides).kafka, _selection(codes, job_ids, submissions, since, until)
+    """Send failed jobs back to the workers.
+
+    Each letter is replayed once, however often you run this command. Cancelled jobs are replayed only if you select
+    them by --code, --job-id or --submission.
+    """
+    settings = configure(config, overrides).kafka
     statuses = replay(settings, selection, limit=limit, force=force, dry_run=dry_run)
     print(f"{'Would replay' if dry_run else 'Replayed'} {statuses[ReplayStatus.REPLAYED]} to {settings.jobs_topic}.")
     for status, reason in _LEFT_BECAUSE.items():
@@ -155,18 +160,18 @@ def replay_letters(
 
 
 @app.command("dismiss")
+@_with_selection
 def dismiss_letters(
-    codes: Codes = None,
-    job_ids: JobIds = None,
-    submissions: Submissions = None,
-    since: Since = None,
-    until: Until = None,
+    selection: Selection,
     dry_run: DryRun = False,
     config: Config = None,
     overrides: Overrides = None,
 ) -> None:
-    """Close dead letters that can never be mended. They stay on the topic, and are never replayed."""
-    settings, selection = configure(config, overrides).kafka, _selection(codes, job_ids, submissions, since, until)
+    """Close letters without running their jobs again.
+
+    Needs at least one filter. The letters stay on the topic, and are never replayed.
+    """
+    settings = configure(config, overrides).kafka
     if selection == Selection():
         raise typer.BadParameter("say which letters, with --code, --job-id, --submission, --since or --until")
     print(f"{'Would dismiss' if dry_run else 'Dismissed'} {dismiss(settings, selection, dry_run=dry_run)}.")

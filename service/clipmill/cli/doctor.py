@@ -14,7 +14,9 @@ _COLOURS = {"ok": "green", "warning": "yellow", "down": "red", "error": "red"}
 
 @app.command()
 def doctor(config: Config = None, overrides: Overrides = None) -> None:
-    """Check Kafka, the stores, the recipe, the model and the GPUs. Exits 1 if anything is wrong or down."""
+    """Run it with the worker's settings. It loads no weights, and prints one line for each finding, with what to do.
+    Exits 1 if anything is wrong or down.
+    """
     from clipmill.doctor import Level, examine
 
     settings = configure(config, overrides)

@@ -12,34 +12,47 @@ from clipmill.campaign.estimate import Estimate, Range, estimate
 from clipmill.campaign.sample import Sample
 from clipmill.cli import campaign_options, manifest_options, new_app, options
 from clipmill.kafka.job_recipes import JobRecipe
+from clipmill.manifests import ReadingOptions
 from clipmill.progress import tally
 
 app = new_app()
 
 
 @app.command()
+@manifest_options.with_reading
 def main(
     source: manifest_options.Source,
-    recipe: Annotated[str | None, typer.Option(help="As for `submit`. The default is the setting `recipe`.")] = None,
-    rate: Annotated[
-        float | None, typer.Option(help="The clips a second of one worker. The default is measured on the fleet.")
+    recipe: Annotated[
+        str | None,
+        typer.Option(
+            "--recipe",
+            metavar="RECIPE",
+            help="A recipe file, or a built-in or published recipe. The default is the setting `recipe`.",
+        ),
     ] = None,
-    sample: Annotated[int, typer.Option(min=1, metavar="N", help="How many of the jobs to open.")] = 200,
+    rate: Annotated[
+        float | None,
+        typer.Option(
+            metavar="R",
+            help="The clips that one worker labels a second. By default it is measured on the running workers.",
+        ),
+    ] = None,
+    sample: Annotated[int, typer.Option(min=1, metavar="N", help="How many jobs to decode, drawn at random.")] = 200,
     seed: campaign_options.Seed = 0,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-    columns: manifest_options.Columns = None,
-    encoding: manifest_options.Encoding = None,
-    base: manifest_options.Base = None,
-    url_template: manifest_options.UrlTemplate = None,
+    *,
+    reading: ReadingOptions,
     config: options.Config = None,
     overrides: options.Overrides = None,
 ) -> None:
-    """Estimate footage hours, tokens and GPU hours from a sample. Sends nothing. Exits 1 if no video can be read."""
+    """Decodes a sample of the jobs, and scales their cost up to the whole manifest. Sends nothing and loads no weights.
+    Exits 1 if no video can be read.
+    """
     if rate is not None and not 0 < rate < math.inf:
         raise typer.BadParameter(f"--rate is {rate:g}; give a number above 0")
     settings = options.configure(config, overrides)
     chosen = None if recipe is None else JobRecipe.find(recipe, settings.kafka)
-    with manifest_options.opened(source, settings, columns, encoding, base, url_template) as manifest:
+    with manifest_options.opened(source, settings, reading) as manifest:
         found = estimate(manifest, settings, Sample(sample, seed), chosen, rate)
     if as_json:
         print(json.dumps(dataclasses.asdict(found)))

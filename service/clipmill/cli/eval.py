@@ -23,12 +23,13 @@ from clipmill.storage.output import locate
 _REFERENCES = "Reference labels, as JSON Lines or CSV."
 _RESULTS = "The output of `label`, an export or a sink's folder, on a disk or in a store."
 _Encoding = Annotated[
-    str | None, typer.Option(help="The references' encoding, such as gbk. By default it is detected.")
+    str | None,
+    typer.Option(metavar="NAME", help="The references' text encoding, such as gbk. By default it is detected."),
 ]
-_Worst = Annotated[int, typer.Option(min=0, help="How many of the worst to list. JSON holds all.")]
+_Worst = Annotated[int, typer.Option(min=0, metavar="N", help="How many of the worst cases to list. --json lists all.")]
 _Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")]
 
-app = new_app(no_args_is_help=True, help="Score results, compare two runs, or make probes.")
+app = new_app(no_args_is_help=True)
 
 
 @app.callback()
@@ -39,15 +40,20 @@ def _in_any_locale() -> None:
 
 @app.command()
 def score(
-    references: Annotated[Path, typer.Argument(help=_REFERENCES)],
-    results: Annotated[str | None, typer.Argument(help=f"{_RESULTS} The default is to read Kafka.")] = None,
+    references: Annotated[Path, typer.Argument(metavar="REFERENCES", help=_REFERENCES)],
+    results: Annotated[
+        str | None, typer.Argument(metavar="RESULTS", help=f"{_RESULTS} The default is to read Kafka.")
+    ] = None,
     worst: _Worst = 10,
     as_json: _Json = False,
     encoding: _Encoding = None,
     config: options.Config = None,
     overrides: options.Overrides = None,
 ) -> None:
-    """Score results against reference labels. A reference without a result counts as wrong."""
+    """Score results against reference labels.
+
+    Prints the accuracy of each task, and the worst mistakes. A reference without a result counts as wrong.
+    """
     settings = options.configure(config, overrides)
     wanted = read_references(references, encoding, warn)
     if results is None:
@@ -66,8 +72,8 @@ def score(
 
 @app.command()
 def compare(
-    before: Annotated[str, typer.Argument(help=_RESULTS)],
-    after: Annotated[str, typer.Argument(help="Another run of the same jobs.")],
+    before: Annotated[str, typer.Argument(metavar="BEFORE", help=_RESULTS)],
+    after: Annotated[str, typer.Argument(metavar="AFTER", help="Another run of the same jobs.")],
     references: Annotated[Path | None, typer.Option(metavar="FILE", help=_REFERENCES)] = None,
     worst: _Worst = 10,
     as_json: _Json = False,
@@ -75,7 +81,10 @@ def compare(
     config: options.Config = None,
     overrides: options.Overrides = None,
 ) -> None:
-    """Compare two runs job by job, the worst differences first. With references, say which run is better."""
+    """Compare two runs job by job.
+
+    Lists the largest differences first. With --references, it also says which run is better.
+    """
     wanted = read_references(references, encoding, warn) if references else []
     stores = options.configure(config, overrides).sources
     places = [locate(source, stores) for source in (before, after)]
@@ -91,12 +100,21 @@ def compare(
 
 @app.command()
 def probes(
-    folder: Annotated[Path, typer.Argument(help="A new or empty folder.")],
-    rounds: Annotated[int, typer.Option(min=1, max=len(LOOKS), help="Each round is 20 clips, in a new look.")] = 3,
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A new or empty folder.")],
+    rounds: Annotated[
+        int,
+        typer.Option(
+            min=1, max=len(LOOKS), metavar="N", help="How many sets of 20 clips to write. Each set looks different."
+        ),
+    ] = 3,
     config: options.Config = None,
     overrides: options.Overrides = None,
 ) -> None:
-    """Write clips whose truth is known. With them come jobs, references and a recipe that samples as yours does."""
+    """Write test clips whose right answers are known.
+
+    The folder also gets jobs, references and a recipe that samples frames as yours does. The command prints how to
+    label and score them.
+    """
     # FFmpeg is slow to import, and the other commands do without it.
     from clipmill.quality.evaluation.probes import write_probes
 

@@ -23,18 +23,27 @@ def main(
     source: Annotated[
         str | None,
         typer.Option(
-            "--from", metavar="LABELS", help="The output of `label`, an export or a sink's folder, instead of Kafka."
+            "--from",
+            metavar="LABELS",
+            help="Read the output of `label`, an export or a sink's folder, instead of Kafka.",
         ),
     ] = None,
-    latest: Annotated[bool, typer.Option("--latest", help="One row a clip, whatever its recipe and model.")] = False,
+    latest: Annotated[
+        bool, typer.Option("--latest", help="Write only each clip's latest result, whatever its recipe and model.")
+    ] = False,
     filters: Filters,
     dead_letters: Annotated[
-        bool, typer.Option("--dead-letters", help="Add the jobs that only failed, with their partial answers.")
+        bool,
+        typer.Option(
+            "--dead-letters", help="Also write the jobs that failed and have no result, with any partial answers."
+        ),
     ] = False,
     config: options.Config = None,
     overrides: options.Overrides = None,
 ) -> None:
-    """Write one row for each job, recipe and model; the latest wins. The file appears whole or not at all."""
+    """Writes the latest result for each combination of clip, recipe and model. A row must pass all the filters that you
+    give. The file appears only once it is complete.
+    """
     try:
         form = Format(PurePath(out).suffix.lower().removeprefix("."))
     except ValueError:

@@ -1,54 +1,51 @@
 """The options that choose among results, for every command that hands them on."""
 
-import functools
-import inspect
-from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
 from clipmill.campaign.export import Filters
+from clipmill.cli.option_group import option_group
 
 
-def _names(flag: str, meaning: str) -> Any:
-    return Annotated[list[str] | None, typer.Option(flag, metavar="NAME", help=f"{meaning} May be repeated.")]
+def _names(flag: str, keeps: str) -> Any:
+    return typer.Option(flag, metavar="NAME", help=f"{keeps} May be repeated.")
 
 
-def _probability(meaning: str) -> Any:
-    return Annotated[float | None, typer.Option(min=0, max=1, metavar="P", help=meaning)]
+def _bound(score: str, side: str) -> Any:
+    return typer.Option(min=0, max=1, metavar="P", help=f"Keep only results whose lowest {score} is at {side} P.")
 
 
-_OPTIONS = {
-    "recipe": Annotated[
-        str | None, typer.Option("--recipe", metavar="RECIPE", help="Only this recipe's results: a name, hash or file.")
-    ],
-    "categories": _names("--category", "Only clips whose latest result has this category."),
-    "without_categories": _names("--without-category", "No clips whose latest result has this category."),
-    "flags": _names("--flag", "Only results with this flag."),
-    "without_flags": _names("--without-flag", "No results with this flag."),
-    "min_confidence": _probability("At least this confident."),
-    "max_confidence": _probability("At most this confident."),
-    "min_support": _probability("The weakest claim has at least this support."),
-    "max_support": _probability("The weakest claim has at most this support."),
-    "skipped": Annotated[bool, typer.Option("--skipped", help="Keep the clips that a recipe's skip rules ended.")],
-}
+_Names = list[str] | None
 
 
-def with_filters(command: Callable[..., None]) -> Callable[..., None]:
-    """Below `@app.command()`, this puts the options in the place of the command's parameter `filters`."""
-
-    @functools.wraps(command)
-    def run(**given: Any) -> None:
-        values = {name: given.pop(name) for name in _OPTIONS}
-        command(filters=Filters(**{name: value for name, value in values.items() if value is not None}), **given)
-
-    named = inspect.Parameter.KEYWORD_ONLY
-    options = [
-        inspect.Parameter(name, named, default=False if name == "skipped" else None, annotation=kind)
-        for name, kind in _OPTIONS.items()
-    ]
-    parameters = []
-    for parameter in inspect.signature(command).parameters.values():
-        parameters += options if parameter.name == "filters" else [parameter.replace(kind=named)]
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    return run
+@option_group("filters")
+def with_filters(
+    recipe: Annotated[
+        str | None,
+        typer.Option("--recipe", metavar="RECIPE", help="Keep only this recipe's results. Give a name, hash or file."),
+    ] = None,
+    categories: Annotated[_Names, _names("--category", "Keep only clips in this category.")] = None,
+    without_categories: Annotated[_Names, _names("--without-category", "Leave out clips in this category.")] = None,
+    flags: Annotated[_Names, _names("--flag", "Keep only results with this flag.")] = None,
+    without_flags: Annotated[_Names, _names("--without-flag", "Leave out results with this flag.")] = None,
+    min_confidence: Annotated[float | None, _bound("confidence", "least")] = None,
+    max_confidence: Annotated[float | None, _bound("confidence", "most")] = None,
+    min_support: Annotated[float | None, _bound("support for a claim", "least")] = None,
+    max_support: Annotated[float | None, _bound("support for a claim", "most")] = None,
+    skipped: Annotated[
+        bool, typer.Option("--skipped", help="Also keep clips that a recipe's skip rule matched. They have no answers.")
+    ] = False,
+) -> Filters:
+    return Filters(
+        recipe=recipe,
+        categories=categories or (),
+        without_categories=without_categories or (),
+        flags=flags or (),
+        without_flags=without_flags or (),
+        min_confidence=min_confidence,
+        max_confidence=max_confidence,
+        min_support=min_support,
+        max_support=max_support,
+        skipped=skipped,
+    )

@@ -40,14 +40,20 @@ def inspect(
     end_frame: options.EndFrame = None,
     start_seconds: options.StartSeconds = None,
     end_seconds: options.EndSeconds = None,
-    metadata: Annotated[str | None, typer.Option(metavar="JSON", help="The job's, for the recipe's context.")] = None,
+    metadata: Annotated[
+        str | None, typer.Option(metavar="JSON", help="The job's metadata, for a recipe that has `context`.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-    save_frames: Annotated[Path | None, typer.Option(metavar="DIR", help="Save each frame as <index>.png.")] = None,
-    sheet: Annotated[Path | None, typer.Option(metavar="PNG", help="Save a contact sheet.")] = None,
+    save_frames: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save each frame in this folder, named by its frame number.")
+    ] = None,
+    sheet: Annotated[Path | None, typer.Option(metavar="PNG", help="Save the frames as one contact sheet.")] = None,
     config: options.Config = None,
     overrides: options.Overrides = None,
 ) -> None:
-    """Show the frames, times and prompts that the model would get. Loads no weights. Exits 1 if the clip fails."""
+    """Decodes the clip as a worker would, and lists each frame with its time. Loads no weights. Exits 1 if the clip
+    cannot be read.
+    """
     settings = options.configure(config, overrides)
     shown = redact_url(url).encode(errors="backslashreplace").decode()
     job: Job | str = shown
@@ -147,7 +153,7 @@ def _in_words(report: dict[str, Any]) -> str:
         *(f"{number:7} {seconds:9.3f}" for number, seconds in zip(frames["indices"], frames["seconds"], strict=True)),
     ]
     if report["prompts"] is None:
-        lines += ["", "Prompts are shown when transformers is installed and the model's processor files are at hand."]
+        lines += ["", "Prompts are shown only if transformers is installed and the model's files are downloaded."]
     for name, prompt in (report["prompts"] or {}).items():
         text = _PLACEHOLDERS.sub(lambda run: f"{run[1]}×{len(run[0]) // len(run[1])}", prompt["text"])
         lines += ["", f"Prompt of {name}{' for the first window' if windows else ''}, {prompt['tokens']} tokens:", text]

@@ -17,7 +17,7 @@ from clipmill.campaign.sample import Sample, submitted_id
 from clipmill.cli import campaign_options, manifest_options, new_app, options
 from clipmill.doctor.weights import require_whole_weights
 from clipmill.errors import ConfigError, JobError
-from clipmill.manifests import Manifest
+from clipmill.manifests import Manifest, ReadingOptions
 from clipmill.manifests.locations import SCHEME
 from clipmill.messages import Failure, Job, Outcome, job_from_fields
 from clipmill.progress import counted, meter, warn
@@ -31,14 +31,23 @@ app = new_app()
 
 
 @app.command()
+@manifest_options.with_reading
 def label(
     urls: Annotated[
         list[str] | None,
-        typer.Argument(metavar="URL", help="Paths or URLs of videos, folders, or store prefixes that end in /."),
+        typer.Argument(
+            metavar="URL", help="Videos as paths or URLs, folders of videos, or store prefixes that end in /."
+        ),
     ] = None,
-    jobs: Annotated[str | None, typer.Option(metavar="FILE", help="A manifest of jobs, instead of URLs.")] = None,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the lines here, not to stdout.")] = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Label only what has no result in --out.")] = False,
+    jobs: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Label the jobs of this manifest, instead of URLs.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write to this file instead of stdout. It is never overwritten.")
+    ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Keep the results in --out, and label only the other jobs.")
+    ] = False,
     recipe_name: campaign_options.LocalRecipe = None,
     sample: campaign_options.SampleSize = None,
     seed: campaign_options.Seed = 0,
@@ -46,15 +55,20 @@ def label(
     end_frame: options.EndFrame = None,
     start_seconds: options.StartSeconds = None,
     end_seconds: options.EndSeconds = None,
-    task: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Run only this task. May be repeated.")] = None,
-    columns: manifest_options.Columns = None,
-    encoding: manifest_options.Encoding = None,
-    base: manifest_options.Base = None,
-    url_template: manifest_options.UrlTemplate = None,
+    task: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Run only this task of the recipe. May be repeated.")
+    ] = None,
+    *,
+    reading: ReadingOptions,
     config: options.Config = None,
     overrides: options.Overrides = None,
 ) -> None:
-    """Label videos without Kafka. Prints one JSON line per job, as each finishes, and exits 1 if any failed."""
+    """Runs the model in this process, or calls the server that the settings name. Prints one line of JSON as each job
+    finishes: a result or a failure. Exits 1 if any job failed.
+
+    The range options and --task apply to each URL. With --jobs, ranges and tasks belong in the manifest. --column,
+    --encoding, --base and --url-template apply only to --jobs.
+    """
     fields: dict[str, object] = {
         "start_frame": start_frame,
         "end_frame": end_frame,
@@ -75,7 +89,7 @@ def label(
     with ExitStack() as stack:
         work: Iterable[Job | Failure]
         if jobs:
-            opened = manifest_options.opened(jobs, settings, columns, encoding, base, url_template, run_here=True)
+            opened = manifest_options.opened(jobs, settings, reading, run_here=True)
             work = _ManifestJobs(stack.enter_context(opened))
         else:
             work = [_from_url(video, fields, recipe) for url in urls or [] for video in _videos(url, settings)]
@@ -110,7 +124,7 @@ def _videos(url: str, settings: Settings) -> list[str]:
     is_prefix = SCHEME.match(url) and url.endswith("/") and not url.lower().startswith(("http", "file:"))
     if not is_prefix and not os.path.isdir(url):  # noqa: PTH112  # Path.is_dir raises for a long URL
         return [url]
-    with manifest_options.opened(url, settings, run_here=True) as listing:
+    with manifest_options.opened(url, settings, ReadingOptions(), run_here=True) as listing:
         found = []
         for row in listing:
             if not isinstance(row.job, Job):

@@ -10,16 +10,23 @@ from clipmill.settings import Settings
 from clipmill.settings.load import load_settings
 
 Config = Annotated[
-    Path | None, typer.Option("--config", help="A YAML file of settings. The default is $CLIPMILL_CONFIG.")
+    Path | None,
+    typer.Option("--config", metavar="FILE", help="A YAML file of settings. The default is $CLIPMILL_CONFIG."),
 ]
 Overrides = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="One setting, such as engine.kind=openai. May be repeated."),
+    typer.Option(
+        "--set", metavar="KEY=VALUE", help="Override one setting, such as engine.kind=openai. May be repeated."
+    ),
 ]
-StartFrame = Annotated[int | None, typer.Option(help="The first frame, counted from 0.")]
-EndFrame = Annotated[int | None, typer.Option(help="The last frame, inclusive.")]
-StartSeconds = Annotated[float | None, typer.Option(help="The start, in seconds from the first frame.")]
-EndSeconds = Annotated[float | None, typer.Option(help="The end in seconds, exclusive.")]
+StartFrame = Annotated[int | None, typer.Option(metavar="N", help="The clip's first frame, counted from 0.")]
+EndFrame = Annotated[int | None, typer.Option(metavar="N", help="The clip's last frame, which is included.")]
+StartSeconds = Annotated[
+    float | None, typer.Option(metavar="S", help="The clip's start, in seconds from the video's first frame.")
+]
+EndSeconds = Annotated[
+    float | None, typer.Option(metavar="S", help="The clip's end in seconds, which is not included.")
+]
 
 
 def configure(config: Path | None, overrides: list[str] | None) -> Settings:

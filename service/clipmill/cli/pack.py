@@ -43,40 +43,60 @@ def main(
     ],
     *,
     out: Annotated[str, typer.Option(metavar="URL", help="The folder to write, on a disk or in a store.")],
-    form: Annotated[Format, typer.Option("--format", help="Tar files, or folders of MP4 files.")] = Options.format,
+    form: Annotated[
+        Format, typer.Option("--format", help="Write tar files (webdataset) or folders of MP4 files (videofolder).")
+    ] = Options.format,
     shard_size: Annotated[
-        int, typer.Option(min=1, max=100_000, metavar="CLIPS", help="The clips in one shard.")
+        int, typer.Option(min=1, max=100_000, metavar="CLIPS", help="How many clips a shard holds.")
     ] = Options.shard_size,
     size: Annotated[
         int | None, typer.Option(min=16, metavar="PIXELS", help="Scale down until the shorter side is this long.")
     ] = None,
     fps: Annotated[
         Fraction | None,
-        typer.Option(parser=_rate, metavar="RATE", help="A constant frame rate, instead of each frame at its time."),
+        typer.Option(
+            parser=_rate,
+            metavar="RATE",
+            help="Resample to this constant frame rate. By default each frame keeps its time.",
+        ),
     ] = None,
-    crf: Annotated[int, typer.Option(min=1, max=51, help="x264's quality; lower is better.")] = Encoding.crf,
-    preset: Annotated[Preset, typer.Option(help="x264's speed; slower makes smaller files.")] = Encoding.preset,
-    sound: Annotated[bool, typer.Option(help="Keep the sound.")] = Encoding.sound,
-    crop_borders: Annotated[bool, typer.Option("--crop-borders", help="Crop black borders.")] = False,
+    crf: Annotated[
+        int, typer.Option(min=1, max=51, metavar="N", help="x264's quality. Lower is better, and makes larger files.")
+    ] = Encoding.crf,
+    preset: Annotated[Preset, typer.Option(help="x264's speed. A slower one makes smaller files.")] = Encoding.preset,
+    sound: Annotated[bool, typer.Option(help="Whether to keep the sound.")] = Encoding.sound,
+    crop_borders: Annotated[
+        bool, typer.Option("--crop-borders", help="Crop borders that are black in every frame of a clip.")
+    ] = False,
     text: Annotated[
-        str | None, typer.Option(metavar="TASK", help="The answer to use as a clip's text, instead of the caption.")
+        str | None,
+        typer.Option(metavar="TASK", help="Use this task's answer as a clip's text, instead of the caption."),
     ] = None,
     drop_duplicates: Annotated[
-        bool, typer.Option("--drop-duplicates", help="Keep only one of the clips that look the same.")
+        bool, typer.Option("--drop-duplicates", help="Keep one clip of each group that looks the same.")
     ] = False,
     validation: Annotated[
-        float, typer.Option(metavar="SHARE", help="The share of the source videos that is held out, such as 0.02.")
+        float,
+        typer.Option(metavar="SHARE", help="Hold out this share of the source videos for validation, such as 0.02."),
     ] = 0,
     split_by: Annotated[
         str | None,
-        typer.Option(metavar="KEY", help="The key of the metadata that names the source of files that are pre-cut."),
+        typer.Option(
+            metavar="KEY",
+            help="For --validation of files that were cut beforehand: the metadata key that names their source.",
+        ),
     ] = None,
-    part: Annotated[str, typer.Option(metavar="I/N", help="Do only part I of N, counted from 0.")] = "0/1",
+    part: Annotated[
+        str,
+        typer.Option(metavar="I/N", help="Do only part I of N, counted from 0, to share the work among N machines."),
+    ] = "0/1",
     filters: Filters,
     config: options.Config = None,
     overrides: options.Overrides = None,
 ) -> None:
-    """Cut each labelled clip out of its source, and write a training set. Run it again to resume."""
+    """Takes each clip's latest result, and cuts the clip out of its source video. Needs no GPU and no Kafka. After an
+    interruption, run the same command again to resume. Exits 1 if no clip could be cut.
+    """
     if not 0 <= validation < 1:
         raise typer.BadParameter(
             f"{validation:g} is not a share under 1; for 2%, write 0.02", param_hint="--validation"

@@ -13,6 +13,7 @@ from clipmill.campaign.reconcile_sources import Evidence
 from clipmill.campaign.sample import Sample
 from clipmill.campaign.status import Observer
 from clipmill.cli import campaign_options, manifest_options, new_app, options
+from clipmill.manifests import ReadingOptions
 from clipmill.progress import printable, tally, warn
 from clipmill.settings.kafka import KafkaSettings
 
@@ -23,33 +24,38 @@ app = new_app()
 
 
 @app.command()
+@manifest_options.with_reading
 def main(
     source: manifest_options.Source,
     missing: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write the jobs that lack a result here, as JSON Lines.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Write the jobs that have no result to this file, as a manifest."),
     ] = None,
     recipe: Annotated[
-        str | None, typer.Option(help="A recipe's file, name or hash. The results of other recipes count as stale.")
+        str | None,
+        typer.Option(
+            "--recipe", metavar="RECIPE", help="A recipe's name, hash or file. Results of other recipes count as stale."
+        ),
     ] = None,
     labels: Annotated[
         str | None,
-        typer.Option("--from", metavar="LABELS", help="Read a file of results or a sink's folder, not Kafka."),
+        typer.Option("--from", metavar="LABELS", help="Read a file of results or a sink's folder, instead of Kafka."),
     ] = None,
     sample: campaign_options.SampleSize = None,
     seed: campaign_options.Seed = 0,
     as_json: Annotated[bool, typer.Option("--json", help="Print the counts as JSON.")] = False,
-    columns: manifest_options.Columns = None,
-    encoding: manifest_options.Encoding = None,
-    base: manifest_options.Base = None,
-    url_template: manifest_options.UrlTemplate = None,
+    *,
+    reading: ReadingOptions,
     config: options.Config = None,
     overrides: options.Overrides = None,
 ) -> None:
-    """Show that submitted = labelled + dead + outstanding. Exits 1 unless every row is labelled."""
+    """Counts the jobs that are labelled, dead and outstanding. Exits 1 unless every row is labelled. Give it the same
+    manifest options and --sample as `submit`.
+    """
     if missing and missing.resolve() in (Path(source).resolve(), Path(labels or source).resolve()):
         raise typer.BadParameter("--missing would overwrite the manifest or the labels")
     settings = options.configure(config, overrides)
-    with manifest_options.opened(source, settings, columns, encoding, base, url_template) as manifest:
+    with manifest_options.opened(source, settings, reading) as manifest:
         evidence = Evidence(settings, recipe, labels)
         account = reconcile(manifest, evidence, missing, Sample(sample, seed) if sample else None)
     shown = (*_ALWAYS, "stale") if recipe else _ALWAYS

@@ -19,15 +19,21 @@ app = new_app()
 def report(
     results: Annotated[
         str | None,
-        typer.Argument(help="The output of `label`, an export or a sink's folder. The default is to read Kafka."),
+        typer.Argument(
+            metavar="RESULTS", help="The output of `label`, an export or a sink's folder. The default is to read Kafka."
+        ),
     ] = None,
-    out: Annotated[str, typer.Option(help="The page to write, on a disk or in a store.")] = "report.html",
-    sample: Annotated[int, typer.Option(min=0, help="How many clips to draw. The counts cover all.")] = 200,
-    thumbnails: Annotated[bool, typer.Option(help="Open the videos, to show the frames that the model saw.")] = True,
+    out: Annotated[
+        str, typer.Option(metavar="FILE", help="The page to write, on a disk or in a store.")
+    ] = "report.html",
+    sample: Annotated[int, typer.Option(min=0, metavar="N", help="How many clips to show, drawn at random.")] = 200,
+    thumbnails: Annotated[
+        bool, typer.Option(help="Whether to decode the videos, to show the frames that the model saw.")
+    ] = True,
     config: options.Config = None,
     overrides: options.Overrides = None,
 ) -> None:
-    """Write one page of frames beside answers. It is self-contained, has counts and filters, and samples from many."""
+    """The page is one file that needs no server. It counts all results, and shows a sample that you can filter."""
     if not out.lower().endswith(_HTML):
         raise typer.BadParameter(f"--out {PurePath(out).name!r} must end in .html")
     name = None if results is None else PurePath(results).name or results

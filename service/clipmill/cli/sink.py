@@ -24,18 +24,25 @@ def _size(text: str) -> int:
 
 @app.command()
 def main(
-    url: Annotated[str, typer.Argument(metavar="URL", help="A folder, or a store's URL such as s3://bucket/labels.")],
+    url: Annotated[
+        str,
+        typer.Argument(metavar="URL", help="The folder to write, on a disk or in a store, such as s3://bucket/labels."),
+    ],
     roll_size: Annotated[
-        str, typer.Option(metavar="SIZE", help="Write a partition's results when their JSON comes to this size.")
+        str,
+        typer.Option(
+            metavar="SIZE", help="Write a file once a partition's unwritten results reach this size, as JSON."
+        ),
     ] = "64MiB",
     roll_seconds: Annotated[
-        float, typer.Option(min=0, metavar="S", help="Or when the first of them has waited so long.")
+        float,
+        typer.Option(min=0, metavar="S", help="Also write a file once its oldest result has waited this many seconds."),
     ] = 300,
     http: Annotated[bool, typer.Option("--http", help="Serve /healthz, /readyz and /metrics on http.port.")] = False,
     config: options.Config = None,
     overrides: options.Overrides = None,
 ) -> None:
-    """Write each result exactly once into Parquet files, until SIGTERM. Several sinks can share one folder."""
+    """Writes each result exactly once, and runs until SIGTERM. Several sinks can share one folder."""
     roll_bytes = _size(roll_size)
     settings = options.configure(config, overrides)
     sink = Sink(locate(url, settings.sources), settings, roll_bytes, roll_seconds)

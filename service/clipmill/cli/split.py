@@ -12,7 +12,7 @@ import typer
 
 from clipmill.cli import manifest_options, new_app, options
 from clipmill.errors import ConfigError, JobError
-from clipmill.manifests import Manifest
+from clipmill.manifests import Manifest, ReadingOptions
 from clipmill.manifests.listing import VIDEO_SUFFIXES
 from clipmill.manifests.locations import SCHEME, absolute
 from clipmill.messages import Job, job_from_fields
@@ -28,28 +28,28 @@ app = new_app()
 
 
 @app.command()
+@manifest_options.with_reading
 def split(
     inputs: Annotated[
         list[str],
         typer.Argument(metavar="INPUT", help="Videos, folders, store prefixes, manifests, or - for standard input."),
     ],
     min_seconds: Annotated[
-        float | None, typer.Option(metavar="S", help="Drop shorter shots. The default is 2; 0 drops nothing.")
+        float | None, typer.Option(metavar="S", help="Drop shots shorter than this. The default is 2, and 0 keeps all.")
     ] = None,
     max_seconds: Annotated[
-        float | None, typer.Option(metavar="S", help="Divide longer shots evenly. The default is 60.")
+        float | None,
+        typer.Option(metavar="S", help="Divide shots longer than this into equal parts. The default is 60."),
     ] = None,
     sheet: Annotated[
-        Path | None, typer.Option(metavar="PNG", help="Draw each shot's first, middle and last frame.")
+        Path | None, typer.Option(metavar="PNG", help="Save a sheet of each shot's first, middle and last frame.")
     ] = None,
-    columns: manifest_options.Columns = None,
-    encoding: manifest_options.Encoding = None,
-    base: manifest_options.Base = None,
-    url_template: manifest_options.UrlTemplate = None,
+    *,
+    reading: ReadingOptions,
     config: options.Config = None,
     overrides: options.Overrides = None,
 ) -> None:
-    """Cut videos into shots. Prints a manifest with one job a shot, and exits 1 if any video failed."""
+    """The output is a manifest for `submit` or `label --jobs`. Needs no GPU. Exits 1 if any video failed."""
     lengths = {"min_seconds": min_seconds, "max_seconds": max_seconds}
     flags = [f"split.{key}={value}" for key, value in lengths.items() if value is not None]
     settings = options.configure(config, [*(overrides or []), *flags])
@@ -58,9 +58,7 @@ def split(
         raise ConfigError(f"--sheet {sheet}: give the name of a PNG file in a folder that exists, such as cuts.png")
     with ExitStack() as stack:
         sources = [
-            source
-            if _is_video(source)
-            else stack.enter_context(manifest_options.opened(source, settings, columns, encoding, base, url_template))
+            source if _is_video(source) else stack.enter_context(manifest_options.opened(source, settings, reading))
             for source in inputs
         ]
         # Reading it all first refuses a broken manifest before hours of work.

@@ -10,7 +10,9 @@ app = new_app()
 
 @app.command()
 def splitter(config: Config = None, overrides: Overrides = None) -> None:
-    """Cut the videos of `submit --split` into shots until SIGTERM, and send a job for each. Needs no GPU."""
+    """Takes the videos of `submit --split`, and sends the workers a job for each shot. Needs no GPU. Runs until
+    SIGTERM.
+    """
     from clipmill.worker.service import serve
     from clipmill.worker.splitting import Splitting
 

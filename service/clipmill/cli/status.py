@@ -28,12 +28,14 @@ app = new_app()
 @app.command()
 def main(
     submission: Annotated[str | None, typer.Option(metavar="NAME", help="Count only this submission.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one line of JSON for each look.")] = False,
-    watch: Annotated[bool, typer.Option("--watch", help="Look again every few seconds, until Ctrl-C.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, one line for each refresh.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Refresh every few seconds, until Ctrl-C.")] = False,
     config: options.Config = None,
     overrides: options.Overrides = None,
 ) -> None:
-    """Show how far a campaign is. Counts jobs done, dead and pending, with the rate, the time left and the workers."""
+    """Counts the jobs that are done, dead and pending, in all and for each submission. Also lists the workers, and any
+    outage that they are waiting for.
+    """
     observer = Observer(options.configure(config, overrides).kafka)
     console = Console()
     with suppress(KeyboardInterrupt):

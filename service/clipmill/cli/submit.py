@@ -8,49 +8,65 @@ from clipmill.campaign.sample import Sample
 from clipmill.campaign.submit import Choices, submit
 from clipmill.cli import campaign_options, manifest_options, new_app, options
 from clipmill.kafka.job_recipes import JobRecipe
+from clipmill.manifests import ReadingOptions
 from clipmill.progress import rows
 
 app = new_app()
 
 
 @app.command()
+@manifest_options.with_reading
 def main(
     source: manifest_options.Source,
     name: Annotated[
-        str | None, typer.Option(help="What `status` and `cancel` know these jobs by. The default is made up.")
+        str | None,
+        typer.Option(
+            "--name",
+            metavar="NAME",
+            help="The submission's name, for `status` and `cancel`. By default one is made up.",
+        ),
     ] = None,
     recipe: Annotated[
         str | None,
         typer.Option(
-            help="A file, which is published; or a built-in or published recipe. The default is the workers'."
+            "--recipe",
+            metavar="RECIPE",
+            help="A recipe file, which is published to the workers, or the name or hash of a built-in or published "
+            "recipe. By default each worker uses its own.",
         ),
     ] = None,
-    urgent: Annotated[bool, typer.Option("--urgent", help="Start these jobs before the backlog.")] = False,
+    urgent: Annotated[
+        bool, typer.Option("--urgent", help="Start these jobs before all others that are waiting.")
+    ] = False,
     split: Annotated[bool, typer.Option("--split", help="Have the splitters cut each video into shots first.")] = False,
     sample: campaign_options.SampleSize = None,
     seed: campaign_options.Seed = 0,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only check the manifest. Needs no broker.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check the manifest and send nothing. Needs no broker.")
+    ] = False,
     skip_invalid: Annotated[bool, typer.Option("--skip-invalid", help="List wrong rows, and send the rest.")] = False,
-    again: Annotated[bool, typer.Option("--again", help="Send jobs that were submitted before.")] = False,
-    only_new: Annotated[bool, typer.Option("--only-new", help="Leave out job ids that are on the topic.")] = False,
+    again: Annotated[bool, typer.Option("--again", help="Send the jobs even if they were submitted before.")] = False,
+    only_new: Annotated[
+        bool, typer.Option("--only-new", help="Leave out jobs that are on the topic with the same id and recipe.")
+    ] = False,
     partitions: Annotated[
-        int | None, typer.Option(min=1, help="Create the topics that are missing, with this many partitions.")
+        int | None, typer.Option(min=1, metavar="N", help="Create the topics that are missing, with N partitions.")
     ] = None,
-    columns: manifest_options.Columns = None,
-    encoding: manifest_options.Encoding = None,
-    base: manifest_options.Base = None,
-    url_template: manifest_options.UrlTemplate = None,
+    *,
+    reading: ReadingOptions,
     config: options.Config = None,
     overrides: options.Overrides = None,
 ) -> None:
-    """Publish a manifest as jobs. Nothing is sent if a row is wrong. After an interruption, run it again."""
+    """Checks the whole manifest first, and sends nothing if a row is wrong. After an interruption, run the same command
+    again: it sends only the remaining jobs.
+    """
     if again and only_new:
         raise typer.BadParameter("give either --again or --only-new")
     settings = options.configure(config, overrides)
     chosen = None if recipe is None else JobRecipe.find(recipe, settings.kafka)
     drawn = Sample(sample, seed) if sample else None
     choices = Choices(dry_run, skip_invalid, again, only_new, partitions, name, chosen, urgent, split, drawn)
-    with manifest_options.opened(source, settings, columns, encoding, base, url_template) as manifest:
+    with manifest_options.opened(source, settings, reading) as manifest:
         receipt = submit(manifest, settings.kafka, choices)
     intake, topic = receipt.intake, choices.topic(settings.kafka)
     jobs = int(intake.jobs.sum())

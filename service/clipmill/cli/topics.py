@@ -12,18 +12,32 @@ app = new_app(no_args_is_help=True)
 
 @app.callback()
 def _topics() -> None:
-    """Set up the Kafka topics."""
+    """Run `clipmill topics create` once, before the first worker starts."""
 
 
 @app.command()
 def create(
-    partitions: Annotated[int, typer.Option(min=1, help="Of the jobs and the results; the most workers at once.")] = 24,
-    replication_factor: Annotated[int | None, typer.Option(min=1, help="The default is the broker's.")] = None,
-    split: Annotated[bool, typer.Option("--split", help="Also those that `clipmill splitter` needs.")] = False,
+    partitions: Annotated[
+        int,
+        typer.Option(
+            min=1,
+            metavar="N",
+            help="The partitions of the jobs and results topics. At most N workers can share the jobs.",
+        ),
+    ] = 24,
+    replication_factor: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="The copies of each partition. The default is the broker's.")
+    ] = None,
+    split: Annotated[
+        bool, typer.Option("--split", help="Also create the topics that `clipmill splitter` needs.")
+    ] = False,
     config: Config = None,
     overrides: Overrides = None,
 ) -> None:
-    """Create the topics that are missing, to keep their records for ever. Others are left as they are."""
+    """Create the topics that are missing.
+
+    The new topics keep their records for ever. Topics that exist are not changed.
+    """
     from clipmill.kafka import create_topics
     from clipmill.kafka.client.topics import ensure_topics, splitter_topics
 

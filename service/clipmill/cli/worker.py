@@ -10,7 +10,9 @@ app = new_app()
 
 @app.command()
 def worker(config: Config = None, overrides: Overrides = None) -> None:
-    """Label the jobs of a Kafka topic until SIGTERM. Each gets one result or one dead letter."""
+    """Checks the set-up, loads the model, and publishes one result or one dead letter for each job. On SIGTERM it
+    finishes its running jobs for up to worker.drain_seconds, and exits.
+    """
     from clipmill.worker import run_worker
 
     raise typer.Exit(run_worker(configure(config, overrides)))
