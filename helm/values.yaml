@@ -1,4 +1,4 @@
-# docs/reference/deployment.md goes from here to captions, and examples/ holds values to start from.
+# docs/guides/deploy.md goes from here to captions, and examples/ holds values to start from.
 
 # Built from the Dockerfile, and pushed to your own registry.
 image:
@@ -119,7 +119,7 @@ autoscaling:
   triggerMetadata: {}
 
 # The next three run on CPU nodes, and each has its own nodeSelector, tolerations and affinity. Its `image` overrides
-# keys of the one above, as in `{tag: 0.1.0-slim}`, and its `env` is added to the one above.
+# keys of the one above, as in `{tag: 0.2.0-slim}`, and its `env` is added to the one above.
 
 # Cuts the videos of `clipmill submit --split` into shots (docs/reference/shots.md).
 splitter:
