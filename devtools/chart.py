@@ -1,9 +1,11 @@
-"""The schema of the chart's values. It knows the name of every setting, so Helm refuses a misspelt one."""
+"""The schema of the chart's values, and the keys of a recipe. With them Helm refuses a misspelt name."""
 
-from typing import Any, get_args
+from typing import Any, get_args, get_origin
 
 from pydantic import SecretStr
 
+from clipmill.recipes import Recipe
+from clipmill.recipes.skip import NUMBERS, Rule
 from clipmill.settings import Settings
 from clipmill.settings.section import Section
 
@@ -94,3 +96,15 @@ def values_schema() -> dict[str, Any]:
         **{"global": _MAPPING},  # Helm adds it to a chart that is another's dependency.
     )
     return {"$schema": "http://json-schema.org/draft-07/schema#", **values}
+
+
+def recipe_keys() -> dict[str, Any]:
+    """A tree of keys, in which `*` stands for the user's own names. Whatever is below an empty node is not checked."""
+    return _keys(Recipe) | {"extends": {}, "skip": dict.fromkeys(NUMBERS, _keys(Rule))}
+
+
+def _keys(annotation: Any) -> dict[str, Any]:
+    if isinstance(annotation, type) and issubclass(annotation, Section):
+        return {field.alias or name: _keys(field.annotation) for name, field in annotation.model_fields.items()}
+    inner = next(filter(None, map(_keys, get_args(annotation))), {})
+    return {"*": inner} if inner and get_origin(annotation) is dict else inner

@@ -89,6 +89,7 @@ def generated_files() -> dict[Path, str]:
             _json("schemas/recipe", schemas.recipe_schema()),
             _json("schemas/asyncapi", schemas.asyncapi()),
             _json("helm/values.schema", chart.values_schema()),
+            _json("helm/files/recipe-keys", chart.recipe_keys()),
             _json("helm/files/dashboard", monitoring.dashboard()),
             _page("commands.md", commands.commands_reference()),
             _page("metrics.md", monitoring.metrics_reference()),

@@ -29,6 +29,7 @@ settings:
 
 # The text of a recipe of your own: `recipe: |` here, or `--set-file recipe=my-recipe.yaml`.
 # It is no mapping, since Helm would sort its keys and drop its nulls. For a built-in one, set settings.recipe.
+# Helm refuses a misspelt key in it, and the worker checks the values.
 recipe: ""
 
 # Existing Secrets come in through these, in Kubernetes' own forms. Every pod of the chart gets them.
@@ -91,6 +92,7 @@ securityContext:
 # A Job that creates the topics that are missing, to keep their records for ever.
 topics:
   create: false
+  # Set this even without `create`: the chart warns of more replicas than partitions. It changes no existing topic.
   partitions: 24
   # 0 takes the broker's default.
   replicationFactor: 0

@@ -1,3 +1,7 @@
+{{- /* `helm template` does not print NOTES.txt, so the warnings stand here too. */ -}}
+{{- range include "clipmill.checks" . | splitList "\n" | compact -}}
+# {{ . }}
+{{ end -}}
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -56,7 +56,7 @@ def test_each_example_gives_valid_settings_with_its_secrets(example, tmp_path):
 def test_text_and_numbers_reach_the_worker_unchanged(tmp_path):
     args = {"seed": 2**53 - 1, "kv_cache_memory_bytes": 10**10, "small": 1e-7, "smaller": [-2.5e-9], "share": 0.00001}
     args |= {"text": AWKWARD, "words": ["no", "1e3", "010", "null", "12:30", " 1e-7"]}
-    recipe = f"# {AWKWARD}\nz: null\nseed: {2**64 - 1}\n\n"
+    recipe = f"# {AWKWARD}\nname: null\nmax_context_tokens: {2**64 - 1}\n\n"
     values = {"recipe": recipe, "settings": {"engine": {"args": args}, "kafka": {"group_id": "1e3"}}}
     objects = render(yaml.safe_dump(values, default_style='"'), "--set", f"settings.engine.args.larger={2**63 - 1}")
     settings = settings_in(Pod(objects, "Deployment", tmp_path))
