@@ -63,3 +63,10 @@ def test_a_range_that_makes_no_sense_is_explained(video):
     result = inspect(video, "--start-frame", 9, "--end-frame", 3)
     assert (result.exit_code, result.stdout) == (1, "")
     assert "end_frame 3 is before start_frame 9" in result.stderr
+
+
+def test_a_recipe_is_chosen_as_in_label(video):
+    assert (
+        json.loads(inspect(video, "--end-frame", 9, "--recipe", "economy", "--json").stdout)["recipe"]["name"]
+        == "economy"
+    )

@@ -123,7 +123,7 @@ def probes(
         shlex.quote(str(folder / name)) for name in ("jobs.jsonl", "recipe.yaml", "references.jsonl", "results.jsonl")
     )
     warn(f"{folder} holds {count} probes. With your engine's settings, run:")
-    warn(f"  clipmill label --jobs {jobs} --set recipe={recipe} > {results}")
+    warn(f"  clipmill label --jobs {jobs} --recipe {recipe} > {results}")
     warn(f"  clipmill eval score {references} {results}")
 
 

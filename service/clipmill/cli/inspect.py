@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 from PIL import Image
 
-from clipmill.cli import new_app, options
+from clipmill.cli import campaign_options, new_app, options
 from clipmill.clip import Clip, Span, Split
 from clipmill.engines import describe_model, render_prompts
 from clipmill.errors import ConfigError, JobError
@@ -36,6 +36,7 @@ _PLACEHOLDERS = re.compile(r"(<[^<>\s]+>)\1{3,}")
 @app.command()
 def inspect(
     url: Annotated[str, typer.Argument(metavar="URL", help="The path or URL of a video.")],
+    recipe: campaign_options.LocalRecipe = None,
     start_frame: options.StartFrame = None,
     end_frame: options.EndFrame = None,
     start_seconds: options.StartSeconds = None,
@@ -55,6 +56,7 @@ def inspect(
     cannot be read.
     """
     settings = options.configure(config, overrides)
+    settings = settings.model_copy(update={"recipe": recipe or settings.recipe})
     shown = redact_url(url).encode(errors="backslashreplace").decode()
     job: Job | str = shown
     try:
