@@ -89,6 +89,7 @@ def test_a_hub_that_is_away_is_down_and_no_wrong_name(use_hub, monkeypatch):
     [
         ("some/model", "is not downloaded .* HF_HUB_OFFLINE is set; unset it, or run `hf download some/model`"),
         ("/no/such", "there is no model folder /no/such"),
+        ("~/model", "there is no model folder ~/model; write it without ~"),
         ("models/of/mine", "is neither a folder nor a name"),
     ],
 )

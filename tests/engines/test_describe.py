@@ -1,13 +1,16 @@
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 
 from clipmill.clip import Request
 from clipmill.engines import create_engine, describe_model, render_prompts
 from clipmill.engines.plain_text import PlainText
+from clipmill.engines.prompt import Prompter
 from clipmill.errors import ConfigError
 from clipmill.settings.engine import EngineSettings
+from tests.support.checkpoints import write_checkpoint
 
 
 def test_a_family_is_enough_without_any_file(tmp_path):
@@ -58,3 +61,12 @@ def test_only_control_tokens_are_broken():
 )
 def test_an_engine_that_cannot_time_a_video_sends_images(kind, name, family):
     assert describe_model(EngineSettings(kind=kind, model=name, base_url="unused")).family.name == family
+
+
+@pytest.mark.parametrize("args", [{}, {"trust_remote_code": True}, {"trust-remote-code": True}])
+def test_the_processor_is_trusted_as_vllm_is_in_either_spelling(tmp_path, monkeypatch, args):
+    load = mock.Mock(side_effect=OSError)
+    monkeypatch.setitem(sys.modules, "transformers", mock.Mock(AutoProcessor=mock.Mock(from_pretrained=load)))
+    with pytest.raises(ConfigError, match="cannot load the processor"):
+        Prompter(EngineSettings(model=str(write_checkpoint(tmp_path / "model")), args=args))
+    assert load.call_args.kwargs["trust_remote_code"] is bool(args)

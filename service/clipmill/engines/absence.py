@@ -16,7 +16,8 @@ def folder_error(path: Path) -> ConfigError:
     if path.is_file():
         return ConfigError(f"the model {path} is a file; set engine.model to the folder that holds config.json")
     if not path.is_dir():
-        return ConfigError(f"there is no model folder {path}; mount it, or correct engine.model")
+        advice = "write it without ~" if str(path).startswith("~") else "mount it, or correct engine.model"
+        return ConfigError(f"there is no model folder {path}; {advice}")
     inner = [found.parent for depth in ("*", "snapshots/*") for found in path.glob(f"{depth}/config.json")]
     advice = f"set engine.model to {inner[0]}" if inner else "download the model into it, or correct engine.model"
     return ConfigError(f"the model folder {path} holds no config.json; {advice}")

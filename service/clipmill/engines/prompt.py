@@ -44,7 +44,7 @@ class Prompter:
                 settings.model,
                 revision=files.revision,
                 local_files_only=not download,
-                trust_remote_code=settings.args.get("trust_remote_code", False),
+                trust_remote_code=settings.args.get("trust_remote_code", settings.args.get("trust-remote-code", False)),
             )
         except (ImportError, OSError, ValueError) as error:
             raise ConfigError(f"cannot load the processor of the model {settings.model!r}: {error}") from None
