@@ -1,4 +1,4 @@
-"""`make demo`: split a reel, caption its shots through Kafka, catch a false sentence, and replay a dead letter."""
+"""`make demo`: split a reel, caption its shots, catch a false sentence, replay a dead letter, and write the report."""
 
 import argparse
 import contextlib
@@ -161,10 +161,10 @@ def through_kafka(broker: Broker, folder: Path, shots: list[Fields]) -> list[Out
         submit("shots", shots)
         introduce_audit()
         submit("old-captions", [AUDIT], "--recipe", "audit")
-        say("Last, a job names a file that is not there.")
+        say("Now a job names a file that is not there.")
         submit("late", [{"job_id": "carphone", "url": str(late)}])
         run("dlq", "list")
-        say(f"Now {late.name} is put where the job expects it.")
+        say(f"Then {late.name} is put where the job expects it.")
         shutil.copy(SAMPLES / "carphone_pristine.mp4", late)
         run("dlq", "replay", "--job-id", "carphone")
         follow(shown, len(shown) + 1, check_worker)
@@ -193,10 +193,19 @@ def write_manifest(manifest: Path, jobs: list[Fields]) -> Path:
     return manifest
 
 
+def write_report(folder: Path, outcomes: list[Outcome], page: Path) -> None:
+    labels = folder / "labels.jsonl"
+    labels.write_bytes(b"".join(outcome.to_json() + b"\n" for outcome in outcomes))
+    say("Every clip has a result. The report shows each caption beside the frames that the model saw.")
+    run("report", str(labels), "--out", str(page))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--engine", choices=ENGINES, required=True)
-    engine = parser.parse_args().engine
+    parser.add_argument("--report", type=Path, default=Path("demo-report.html"))
+    options = parser.parse_args()
+    engine, page = options.engine, options.report.resolve()
     video = Path(os.environ["VIDEO"]).expanduser().resolve() if os.environ.get("VIDEO") else None
     if video and not video.is_file():
         sys.exit(f"VIDEO: {video} is not a file")
@@ -227,9 +236,11 @@ def main() -> None:
             outcomes = without_kafka(folder, shots)
         else:
             outcomes = through_kafka(broker, folder, shots)
-    if not outcomes or any(isinstance(outcome, Failure) for outcome in outcomes):
-        sys.exit("\nNot every clip got a result.")
-    say("Every clip has a result. To label your own: make demo VIDEO=path/to/video.mp4")
+        if not outcomes or any(isinstance(outcome, Failure) for outcome in outcomes):
+            sys.exit("\nNot every clip got a result.")
+        write_report(folder, outcomes, page)
+    say("Next: `make demo VIDEO=path/to/video.mp4` takes your own video, and docs/tutorial.md goes on to a packed set.")
+    print(f"\nOpen the report in a browser: {page.as_uri()}")
 
 
 if __name__ == "__main__":
