@@ -3,12 +3,11 @@
 import uuid
 
 import pytest
-from typer.testing import CliRunner
 
-from clipmill.cli import app
 from clipmill.doctor import check_before_loading
 from clipmill.errors import ConfigError
 from clipmill.settings import Settings
+from tests.support.campaigns import clipmill
 from tests.support.checkpoints import write_checkpoint
 
 ADVICE = "run `clipmill topics create`"
@@ -19,14 +18,17 @@ def kafka(broker):
     return {"bootstrap_servers": broker.address, "prefix": f"absent-{uuid.uuid4().hex}"}
 
 
-@pytest.mark.parametrize("command", ["doctor", "submit -", "status", "cancel a", "dlq list", "export a.csv", "report"])
-def test_a_command_names_topics_create(command, kafka, tmp_path, monkeypatch):
+def test_doctor_names_topics_create(kafka, tmp_path):
+    engine = ["--set", "engine.kind=transformers", "--set", f"engine.model={write_checkpoint(tmp_path / 'model')}"]
+    run = clipmill(None, "doctor", *engine, **kafka)
+    assert (run.exit_code, ADVICE in run.stdout) == (1, True)
+
+
+@pytest.mark.parametrize("command", ["submit -", "status", "cancel a", "dlq list", "export a.csv", "report"])
+def test_so_does_each_command_that_needs_them(command, kafka, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    env = {f"CLIPMILL_KAFKA__{key.upper()}": value for key, value in kafka.items()}
-    env |= {"CLIPMILL_ENGINE__KIND": "transformers", "CLIPMILL_ENGINE__MODEL": str(write_checkpoint(tmp_path / "m"))}
-    run = CliRunner().invoke(app, command.split(), env=env, input='{"url": "s3://a/b.mp4"}\n')
-    assert run.exit_code
-    assert ADVICE in f"{run.stdout}{run.exception}"
+    with pytest.raises(ConfigError, match=ADVICE):
+        clipmill(None, *command.split(), stdin='{"url": "s3://a/b.mp4"}\n', **kafka)
 
 
 def test_so_does_a_worker_before_it_loads_its_model(kafka):

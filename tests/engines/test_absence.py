@@ -5,14 +5,13 @@ import socket
 import pytest
 from huggingface_hub import constants as hub
 from huggingface_hub.utils import _http
-from typer.testing import CliRunner
 
-from clipmill.cli import app
 from clipmill.doctor import Level, check_before_loading
 from clipmill.doctor.model import check_local_model
 from clipmill.engines.files import ModelFiles
 from clipmill.errors import ConfigError
 from clipmill.settings import Settings
+from tests.support.campaigns import clipmill
 from tests.support.checkpoints import SHARDS, write_checkpoint
 from tests.support.videos import write_video
 from tests.support.web import WebServer, refuses
@@ -51,7 +50,7 @@ def run(command, video, model):
     source = video.parent if command == "estimate" else video
     more = ["--rate", "1"] if command == "estimate" else []
     engine = ["--set", "engine.kind=transformers", "--set", f"engine.model={model}", "--set", "decode.processes=1"]
-    return CliRunner().invoke(app, [command, str(source), *more, *engine])
+    return clipmill(None, command, source, *more, *engine)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +95,7 @@ def test_a_hub_that_is_away_is_down_and_no_wrong_name(use_hub, monkeypatch):
 def test_every_command_gives_the_same_reason(video, monkeypatch, model, message):
     for command in ("inspect", "estimate", "label"):
         with pytest.raises(ConfigError, match=message):
-            raise run(command, video, model).exception
+            run(command, video, model)
     monkeypatch.setattr("clipmill.doctor.examination.check_broker", lambda _: [])
     with pytest.raises(ConfigError, match=message):
         check_before_loading(settings_for(model))
@@ -115,4 +114,4 @@ def test_label_names_weights_that_are_not_downloaded(video, tmp_path):
     (repository / "refs").mkdir()
     (repository / "refs" / "main").write_text("0" * 40)
     with pytest.raises(ConfigError, match=f"{SHARDS[0]} is missing; download it"):
-        raise run("label", video, "a/b").exception
+        run("label", video, "a/b")
