@@ -11,7 +11,7 @@ from clipmill.shots.camera import camera_step
 from clipmill.shots.detector import CONTEXT_FRAMES, mark_frames
 from clipmill.shots.found import Scan
 from clipmill.shots.motion import STEP
-from clipmill.shots.thumbnails import HEIGHT, Pixels, Thumbnails, thumbnail
+from clipmill.shots.thumbnails import HEIGHT, YUV_SHAPE, Pixels, Thumbnails, write_thumbnail
 from clipmill.video.image.transform import Decoded
 from clipmill.video.pool.heartbeat import heartbeat
 from clipmill.video.video import Video
@@ -35,7 +35,7 @@ def scan(video: Video, span: Span, block_frames: int) -> Scan:
         seen = []
         for block in _blocks(frames, block_frames, frame_seconds):
             marks = mark_frames(Thumbnails(block.pictures))[block.own.start - block.held.start :][: len(block.own)]
-            seen.append((block.own, marks, np.fromiter(_camera_steps(block, stride), STEP)))
+            seen.append((block.own, marks, np.fromiter(_camera_steps(block, marks, stride), STEP)))
         return seen
 
     seen, timeline = video.skim(span, CONTEXT_FRAMES, look)
@@ -49,26 +49,37 @@ def scan(video: Video, span: Span, block_frames: int) -> Scan:
 
 
 def _blocks(frames: Iterator[Decoded], size: int, frame_seconds: float) -> Iterator[_Block]:
-    def block(stop: int) -> _Block:
-        held = range(decoded.number + 1 - len(pictures), decoded.number + 1)
-        return _Block(range(start, stop), held, np.stack(pictures), decoded)
+    """Each block's pictures are written over by the next one's, since new memory costs more than scaling a frame."""
 
+    def block(stop: int) -> _Block:
+        held = range(decoded.number + 1 - count, decoded.number + 1)
+        return _Block(range(start, stop), held, pictures[:count], decoded)
+
+    pictures = np.empty((size + 2 * CONTEXT_FRAMES, *YUV_SHAPE), np.uint8)
     decoded = next(frames)
-    start, pictures = decoded.number, [thumbnail(decoded.frame)]
+    start, count = decoded.number, 1
+    write_thumbnail(decoded.frame, pictures[0])
     for done, decoded in enumerate(frames, 1):
         heartbeat(done * frame_seconds)
-        pictures.append(thumbnail(decoded.frame))
+        write_thumbnail(decoded.frame, pictures[count])
+        count += 1
         stop = decoded.number + 1 - CONTEXT_FRAMES
         if stop % size == 0 and stop > start:
             yield block(stop)
-            start, pictures = stop, pictures[-2 * CONTEXT_FRAMES :]
+            context = pictures[:count][-2 * CONTEXT_FRAMES :]
+            start, count = stop, len(context)
+            pictures[:count] = context
     yield block(decoded.number + 1)
 
 
-def _camera_steps(block: _Block, stride: int) -> Iterator[tuple[int, int, tuple[float, float, float]]]:
+def _camera_steps(
+    block: _Block, marks: NDArray[np.uint8], stride: int
+) -> Iterator[tuple[int, int, tuple[float, float, float]]]:
+    """`marks` are those of the block's own frames. A step that leaves its shot would never be used."""
+
     def upright(number: int) -> Pixels:
         return block.last.orientation.apply(block.pictures[number - block.held.start, :HEIGHT, :, None])[..., 0]
 
     for first in block.own[-block.own.start % stride :: stride]:
-        if (last := first + stride) in block.held:
+        if (last := first + stride) in block.held and not marks[first - block.own.start + 1 :][:stride].any():
             yield first, last, camera_step(upright(first), upright(last), block.last.display_size)

@@ -13,6 +13,7 @@ from clipmill.video.image.measure import BLACK_STRAY_SHARE, inside_borders
 from clipmill.video.image.stillness import BLACK_LEVEL
 
 WIDTH, HEIGHT = 128, 72
+YUV_SHAPE = (HEIGHT * 3 // 2, WIDTH)
 Floats = NDArray[np.floating[Any]]
 Pixels = NDArray[Any]
 
@@ -28,8 +29,8 @@ _scaler = VideoReformatter()
 cv2.setNumThreads(0)  # there is a process for each core
 
 
-def thumbnail(frame: VideoFrame) -> Pixels:
-    """YUV 4:2:0, with the chroma below the luma, which is in full range."""
+def write_thumbnail(frame: VideoFrame, yuv: Pixels) -> None:
+    """Into an array of YUV_SHAPE: 4:2:0, with the chroma below the luma, which is in full range."""
     if frame.format.name not in ("yuv420p", "yuvj420p"):
         frame = _scaler.reformat(
             frame,
@@ -41,11 +42,12 @@ def thumbnail(frame: VideoFrame) -> Pixels:
         )
     # Scaling the planes in place costs far less than FFmpeg's scaler and `to_ndarray`.
     luma, *chroma = map(_pixels, frame.planes)
-    luma = cv2.resize(cv2.resize(luma, _TWICE) if frame.width >= _LARGE_WIDTH else luma, (WIDTH, HEIGHT))
+    grey = yuv[:HEIGHT]
+    cv2.resize(cv2.resize(luma, _TWICE) if frame.width >= _LARGE_WIDTH else luma, (WIDTH, HEIGHT), grey)
     if frame.color_range != ColorRange.JPEG:
-        luma = cv2.LUT(luma, _FULL_RANGE)
-    colours = (cv2.resize(plane, (WIDTH // 2, HEIGHT // 2)).reshape(-1, WIDTH) for plane in chroma)
-    return np.concatenate([luma, *colours])
+        cv2.LUT(grey, _FULL_RANGE, grey)
+    for plane, colour in zip(chroma, yuv[HEIGHT:].reshape(2, HEIGHT // 2, -1), strict=True):
+        cv2.resize(plane, (WIDTH // 2, HEIGHT // 2), colour)
 
 
 def _pixels(plane: Any) -> Pixels:
@@ -69,11 +71,11 @@ class Thumbnails:
         count = len(yuv)
         halved = _shrink(yuv, 2)
         self.luma = halved[:, : HEIGHT // 2]
-        coarse = _shrink(halved, 2).astype(np.float32)
-        grey = coarse[:, : HEIGHT // 4].reshape(count, -1)
-        self.brightness: Floats = grey.mean(axis=1)
-        change = np.abs(np.diff(coarse, axis=0, prepend=coarse[:1])).reshape(count, -1)
-        self.step: Floats = change[:, : grey.shape[1]].mean(axis=1) + change[:, grey.shape[1] :].mean(axis=1)
+        coarse = _shrink(halved, 2).reshape(count, -1)
+        grey, chroma = np.hsplit(coarse, [WIDTH * HEIGHT // 16])
+        self.brightness: Floats = _row_means(grey)
+        change = cv2.absdiff(coarse, np.vstack([coarse[:1], coarse[:-1]]))
+        self.step: Floats = _row_means(change[:, : grey.shape[1]]) + _row_means(change[:, grey.shape[1] :])
         """How much a frame differs from the one before, in luma and chroma."""
         centred = grey - self.brightness[:, None]
         self.covariance: Floats = centred @ centred.T / grey.shape[1]
@@ -84,7 +86,7 @@ class Thumbnails:
         self.detail: Floats = _row_means(down) + _row_means(across)
         """How much neighbouring pixels differ."""
         lit = _row_means((self.luma > BLACK_LEVEL).reshape(count, -1).view(np.uint8))
-        colour = np.abs(coarse[:, HEIGHT // 4 :] - 128).mean(axis=(1, 2))
+        colour = _row_means(cv2.absdiff(chroma, np.full_like(chroma, 128)))
         self.black: NDArray[np.bool_] = (lit <= BLACK_STRAY_SHARE) & (colour < BLACK_LEVEL / 2)
 
     def __len__(self) -> int:
