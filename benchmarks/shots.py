@@ -1,11 +1,12 @@
 """How well `clipmill split` finds shots and camera motion, and what it costs.
 
     python -m benchmarks.shots cuts LABELS.json VIDEO...
-    python -m benchmarks.shots camera VIDEO...
+    python -m benchmarks.shots camera VIDEO[@FRAME]...
     python -m benchmarks.shots cost VIDEO...
     python -m benchmarks.shots memory
 
 LABELS.json is {"shots": [{"name": a video's stem, "cuts": [frame...], "gradual": [[first, last]...]}]}.
+With @FRAME, `camera` films live action, which must come from a camera that stands still.
 PySceneDetect comes with the `bench` dependency group. Set OPENBLAS_NUM_THREADS=1, as a decoder process does.
 """
 
@@ -17,7 +18,7 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import closing
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 
 import av
@@ -72,23 +73,29 @@ def cuts(labels, *paths):
         print(f"{name}: F1 {f1:.2f}, {dict(counts)}")
 
 
-def camera(*paths):
-    """Each video's 30th frame is filmed with each move, for 2 s and at a random speed, and encoded."""
+def camera(*clips):
+    """Each clip is filmed with each move, for 2 s and at a random speed, and encoded."""
     random, counts = np.random.default_rng(0), Counter()
     with tempfile.TemporaryDirectory() as folder:
-        for path in paths:
-            with av.open(path) as container:
-                picture = next(
-                    frame for number, frame in enumerate(container.decode(video=0)) if number == 29
-                ).to_image()
+        for pictures in map(pictures_of, clips):
             for name, move in MOVES.items():
                 amounts = {key: sign * random.uniform(0.08, 0.3) for key, sign in move.items()}
-                size = (256, 2 * round(128 * picture.height / picture.width))
-                frames = film(picture, 24, size=size, view=0.55, **amounts)
+                size = (256, 2 * round(128 * pictures[0].height / pictures[0].width))
+                frames = film(pictures, 24, size=size, view=0.55, **amounts)
                 shots = find(write_reel(Path(folder, "move.mp4"), frames, fps=12, options={"preset": "veryfast"}))
                 said = shots[0].camera_motion if len(shots) == 1 else None
                 counts["right" if said == name else "wrong" if said else "abstained"] += 1
     print(dict(counts))
+
+
+def pictures_of(clip):
+    """24 pictures: for VIDEO its 30th frame each time, and for VIDEO@FRAME every second frame from that one on."""
+    path, _, start = clip.partition("@")
+    with av.open(path) as container:
+        frames = container.decode(video=0)
+        if start:
+            return [frame.to_image() for frame in islice(frames, int(start), int(start) + 48, 2)]
+        return [next(islice(frames, 29, None)).to_image()] * 24
 
 
 def cost(*paths):

@@ -24,9 +24,12 @@ def scene(seed):
 
 
 def film(picture, frames, pan=0.0, tilt=0.0, zoom=0.0, size=(WIDTH, HEIGHT), view=0.4):
-    """The camera turns right by `pan` widths and down by `tilt` widths, and zooms in by `zoom`, over all frames."""
-    taken = []
-    for done in np.linspace(-0.5, 0.5, frames):
+    """The camera turns right by `pan` widths and down by `tilt` widths, and zooms in by `zoom`, over all frames.
+
+    `picture` may be a list with one for each frame.
+    """
+    taken, pictures = [], picture if isinstance(picture, list) else [picture] * frames
+    for picture, done in zip(pictures, np.linspace(-0.5, 0.5, frames), strict=True):
         width = picture.width * view
         x, y = picture.width / 2 + pan * done * width, picture.height / 2 + tilt * done * width
         across = width / (1 + zoom) ** done / 2

@@ -3,8 +3,7 @@
 import cv2
 import numpy as np
 
-from clipmill.shots.thumbnails import Floats, Pixels
-from clipmill.video.image.measure import inside_borders
+from clipmill.shots.thumbnails import Floats, Pixels, without_borders
 
 # Points on a grid vote by area. Corners would crowd on the subject, and follow it instead of the camera.
 _GRID = np.dstack(np.meshgrid(np.linspace(0.1, 0.9, 8), np.linspace(0.12, 0.88, 6))).reshape(-1, 2)
@@ -13,7 +12,7 @@ _WINDOW = 9
 _LEAST_TEXTURE = 3e-4
 # In pixels, and as shares of the points that could be tracked.
 _STILL_DISTANCE, _STILL_SHARE = 0.12, 0.35
-_FIT_DISTANCE, _FIT_SHARE = 0.3, 0.45
+_FIT_DISTANCE, _FIT_SHARE = 0.8, 0.45  # in live footage, light and nearby action shift the background's points too
 _LEAST_SPREAD = 0.035  # the whole grid's is 0.068
 _UNSURE = (np.nan,) * 3
 
@@ -23,9 +22,8 @@ def camera_step(before: Pixels, after: Pixels, size: tuple[int, int]) -> tuple[f
 
     The two grey pictures are upright, and are shown at `size`. Turns are in shares of its longer side.
     """
-    rows, columns = inside_borders(np.stack([before, after]))
     shown = np.array(size) / max(size) / before.shape[::-1]
-    before, after = before[rows, columns], after[rows, columns]
+    before, after = without_borders(np.stack([before, after]))
     extent = np.array(before.shape[::-1])
     points = (_GRID * extent).astype(np.float32)
     moved, status, _ = cv2.calcOpticalFlowPyrLK(

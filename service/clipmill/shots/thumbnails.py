@@ -54,6 +54,12 @@ def _pixels(plane: Any) -> Pixels:
     return np.ndarray((plane.height, plane.width), np.uint8, plane, 0, (plane.line_size, 1))
 
 
+def without_borders(pictures: Pixels) -> Pixels:
+    """The black around something small, such as a logo or the moon, is its background and no border."""
+    inner = pictures[:, *inside_borders(pictures)]
+    return inner if 2 * inner.shape[1] > pictures.shape[1] or 2 * inner.shape[2] > pictures.shape[2] else pictures
+
+
 def _shrink(pictures: Pixels, factor: int) -> Pixels:
     count, height, width = pictures.shape
     small = cv2.resize(pictures.reshape(-1, width), None, fx=1 / factor, fy=1 / factor, interpolation=cv2.INTER_AREA)
@@ -102,8 +108,7 @@ class Thumbnails:
 
     def mismatch(self, one: int, other: int) -> float:
         """What neither motion nor lighting explains between two frames: 0 for one view, about 0.9 for two."""
-        pair = self.luma[[one, other]]
-        a, b = map(_normalised, pair[:, *inside_borders(pair)])
+        a, b = map(_normalised, without_borders(self.luma[[one, other]]))
         flow = _optical_flow().calc(a, b, None)
         moved = cv2.remap(b, flow + _FLOW_GRID, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
         return float(min(cv2.norm(a, moved, cv2.NORM_L1), cv2.norm(a, b, cv2.NORM_L1)) / a.size / _USUAL_CONTRAST)
