@@ -69,7 +69,7 @@ def find_shots(parts: Sequence[Scan], settings: SplitSettings) -> Found:
 
 def _divided(frames: Timeline, longest: float) -> list[tuple[int, int]]:
     """The first and last frame of each of as few even parts as are short enough."""
-    parts = split(frames, min(math.ceil(frames.duration / longest), frames.count))
+    parts = split(frames, min(math.ceil(frames.duration / longest) or 1, frames.count))
     if any(part.end_seconds - part.start_seconds > longest for part in parts):
         # A part ends where a frame does, which is up to a frame late.
         spare = longest - float(np.diff(frames.ticks).max() * frames.tick)
