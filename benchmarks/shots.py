@@ -99,7 +99,7 @@ def pictures_of(clip):
 
 
 def cost(*paths):
-    """CPU time: the least of five turns."""
+    """CPU time: the least of eleven turns, and the median of their ratios, which a busy machine moves less."""
 
     def seconds(work, path):
         began = time.process_time()
@@ -107,10 +107,11 @@ def cost(*paths):
         return time.process_time() - began
 
     for path in paths:
-        turns = [[seconds(work, path) for work in (bare_decode, find, pyscenedetect)] for _ in range(5)]
-        bare, ours, theirs = np.min(turns, axis=0)
+        turns = np.array([[seconds(work, path) for work in (bare_decode, find, pyscenedetect)] for _ in range(11)])
+        best, median = turns.min(axis=0) / turns[:, 0].min(), np.median(turns / turns[:, :1], axis=0)
         print(
-            f"{Path(path).name}: decode {bare:.2f} s; clipmill {ours / bare:.2f}x; PySceneDetect {theirs / bare:.2f}x"
+            f"{Path(path).name}: decode {turns[:, 0].min():.2f} s; clipmill {best[1]:.2f}x (median {median[1]:.2f}x); "
+            f"PySceneDetect {best[2]:.2f}x (median {median[2]:.2f}x)"
         )
 
 
