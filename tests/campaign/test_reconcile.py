@@ -89,7 +89,7 @@ def test_other_recipes_are_stale_and_a_mix_or_a_job_that_has_not_run_is_pointed_
         counts, told = account(source, manifest, "--recipe=bbbb", "--missing", missing, *options)
         assert (counts["labelled"], counts["stale"], counts["outstanding"], "mixed" in counts) == (2, 2, 1, False)
         assert [json.loads(line)["job_id"] for line in missing.read_text().splitlines()] == ["1", "2", "4"]
-        assert "Submit it with --recipe bbbb" in told
+        assert f"`clipmill submit {missing} --again --recipe bbbb`, and add --split if" in told
     with pytest.raises(ConfigError, match="unknown recipe 'bbbc'; the nearest known one is 'bbbb'"):
         account(topics, manifest, "--recipe=bbbc")
 
@@ -128,6 +128,7 @@ def test_a_job_that_names_its_recipe_is_labelled_only_by_that_one_and_so_are_its
     counts, _ = account(topics, manifest, "--column", "recipe=recipe", "--missing", missing)
     assert (counts["labelled"], counts["stale"], counts["shots"]["stale"]) == (4, 2, 1)
     assert [json.loads(line)["job_id"] for line in missing.read_text().splitlines()] == ["2", "4"]
+    assert "= 4 labelled + 2 stale +" in clipmill(topics, "reconcile", manifest, "--column", "recipe=recipe").stdout
     assert account(topics, manifest, "--column", "recipe=recipe", "--recipe", "aaaa")[0]["labelled"] == 6
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
@@ -60,11 +61,12 @@ def main(
         account = reconcile(manifest, evidence, missing, Sample(sample, seed) if sample else None)
     shown = (*_ALWAYS, "stale") if recipe else _ALWAYS
     counts = {name: value for name, value in dataclasses.asdict(account).items() if value or name in shown}
-    print(json.dumps(counts) if as_json else "\n".join(map(printable, _describe(account, with_stale=bool(recipe)))))
+    with_stale = bool(recipe or account.stale or (account.shots and account.shots.stale))
+    print(json.dumps(counts) if as_json else "\n".join(map(printable, _describe(account, with_stale=with_stale))))
     if missing:
-        same_options = " --split" * bool(account.shots) + (f" --recipe {recipe}" if recipe else "")
-        advice = f". Submit it with{same_options}" if same_options and account.missing else ""
-        warn(f"{missing} holds the jobs that lack a result: {account.missing:,}{advice}")
+        warn(f"{missing} holds the jobs that lack a result: {account.missing:,}")
+        if account.missing:
+            warn(_how_to_send(missing, account, recipe))
     if account.mixed:
         mix = tally({f"by {maker}": count for maker, count in account.mixed.items()})
         warn(f"warning: the results mix recipes or models: {mix}. Choose a recipe's hash with --recipe")
@@ -77,6 +79,20 @@ def main(
         warn(_advice(settings.kafka))
     if not account.complete:
         raise typer.Exit(1)
+
+
+def _how_to_send(missing: Path, account: Account, recipe: str | None) -> str:
+    """Without `--again`, `submit` sends nothing if the same jobs are missing a second time."""
+    command = ["clipmill", "submit", str(missing), "--again"]
+    command += ["--split"] * bool(account.shots) + (["--recipe", recipe] if recipe else [])
+    advice = f"once nothing is pending, send them with `{shlex.join(command)}`"
+    if unknown := [flag for flag in ("--recipe", "--split") if flag not in command]:
+        advice += f", and add {' and '.join(unknown)} if the first `submit` had {'them' if unknown[1:] else 'it'}"
+    if account.dead:
+        advice += ". The dead ones fail again unless their cause is mended"
+    if account.shots:
+        advice += ". A video is split and labelled again whole; `clipmill dlq replay` redoes only its dead shots"
+    return advice
 
 
 def _advice(settings: KafkaSettings) -> str:

@@ -105,8 +105,8 @@ def _submissions(submissions: list[SubmissionStatus]) -> Table:
     rows: list[tuple[str, ...]] = [("submission", "done", "dead", "pending", "", "time left", "")]
     for each in (each for each in submissions if each.name not in hidden):
         notes = {"urgent": each.urgent, "cancelled": each.cancelled}
-        notes |= {"videos to split": each.videos.pending if each.videos else 0, "not yet sent": each.unsent}
-        notes |= {"videos dead": each.videos.dead if each.videos else 0}
+        notes |= {"to split": each.videos.pending if each.videos else 0, "not yet sent": each.unsent}
+        notes |= {"failed to split": each.videos.dead if each.videos else 0}
         counts = (f"{count:,}" for count in (each.done, each.dead, each.pending))
         share, note = _share(each.done, each.total + each.unsent), tally({k: n for k, n in notes.items() if n})
         rows.append((each.name, *counts, share, _time_left(each.seconds_left), note))
