@@ -33,19 +33,19 @@ class Sampling(Section):
     fps: PositiveFloat = Field(default=2, allow_inf_nan=False)
     """Frames a second."""
     min_frames: PositiveInt = 4
-    """The fewest frames, however short the clip, if it has so many."""
+    """The fewest frames to take. A clip with fewer frames gives all that it has."""
     max_frames: PositiveInt | None = None
-    """The most frames of a clip, however long. Reaching it lowers the frame rate and splits nothing."""
+    """The most frames to take. A longer clip gets a lower frame rate, not windows."""
     min_pair_tokens: PositiveInt = 128
-    """Small frames are enlarged to about this many tokens a pair, and the budget shrinks none below it."""
+    """Roughly the fewest tokens for a pair of frames. Smaller frames are enlarged."""
     max_pair_tokens: PositiveInt = 512
     """The most tokens for a pair of frames. For Qwen3-VL a token is 32×32 pixels."""
     max_clip_tokens: PositiveInt = 10240
     """The most tokens for all frames of one request."""
     min_fps: NonNegativeFloat = 1
-    """A clip that would be cut to fewer frames a second is split into windows instead. 0 never splits."""
+    """A clip that would only fit at a lower frame rate is split into windows. 0 turns windows off."""
     window_seconds: PositiveFloat = 60
-    """The longest window, unless that makes more than `max_windows`."""
+    """The longest window. Windows get longer if a clip would need more than `max_windows`."""
     max_windows: int = Field(default=180, ge=2)
     """The most windows. It keeps a result within the size of a Kafka record."""
 

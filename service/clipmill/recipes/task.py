@@ -46,7 +46,7 @@ class GenerationOptions(Section):
     repetition_penalty: PositiveFloat = 1
     """Divides the logit of each token that the prompt or the answer already holds."""
     seed: NonNegativeInt | None = None
-    """Makes sampling repeatable."""
+    """Makes answers repeatable at a temperature above 0."""
     logit_bias: dict[NonNegativeInt, Annotated[float, Field(ge=-100, le=100)]] = Field(default_factory=dict)
     """Added to the logits of these token ids."""
 
@@ -78,7 +78,7 @@ class Task(Section):
     reads: tuple[Text, ...] = ()
     """Earlier tasks whose answers this one reads."""
     video: bool | None = None
-    """Whether the model is shown the video. By default it is, unless the task `reads`."""
+    """Whether the model sees the video. If unset, only a task without `reads` sees it."""
     given: Text | None = None
     """A key of the job's metadata. Its text is the answer, and the model writes none."""
     summary_prompt: Text = _SUMMARY_PROMPT

@@ -20,7 +20,7 @@ Text = Annotated[str, Field(pattern=r"\S"), BeforeValidator(_text)]
 
 class _Described(Section):
     means: Text
-    """What it stands for, as the model will read it. A plain string in place of the mapping gives just this."""
+    """The description that the model reads. `NAME: text` is short for `NAME: {means: text}`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -30,7 +30,7 @@ class _Described(Section):
 
 class SubTag(_Described):
     choices: Annotated[list[Text], Field(min_length=1)] | None = None
-    """The values allowed. By default any text is."""
+    """The allowed values. If unset, any text is allowed."""
     many: bool = False
     """Whether the answer is a non-empty list instead of one value."""
 
@@ -50,9 +50,9 @@ class SubTag(_Described):
 
 class Category(_Described):
     sub_tags: dict[Text, SubTag] = Field(default_factory=dict)
-    """What else to say of a clip in this category. Each is required."""
+    """Further fields that the model must fill in when it chooses this category."""
     overrides: bool = False
-    """Whether one window in this category puts the whole of a long clip in it."""
+    """Whether a long clip gets this category if any one of its windows does."""
 
 
 def _quoted(name: str) -> str:

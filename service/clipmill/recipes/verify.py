@@ -25,7 +25,7 @@ class Verify(Section):
     threshold: float = Field(default=0.3, ge=0, le=1)
     """A claim with less support than this is unsupported."""
     unsupported: Literal["flag", "drop", "rewrite"] = "flag"
-    """Keep the text, remove each sentence with an unsupported claim, or have the model write it again."""
+    """What happens to a sentence with an unsupported claim."""
     claims: Literal["sentences", "facts"] = "sentences"
     """Check each sentence, or have the model split each into single facts first."""
 
