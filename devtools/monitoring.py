@@ -13,7 +13,7 @@ def metrics_reference() -> str:
     lines = ["", "| Metric | Type | Label | Meaning |", "| --- | --- | --- | --- |"]
     for metric in Metric:
         entry = metric.value
-        label = f"`{entry.label}`: {', '.join(entry.values)}" if entry.label else ""
+        label = f"`{entry.label}`: {', '.join(entry.values)}".removesuffix(": ") if entry.label else ""
         lines.append(f"| `{metric.full_name}` | {entry.kind} | {label} | {entry.meaning} |")
     return "\n".join(lines) + "\n"
 

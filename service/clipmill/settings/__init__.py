@@ -13,7 +13,7 @@ from clipmill.settings.worker import HttpSettings, WorkerSettings
 
 class LogSettings(Section):
     level: Literal["debug", "info", "warning", "error"] = "info"
-    """The least that is logged."""
+    """The lowest level of the messages that are logged."""
     format: Literal["auto", "json", "console"] = "auto"
     """`auto` is `console` on a terminal and `json` elsewhere."""
 

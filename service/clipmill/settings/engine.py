@@ -15,7 +15,7 @@ class EngineSettings(Section):
     tensor_parallel_size: PositiveInt = 4
     """How many GPUs `vllm` spreads the model over."""
     args: dict[str, Any] = Field(default_factory=dict)
-    """Further engine arguments, over clipmill's own. Every engine takes `max_model_len` and `revision`."""
+    """More arguments for the engine, which override clipmill's. Every engine takes `max_model_len` and `revision`."""
     max_clip_tokens: PositiveInt | None = None
     """The largest clip that `vllm` keeps room for. By default it is the recipe's, and at least 16384."""
     family: Literal["qwen3-vl", "qwen2.5-vl", "images"] | None = None

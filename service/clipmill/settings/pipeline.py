@@ -15,18 +15,18 @@ class PipelineSettings(Section):
     max_frame_bytes: ByteSize = Field(default=ByteSize(4 << 30), gt=0)
     """The most memory that decoded frames may hold, such as `4GiB`."""
     attempts: PositiveInt = 3
-    """Tries for a decoder that crashes or times out, and for an internal error. Twice this for an engine error."""
+    """Tries for a decoder that crashes or times out, and for an internal error. An engine error gets twice as many."""
     source_attempts: PositiveInt = 6
     """Tries for a file that is unavailable while its source serves others."""
     give_up_seconds: NonNegativeFloat = 6 * 3600
-    """How long jobs wait for a host that is no configured store. Each then gets one last try."""
+    """How long jobs wait for a failing web host, before one last try. They wait for a store without limit."""
     max_unwitnessed_failures: PositiveInt = 30
-    """How many jobs may fail alike before their source, or the worker, has had one success. Further ones wait."""
+    """How many jobs may fail in the same way while their source, or the worker, has had no success. Later jobs wait."""
     backoff_seconds: PositiveFloat = 1.0
     """The first wait before a retry. It doubles each time, up to 30 times this."""
     canary: bool = True
-    """Label a built-in clip at start-up and after a streak of engine failures, and stop if that fails."""
+    """Label a built-in clip at start-up and after a streak of failures, and stop if that clip fails."""
     canary_streak: PositiveInt = 5
-    """How many engine failures in a row make a streak."""
+    """How many failures in a row make a streak. Only those that could be the worker's own fault count."""
     stall_seconds: PositiveFloat = 900
     """An engine that finishes nothing for this long, with requests waiting, has stalled."""

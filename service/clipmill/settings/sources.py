@@ -81,7 +81,7 @@ class SourceSettings(Section):
     max_prefetch_bytes: ByteSize = Field(default=ByteSize(1 << 30), gt=0)
     """The most memory that remote files may hold while they wait for a decoder, such as `1GiB`."""
     short_file_bytes: ByteSize = Field(default=ByteSize(16 << 20), ge=0)
-    """A remote file up to this size is fetched whole, ahead of its decoder. For a job with no range, four times it."""
+    """A remote file up to this size is fetched whole. The limit is four times as high for a job without a range."""
 
     @model_validator(mode="after")
     def _one_store_for_a_bucket(self) -> Self:

@@ -57,11 +57,13 @@ class Metric(Enum):
     BROKER_REACHABLE = Entry("gauge", "1 while the group's coordinator answers and commits succeed.")
     ENGINE_AVAILABLE = Entry("gauge", "1 while the engine answers.")
     STORES_DOWN = Entry("gauge", "Buckets and local folders whose jobs wait because their store or root is down.")
-    WAITING_FOR = Entry("gauge", "1 for each store, host, folder or engine that jobs wait for; 20 at most.", "source")
+    WAITING_FOR = Entry(
+        "gauge", "1 for each thing that jobs wait for, such as a store, a host or the engine; 20 at most.", "source"
+    )
     PARTITIONS = Entry("gauge", "Partitions of the jobs topic that this worker owns.")
-    LAG_OFFSETS = Entry("gauge", "Unfinished offsets of those partitions. Transaction markers count.")
+    LAG_OFFSETS = Entry("gauge", "Unfinished offsets of this worker's partitions. Transaction markers count.")
     OLDEST_PENDING_SECONDS = Entry("gauge", "How long this worker has been running its oldest job.")
-    BACKLOG_AGE_SECONDS = Entry("gauge", "The age of its oldest unfinished job, started or not, by Kafka's timestamp.")
+    BACKLOG_AGE_SECONDS = Entry("gauge", "The age of this worker's oldest unfinished job, by its Kafka timestamp.")
     RETENTION_SECONDS = Entry("gauge", "The jobs topic's `retention.ms`: +Inf for ever, NaN while it is unknown.")
 
     @property
