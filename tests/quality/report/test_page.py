@@ -85,6 +85,7 @@ def test_a_clip_beside_a_threshold_shows_a_frame_and_stays_blurred_if_unsafe(ope
     clip = {"url": str(write_video(tmp_path / "a.mp4")), "end_frame": 29}
     unsafe = measured("u") | clip | {"tag": {"primary_category": "unsafe"}}
     page = open_report([measured("dark", "brightness", brightness=0.01) | clip, unsafe])
+    page.click("#measurements > summary")
     page.get_by_label("Threshold of brightness").fill("10")
     assert page.locator("#dropped img").evaluate("i => getComputedStyle(i).filter") == "none"
     assert page.locator("#kept img").evaluate("i => getComputedStyle(i).filter") == "blur(14px)"
@@ -102,6 +103,8 @@ def test_a_threshold_shows_its_share_of_all_and_the_clips_on_either_side(open_re
     assert bars(page, "skipped") == ["brightness 1 50.0%", "motion 1 50.0%"]
     assert page.locator(".totals b").all_text_contents() == ["999", "2", "0"]
     assert page.locator("figure").count() == 6
+    assert not page.locator("figure").first.is_visible()
+    page.click("#measurements > summary")
     page.get_by_label("Threshold of brightness").fill("10")
     assert page.inner_text(".chosen output") == "drops 0.2%: 2 of 1,000"
     assert page.locator("#dropped span").all_text_contents() == [MARKUP, "dark"]
