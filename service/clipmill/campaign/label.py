@@ -11,6 +11,7 @@ from clipmill.kafka.consumer.scheduler import Scheduler
 from clipmill.messages import Failure, Job, Outcome
 from clipmill.pipeline.pipeline import Pipeline
 from clipmill.progress import duration, tally
+from clipmill.recipes import Recipe
 from clipmill.settings import Settings
 
 _ROOM_CHECK_SECONDS = 0.01
@@ -41,7 +42,9 @@ class Summary:
         return f"{', '.join(parts)} in {duration(time.monotonic() - self.began)}{earlier}"
 
 
-async def label_all(settings: Settings, jobs: Iterator[Job | Failure], emit: Callable[[Outcome], None]) -> None:
+async def label_all(
+    settings: Settings, jobs: Iterator[Job | Failure], emit: Callable[[Outcome], None], recipe: Recipe | None = None
+) -> None:
     """Loads the model only if some job needs it."""
     while isinstance(first := next(jobs, None), Failure):
         emit(first)
@@ -53,7 +56,7 @@ async def label_all(settings: Settings, jobs: Iterator[Job | Failure], emit: Cal
         while job := await asyncio.to_thread(next, jobs, None):
             yield job
 
-    async with Pipeline(settings, read_anything=True) as pipeline:
+    async with Pipeline(settings, recipe=recipe, read_anything=True) as pipeline:
         await label_stream(pipeline, read(), emit)
 
 
