@@ -10,7 +10,6 @@ import time
 from pathlib import Path
 
 import fsspec
-import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import webdataset
@@ -19,9 +18,9 @@ from clipmill.errors import ConfigError
 from clipmill.messages import Result
 from tests.support.campaigns import clipmill
 from tests.support.decoding import ffmpeg
-from tests.support.packing import Played, labelled
+from tests.support.packing import Played, labelled, patterned
 from tests.support.s3 import KEY_ID, SECRET
-from tests.support.videos import numbered_frame, write_video, x264
+from tests.support.videos import write_video, x264
 
 SAMPLE = Path(__file__).parents[2] / "samples" / "pack-v1"
 ONE_DECODER = ("--set", "decode.processes=1")
@@ -31,18 +30,6 @@ TAGS = [
     {"primary_category": "physics", "sub_tags": {"physics_principles": ["Optical Phenomena"]}},
     {"primary_category": "<b>a|b</b>", "sub_tags": {}},
 ]
-
-
-def patterned(seed):
-    """Numbered frames whose lower half is this video's own."""
-
-    def paint(number, width, height):
-        rgb = numbered_frame(number, width, height)
-        blocks = np.random.default_rng([seed, number // 3]).integers(40, 255, (4, 8, 1))
-        rgb[height // 2 :] = blocks.repeat(height // 8, axis=0).repeat(width // 8, axis=1)
-        return rgb
-
-    return paint
 
 
 @pytest.fixture(scope="module")
