@@ -9,9 +9,11 @@ from tests.support.schemas import published
 from tests.support.videos import write_video
 
 
-def label(folder, environment, *arguments):
+def label(folder, environment, *arguments, stdin=None):
     command = [sys.executable, "-m", "clipmill", "label", *arguments]
-    return subprocess.run(command, cwd=folder, env=os.environ | environment, capture_output=True, text=True)
+    return subprocess.run(
+        command, cwd=folder, env=os.environ | environment, input=stdin, capture_output=True, text=True
+    )
 
 
 def test_stdout_has_one_line_per_job_and_a_failure_makes_the_status_1(tmp_path, remote_engine):
@@ -41,3 +43,11 @@ def test_a_mistyped_path_or_task_is_found_without_loading_the_model(tmp_path, ar
     write_video(tmp_path / "a.mp4")
     run = label(tmp_path, {"CLIPMILL_ENGINE__MODEL": str(tmp_path / "no-model")}, *arguments)
     assert (json.loads(run.stdout)["error"]["code"], run.returncode) == (code, 1)
+
+
+def test_the_recipe_is_read_once_so_it_may_come_from_a_pipe(tmp_path, remote_engine):
+    write_video(tmp_path / "a.mp4")
+    recipe = "name: piped\ntasks: {caption: {prompt: 'Describe {title}.'}}"
+    run = label(tmp_path, remote_engine, "a.mp4", "--recipe", "/dev/stdin", stdin=recipe)
+    assert json.loads(run.stdout)["details"]["recipe"]["name"] == "piped"
+    assert run.stderr.count("prompts have no placeholders") == 1

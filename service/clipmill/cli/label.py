@@ -84,8 +84,7 @@ def label(
         raise typer.BadParameter("--resume needs --out FILE")
     # Every failure is printed, so there is nothing for the canary to protect.
     settings = options.configure(config, ["pipeline.canary=false", *(overrides or [])])
-    settings = settings.model_copy(update={"recipe": recipe_name or settings.recipe})
-    recipe = load_recipe(settings.recipe)
+    recipe = load_recipe(recipe_name or settings.recipe)
     with ExitStack() as stack:
         work: Iterable[Job | Failure]
         if jobs:
@@ -105,7 +104,7 @@ def label(
         missing = sum(1 for _ in _unlabelled(work, recipe, done)) if done else total
         if missing and any(isinstance(job, Job) for job in work):
             require_whole_weights(settings.engine)
-        if _run(settings, _unlabelled(work, recipe, done), missing, total - missing, file).failed:
+        if _run(settings, recipe, _unlabelled(work, recipe, done), missing, total - missing, file).failed:
             raise typer.Exit(1)
 
 
@@ -196,7 +195,9 @@ def _unlabelled(work: Iterable[Job | Failure], own: Recipe, done: Counter[JobKey
             yield job
 
 
-def _run(settings: Settings, missing: Iterator[Job | Failure], count: int, earlier: int, file: BinaryIO) -> Summary:
+def _run(
+    settings: Settings, recipe: Recipe, missing: Iterator[Job | Failure], count: int, earlier: int, file: BinaryIO
+) -> Summary:
     summary, bar = Summary(earlier), meter("labelling", count)
 
     def emit(outcome: Outcome) -> None:
@@ -213,7 +214,7 @@ def _run(settings: Settings, missing: Iterator[Job | Failure], count: int, earli
 
     try:
         with bar:
-            asyncio.run(label_all(settings, missing, emit))
+            asyncio.run(label_all(settings, missing, emit, recipe))
     except KeyboardInterrupt:
         warn(f"interrupted: {summary}")
         raise
