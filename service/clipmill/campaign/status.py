@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 from clipmill.campaign.status_jobs import JobTopics, Progress, Tally
 from clipmill.campaign.status_letters import Letters, Place, read_letters
@@ -68,13 +69,14 @@ class _Group:
 
     tally: Tally
     members: list[GroupMember]
-    rate: float
+    rate: Callable[[], float]
+    """It reads the latest results, so it is found only when asked for."""
     lost: int
     outages: dict[str, str]
     unsent: Counter[str | None]
 
     def seconds_for(self, jobs: float) -> float | None:
-        return 0 if not jobs else round(jobs / self.rate) if self.rate and self.members else None
+        return 0 if not jobs else round(jobs / self.rate()) if self.rate() and self.members else None
 
 
 class Observer:
@@ -94,7 +96,7 @@ class Observer:
         return CampaignStatus(
             **vars(progress if submission else replace(progress, total=progress.total + workers.lost)),
             lost=lost,
-            jobs_per_second=round(workers.rate, 3),
+            jobs_per_second=round(workers.rate(), 3),
             seconds_left=_seconds_left(submission, workers, splitters),
             workers=workers.members,
             waiting_for={name: reason for group in groups for name, reason in group.outages.items()},
@@ -106,6 +108,12 @@ class Observer:
             splitters=splitters.members if splitters else [],
             submissions=listed,
         )
+
+    def backlog(self) -> tuple[int, list[str]]:
+        """The number of pending jobs and videos, and what they wait for. Unlike `look`, it samples no results."""
+        groups = [*filter(None, self._groups())]
+        pending = sum(group.tally.progress(_of(None)).pending for group in groups)
+        return pending, [*dict.fromkeys(name for group in groups for name in group.outages)]
 
     def submissions(self, name: str | None = None) -> list[SubmissionStatus]:
         """Raises ConfigError for a name that no job has."""
@@ -140,7 +148,7 @@ def _group(topics: JobTopics, letters: Mapping[Place, Letters], cancellations: M
     return _Group(
         tally=topics.tally(letters, cancellations),
         members=group_members(settings),
-        rate=_rate(settings, own_letters),
+        rate=cache(partial(_rate, settings, own_letters)),
         lost=topics.lost(read_gaps(settings)),
         outages=read_outages(settings),
         unsent=unsent,
