@@ -29,7 +29,7 @@ broker: .venv/.base ## Run Apache Kafka on 127.0.0.1:9092, in the foreground
 test: .venv/.dev $(SAMPLES)/skvideo ## Run the tests that need no other environment (TESTS=path for some)
 	$(PYTEST) --numprocesses 3 --dist loadfile $(TESTS)
 
-test-fast: .venv/.dev ## Run the tests that need no broker, browser, model or server, in under a minute
+test-fast: .venv/.dev ## Run the tests that need no broker, browser, model or server
 	$(PYTEST) -m 'not slow' --numprocesses auto --maxprocesses 8 --dist worksteal $(TESTS)
 
 # This environment serves every checkout, so it holds the dependencies and not the package.
