@@ -96,10 +96,10 @@ def _how_to_send(missing: Path, account: Account, recipe: str | None) -> str:
 
 
 def _advice(settings: KafkaSettings) -> str:
-    status = Observer(settings).look()
-    if pending := status.pending + (status.videos.pending if status.videos else 0):
+    pending, names = Observer(settings).backlog()
+    if pending:
         advice = f"the topic still has {pending:,} pending; let them finish before you submit anything again"
-        if names := [*status.waiting_for]:
+        if names:
             others = f" and {len(names) - 1:,} more" if names[1:] else ""
             advice += f". Jobs are waiting for {names[0]}{others}; `clipmill status` says why"
         return advice
