@@ -21,7 +21,10 @@ _FEWEST_BLOCKS = 3
 
 def require_opencv() -> None:
     if find_spec("cv2") is None:
-        raise ConfigError("splitting videos needs OpenCV; install it with `pip install 'clipmill[shots]'`")
+        raise ConfigError(
+            "splitting videos needs OpenCV: install clipmill again with the extra `shots` "
+            "(in a clone, `pip install '.[shots]'`)"
+        )
 
 
 @dataclass(frozen=True)
