@@ -1,12 +1,13 @@
-"""Ways to wait: for a retry, for all of several things, for the first of them, and for blocking work."""
+"""Ways to wait: for a retry, for room, for all of several things, for the first of them, and for blocking work."""
 
 import asyncio
 import contextvars
 import itertools
 import random
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -98,3 +99,42 @@ async def in_background(work: Callable[[], _T]) -> _T:
 
     threading.Thread(target=run, name="background", daemon=True).start()
     return await asyncio.wrap_future(future)
+
+
+class Capacity:
+    """Bounds how much is held at once: bytes, requests or tokens.
+
+    It grants amounts in order of arrival. One above the limit is granted when nothing else is held.
+    """
+
+    def __init__(self, limit: int) -> None:
+        self.used = 0
+        self.limit = limit
+        self._turn = asyncio.Lock()
+        self._freed = asyncio.Event()
+
+    def would_wait(self, amount: int) -> bool:
+        return self._turn.locked() or not self._fits(amount)
+
+    async def take(self, amount: int) -> None:
+        async with self._turn:
+            while not self._fits(amount):
+                self._freed.clear()
+                await self._freed.wait()
+            self.used += amount
+
+    def give_back(self, amount: int) -> None:
+        self.used -= amount
+        self._freed.set()
+
+    @contextmanager
+    def charge(self, amount: int) -> Iterator[None]:
+        """Count an amount without waiting for room, for work that has already been admitted."""
+        self.used += amount
+        try:
+            yield
+        finally:
+            self.give_back(amount)
+
+    def _fits(self, amount: int) -> bool:
+        return not self.used or self.used + amount <= self.limit

@@ -10,13 +10,12 @@ from typing import TYPE_CHECKING, TypeVar
 import structlog
 
 from clipmill.clip import Clip, Span, Split
-from clipmill.concurrency import Backoff
+from clipmill.concurrency import Backoff, Capacity
 from clipmill.errors import Code, JobError
 from clipmill.pipeline.blame import SourceRetries
 from clipmill.pipeline.circuit_breaker import CircuitBreaker
 from clipmill.pipeline.progress import Load, Progress, Step, count_steps
 from clipmill.settings import Settings
-from clipmill.storage.capacity import Capacity
 from clipmill.storage.fetcher import Fetched
 from clipmill.video import DecoderPool
 from clipmill.video.planner import FramePlanner

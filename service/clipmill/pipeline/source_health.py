@@ -6,10 +6,9 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
-from clipmill.concurrency import FreshResult
+from clipmill.concurrency import Capacity, FreshResult
 from clipmill.errors import Code, JobError, StoreDown
 from clipmill.pipeline.progress import Progress
-from clipmill.storage.capacity import Capacity
 from clipmill.storage.source import fetch_error, origin
 
 Trouble = JobError | StoreDown

@@ -13,13 +13,12 @@ from typing import NoReturn
 import structlog
 
 from clipmill.clip import Answer, Clip, Generation, Request
-from clipmill.concurrency import Backoff, FreshResult
+from clipmill.concurrency import Backoff, Capacity, FreshResult
 from clipmill.engines import Engine, Model
 from clipmill.engines.protocol import AdmitsClips
 from clipmill.errors import Code, EngineBusy, EngineDead, EngineUnavailable, JobError, Stage
 from clipmill.redact import redact_text
 from clipmill.settings.pipeline import PipelineSettings
-from clipmill.storage.capacity import Capacity
 
 log = structlog.get_logger()
 _CHECK_SECONDS = 2.0

@@ -11,9 +11,9 @@ from weakref import WeakValueDictionary
 
 from cachetools import TTLCache
 
+from clipmill.concurrency import Capacity
 from clipmill.redact import redact_url
 from clipmill.settings.sources import SourceSettings
-from clipmill.storage.capacity import Capacity
 from clipmill.storage.remote import HEAD, Fetch, RemoteFile
 from clipmill.storage.source import BLOCK, Meter, origin
 

@@ -1,41 +1,12 @@
 """Let a clip into vLLM only when its caches have room, so that the clip is encoded and prefilled once."""
 
-import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+from clipmill.concurrency import Capacity
 
 # vLLM reuses the blocks that were freed first. While it works through these, a finished answer's claims arrive.
 _SPARE_TOKENS = 12288
-
-
-class TokenPool:
-    """A semaphore that counts tokens. Waiters go in turn, and one that is larger than the pool goes alone."""
-
-    def __init__(self, size: int) -> None:
-        self.size = size
-        self.used = 0
-        self._turn = asyncio.Lock()
-        self._freed = asyncio.Event()
-
-    async def acquire(self, tokens: int) -> None:
-        async with self._turn:
-            while self.used and self.used + tokens > self.size:
-                self._freed.clear()
-                await self._freed.wait()
-            self.used += tokens
-
-    def release(self, tokens: int) -> None:
-        self.used -= tokens
-        self._freed.set()
-
-    @contextmanager
-    def charge(self, tokens: int) -> Iterator[None]:
-        """Count tokens without waiting for room, for a request about a clip that is already in."""
-        self.used += tokens
-        try:
-            yield
-        finally:
-            self.release(tokens)
 
 
 class Rank:
@@ -43,9 +14,9 @@ class Rank:
 
     def __init__(self, number: int, kv_tokens: int, encoder_tokens: int) -> None:
         self.number = number
-        self.kv_cache = TokenPool(kv_tokens - min(_SPARE_TOKENS, kv_tokens // 10))
+        self.kv_cache = Capacity(kv_tokens - min(_SPARE_TOKENS, kv_tokens // 10))
         self.load = 0  # the tokens of its clips, also of those that wait
-        self._encoder_cache = TokenPool(encoder_tokens)
+        self._encoder_cache = Capacity(encoder_tokens)
 
     @asynccontextmanager
     async def admit(self, tokens: int) -> AsyncIterator[Callable[[], None]]:
@@ -58,18 +29,18 @@ class Rank:
 
         def prefilled() -> None:
             nonlocal encoding
-            self._encoder_cache.release(encoding)
+            self._encoder_cache.give_back(encoding)
             encoding = 0
 
         self.load += tokens
         try:
-            await self.kv_cache.acquire(tokens)
+            await self.kv_cache.take(tokens)
             try:
-                await self._encoder_cache.acquire(tokens)
+                await self._encoder_cache.take(tokens)
                 encoding = tokens
                 yield prefilled
             finally:
                 prefilled()
-                self.kv_cache.release(tokens)
+                self.kv_cache.give_back(tokens)
         finally:
             self.load -= tokens
