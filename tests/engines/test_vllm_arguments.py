@@ -1,3 +1,5 @@
+import pytest
+
 from clipmill.engines import describe_model
 from clipmill.engines.vllm.arguments import engine_arguments
 from clipmill.settings.engine import EngineSettings
@@ -16,6 +18,12 @@ def test_the_defaults_are_four_gpus_one_video_and_a_prefix_cache():
         "enable_prefix_caching": True,
     }
     assert expected.items() <= arguments(EngineSettings(family="qwen3-vl")).items()
+
+
+@pytest.mark.parametrize(("step", "largest"), [(1024, 1024), (4096, 4096), (16384, 4096)])
+def test_the_graphs_follow_a_users_step(step, largest):
+    ours = arguments(EngineSettings(family="qwen3-vl", args={"max_num_batched_tokens": step}))
+    assert max(ours["compilation_config"]["cudagraph_capture_sizes"]) == largest
 
 
 def test_every_step_fits_a_cuda_graph_unless_the_model_or_the_user_needs_large_steps():

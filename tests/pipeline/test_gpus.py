@@ -11,14 +11,14 @@ from clipmill.video.pool.cores import cpu_processes
 from tests.support.nvml import H100, T4, nvml
 
 
-def shared(monkeypatch, *, cards=(80,) * 4, cores=16, cpu=None, nvdec=None, size=1, **engine):
+def shared(monkeypatch, *, cards=(80,) * 4, cores=16, cpu=None, nvdec=None, size=1, recipe="default", **engine):
     """How many processes decode on the CPU and on NVDEC, and the share that vLLM is given."""
     sizes = [int(gib * 2**30) for gib in cards]
     monkeypatch.setattr(gpus, "_cards", lambda: [Gpu("card", "id", (9, 0), size, size) for size in sizes])
     monkeypatch.setattr(gpus, "_has_nvdec", lambda: True)
     monkeypatch.setattr(gpus, "granted_cores", lambda: cores)
     decode = {"processes": cpu, "nvdec_processes": nvdec}
-    settings = gpus.share_gpus(Settings(engine={"tensor_parallel_size": size, **engine}, decode=decode))
+    settings = gpus.share_gpus(Settings(engine={"tensor_parallel_size": size, **engine}, decode=decode, recipe=recipe))
     assert gpus.share_gpus(settings) == settings
     share = settings.engine.args.get("gpu_memory_utilization")
     return cpu_processes(settings.decode, cores), settings.decode.nvdec_processes or 0, share
@@ -79,9 +79,10 @@ def test_memory_that_nvdec_does_not_take_goes_to_vllm(monkeypatch):
     assert shared(monkeypatch, nvdec=0) == (12, 0, 0.95)
 
 
-def test_a_model_that_fills_its_card_gets_few_decoders(monkeypatch, tmp_path):
+def test_a_model_that_fills_its_card_gets_few_decoders_unless_the_recipe_is_cheap(monkeypatch, tmp_path):
     (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"metadata": {"total_size": 57 << 30}}))
     assert shared(monkeypatch, model=str(tmp_path)) == (7, 3, 0.927)
+    assert shared(monkeypatch, model=str(tmp_path), recipe="economy") == (3, 7, 0.895)
 
 
 def test_decoders_spread_over_data_parallel_ranks(monkeypatch):

@@ -15,6 +15,7 @@ from clipmill.engines.vllm.cards import Gpu, GpusUnknown, read_gpus
 from clipmill.engines.vllm.memory import Demand
 from clipmill.errors import ConfigError
 from clipmill.recipes import Recipe, load_recipe
+from clipmill.recipes.recipe import Sampling
 from clipmill.settings import Settings
 from clipmill.settings.engine import EngineSettings
 from clipmill.settings.sources import DecodeSettings
@@ -25,7 +26,7 @@ log = structlog.get_logger()
 
 _PROCESS_BYTES = 640 << 20
 _MOST_OF_A_CARD = 0.06
-# A model that fills its cards is slow enough for few decoders, and is short of KV cache.
+# A model that fills its cards is short of KV cache, and with the default sampling is slow enough for few decoders.
 _MOST_BESIDE_THE_WEIGHTS = 0.09
 _SMALLEST_CARD = 32 << 30  # a smaller one has no memory to spare
 # For CUDA's context, and for what vLLM takes beyond its share when it encodes a long clip.
@@ -43,17 +44,18 @@ def share_gpus(settings: Settings, recipe: Recipe | None = None) -> Settings:
     engine, decode = settings.engine, settings.decode
     if engine.kind != "vllm":
         return settings
+    sampling = Sampling()
+    with suppress(ConfigError):  # whoever uses the recipe reports it
+        sampling = (recipe or load_recipe(settings.recipe)).sampling
     if engine.max_clip_tokens is None:
-        with suppress(ConfigError):  # whoever uses the recipe reports it
-            longest = max(LEAST_CLIP_TOKENS, (recipe or load_recipe(settings.recipe)).sampling.max_clip_tokens)
-            engine = engine.model_copy(update={"max_clip_tokens": longest})
+        engine = engine.model_copy(update={"max_clip_tokens": max(LEAST_CLIP_TOKENS, sampling.max_clip_tokens)})
     # Whoever has sized vLLM's memory has left none for decoders, unless they have also asked for them.
     sized = any(name.replace("-", "_") in _MEMORY_ARGUMENTS for name in engine.args)
     if not sized and (cards := _cards()[: gpus_used(engine)]):
         smallest = min(card.total_bytes for card in cards)
         processes = decode.nvdec_processes if _has_nvdec() else 0
         if processes is None:
-            processes = min(_wanted(decode), len(cards) * _room_for_decoders(engine, smallest))
+            processes = min(_wanted(decode), len(cards) * _room_for_decoders(engine, sampling, smallest))
             decode = decode.model_copy(update={"nvdec_processes": processes})
         whole = max(MEMORY_SHARE, min((card.free_bytes - _HEADROOM_BYTES) / card.total_bytes for card in cards))
         # In hundredths, so that a few MiB more or less of free memory change nothing.
@@ -80,13 +82,20 @@ def log_kv_cache(engine: Engine, settings: EngineSettings, planner: FramePlanner
         log.info("the KV cache is ready", size=size)
 
 
-def _room_for_decoders(engine: EngineSettings, card_bytes: int) -> int:
+def _room_for_decoders(engine: EngineSettings, sampling: Sampling, card_bytes: int) -> int:
     if card_bytes < _SMALLEST_CARD:
         return 0
     files = model_files(engine, download=False)
     stated = files.config("model.safetensors.index.json").get("metadata", {}).get("total_size", 0)
     left = card_bytes - Demand.of(engine, files.config(), stated).weight_bytes_a_gpu
-    return max(0, int(min(_MOST_OF_A_CARD * card_bytes, _MOST_BESIDE_THE_WEIGHTS * left) / _PROCESS_BYTES))
+    # Clips of fewer tokens need less of the cache, and pass through the engine faster.
+    speed_up = max(1, _token_rate(Sampling()) / _token_rate(sampling))
+    return max(0, int(min(_MOST_OF_A_CARD * card_bytes, _MOST_BESIDE_THE_WEIGHTS * speed_up * left) / _PROCESS_BYTES))
+
+
+def _token_rate(sampling: Sampling) -> float:
+    """The most tokens for a second of video."""
+    return sampling.fps * sampling.max_pair_tokens / 2
 
 
 def _wanted(decode: DecodeSettings) -> int:

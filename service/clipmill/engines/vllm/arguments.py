@@ -12,18 +12,9 @@ from clipmill.settings.engine import EngineSettings
 MEMORY_SHARE = 0.9
 LEAST_CLIP_TOKENS = 16384
 _STEP_TOKENS = 2048
-_GRAPH_SIZES = (
-    1,
-    2,
-    4,
-    8,
-    16,
-    24,
-    *range(32, 128, 16),
-    *range(128, 256, 32),
-    *range(256, 768, 128),
-    *range(768, 2049, 256),
-)
+_SMALL_GRAPHS = (1, 2, 4, 8, 16, 24, *range(32, 128, 16), *range(128, 256, 32), *range(256, 768, 128))
+# A larger step takes the GPU longer than launching it takes the host, so it needs no graph.
+_GRAPH_SIZES = (*_SMALL_GRAPHS, *range(768, 4097, 256))
 _MOST_IMAGES = 256
 
 
@@ -67,6 +58,8 @@ def engine_arguments(
         ours["max_num_batched_tokens"] = _STEP_TOKENS
         compilation = theirs.pop("compilation_config", {})
         if isinstance(compilation, dict) and not any("cudagraph_capture_size" in name for name in compilation):
-            compilation = {"cudagraph_capture_sizes": [*_GRAPH_SIZES], **compilation}
+            step = theirs.get("max_num_batched_tokens")
+            most = step if isinstance(step, int) else _STEP_TOKENS
+            compilation = {"cudagraph_capture_sizes": [size for size in _GRAPH_SIZES if size <= most], **compilation}
         ours["compilation_config"] = compilation
     return ours | theirs
