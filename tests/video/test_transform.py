@@ -49,7 +49,14 @@ def test_colours_come_back_as_they_went_in(tmp_path, name, size, matrix, levels,
     colour = f"color=0x{bytes(ORANGE).hex()}:size={size}:duration=0.04,format=rgb24"
     convert = f"scale=out_color_matrix={matrix}:out_range={levels},format=yuv420p,setparams=colorspace=unknown"
     ffmpeg("-f", "lavfi", "-i", colour, "-vf", convert, *tags, tmp_path / name)
-    assert sample(tmp_path / name, planner=Take(1, 32, 32)).pixels[0, 16, 16] == pytest.approx(ORANGE, abs=4)
+    centre = sample(tmp_path / name, planner=Take(1, 32, 32)).pixels[0, 16, 16]
+    assert centre.tolist() == pytest.approx(ORANGE, abs=2)
+
+
+@pytest.mark.parametrize("side", [32, 64, 352])
+def test_scaling_does_not_darken_a_picture(tmp_path, side):
+    path = write_video(tmp_path / "a.mp4", 1, paint=lambda _, width, height: np.full((height, width, 3), 128, np.uint8))
+    assert sample(path, planner=Take(1, side, side)).pixels.mean() == pytest.approx(128, abs=0.5)
 
 
 @pytest.mark.parametrize("transfer", ["smpte2084", "arib-std-b67"])
@@ -59,7 +66,7 @@ def test_hdr_looks_like_the_ordinary_picture_that_it_was_made_from(tmp_path, tra
     to_hdr = f"zscale=tin=bt709:pin=bt709:t={transfer}:p=bt2020:m=bt2020nc:r=tv:npl=203:agamma=0,format=yuv420p10le"
     tags = ["-color_trc", transfer, "-color_primaries", "bt2020", "-colorspace", "bt2020nc"]
     ffmpeg("-f", "lavfi", "-i", colour, "-vf", to_hdr, *tags, tmp_path / "a.mp4")
-    assert sample(tmp_path / "a.mp4").pixels[0, 32, 32] == pytest.approx(dim, abs=14)
+    assert sample(tmp_path / "a.mp4").pixels[0, 32, 32].tolist() == pytest.approx(dim, abs=14)
 
 
 @pytest.mark.parametrize("order", ["tff", "bff"])

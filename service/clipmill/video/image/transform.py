@@ -84,7 +84,8 @@ class Decoded:
         return not (self.is_hdr or self.has_alpha or any(self.presentation.crop))
 
 
-_scaler, _converter = VideoReformatter(), VideoReformatter()  # Each keeps the tables for its last sizes.
+# Each keeps the tables for its last sizes.
+_scaler, _interleaver, _converter = VideoReformatter(), VideoReformatter(), VideoReformatter()
 
 
 def to_rgb(decoded: Decoded, display_size: tuple[int, int], width: int, height: int) -> NDArray[np.uint8]:
@@ -105,19 +106,21 @@ def _upright(decoded: Decoded, width: int, height: int) -> NDArray[np.uint8]:
     width, height = decoded.orientation.size(width, height)
     # Averaging costs half of what bicubic does, and looks the same once a picture shrinks this much.
     shrinks = frame.width >= 1.5 * width and frame.height >= 1.5 * height
-    rgb = _scaler.reformat(
+    scaled = _scaler.reformat(
         frame,
         width,
         height,
-        "rgb48le" if hdr else "rgb24",
+        "rgb48le" if hdr else "gbrp",  # scaling straight to rgb24 is slower, and two levels too dark
         src_colorspace=matrix(decoded.frame, hdr),
         interpolation=Interpolation.AREA if shrinks else Interpolation.BICUBIC,
         threads=1,
-    ).to_ndarray()
+    )
     if hdr:
         wide_gamut = decoded.frame.color_primaries != _BT709_PRIMARIES
-        rgb = tone_map(cast(NDArray[np.uint16], rgb), decoded.frame.color_trc, wide_gamut)
-    return decoded.orientation.apply(cast(NDArray[np.uint8], rgb))
+        rgb = tone_map(cast(NDArray[np.uint16], scaled.to_ndarray()), decoded.frame.color_trc, wide_gamut)
+    else:
+        rgb = cast(NDArray[np.uint8], _interleaver.reformat(scaled, format="rgb24", threads=1).to_ndarray())
+    return decoded.orientation.apply(rgb)
 
 
 def _visible_part(decoded: Decoded) -> VideoFrame:
