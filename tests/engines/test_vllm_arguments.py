@@ -26,6 +26,11 @@ def test_the_graphs_follow_a_users_step(step, largest):
     assert max(ours["compilation_config"]["cudagraph_capture_sizes"]) == largest
 
 
+def test_an_fp8_cache_doubles_the_step():
+    fp8 = arguments(EngineSettings(family="qwen3-vl", args={"kv_cache_dtype": "fp8"}))
+    assert fp8["max_num_batched_tokens"] == max(fp8["compilation_config"]["cudagraph_capture_sizes"]) == 4096
+
+
 def test_every_step_fits_a_cuda_graph_unless_the_model_or_the_user_needs_large_steps():
     usual = arguments(EngineSettings(family="qwen3-vl"))
     assert usual["max_num_batched_tokens"] == max(usual["compilation_config"]["cudagraph_capture_sizes"])

@@ -55,11 +55,13 @@ def engine_arguments(
     if not (as_images or hybrid) and theirs.get("enable_chunked_prefill") is not False:
         # Each step then carries a little prefill while it reads the weights for decoding, and fits a CUDA graph.
         # Outside a graph, launching a deep mixture of experts takes the host longer than running it takes the GPU.
-        ours["max_num_batched_tokens"] = _STEP_TOKENS
+        # An FP8 cache holds twice the clips, whose prefill needs twice the step.
+        fp8 = str(theirs.get("kv_cache_dtype")).startswith("fp8")
+        ours["max_num_batched_tokens"] = usual = 2 * _STEP_TOKENS if fp8 else _STEP_TOKENS
         compilation = theirs.pop("compilation_config", {})
         if isinstance(compilation, dict) and not any("cudagraph_capture_size" in name for name in compilation):
             step = theirs.get("max_num_batched_tokens")
-            most = step if isinstance(step, int) else _STEP_TOKENS
+            most = step if isinstance(step, int) else usual
             compilation = {"cudagraph_capture_sizes": [size for size in _GRAPH_SIZES if size <= most], **compilation}
         ours["compilation_config"] = compilation
     return ours | theirs
