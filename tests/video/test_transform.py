@@ -59,6 +59,13 @@ def test_scaling_does_not_darken_a_picture(tmp_path, side):
     assert sample(path, planner=Take(1, side, side)).pixels.mean() == pytest.approx(128, abs=0.5)
 
 
+@pytest.mark.parametrize("width", [66, 854, 1080])
+def test_a_picture_that_keeps_its_size_keeps_its_last_columns(tmp_path, width):
+    grey = np.full((64, width, 3), 128, np.uint8)
+    path = write_video(tmp_path / "a.mp4", 1, width=width, paint=lambda *_: grey)
+    assert np.abs(sample(path, planner=ALL).pixels - grey.astype(int)).max() <= 1
+
+
 @pytest.mark.parametrize("transfer", ["smpte2084", "arib-std-b67"])
 def test_hdr_looks_like_the_ordinary_picture_that_it_was_made_from(tmp_path, transfer):
     dim = (150, 80, 30)

@@ -106,13 +106,15 @@ def _upright(decoded: Decoded, width: int, height: int) -> NDArray[np.uint8]:
     width, height = decoded.orientation.size(width, height)
     # Averaging costs half of what bicubic does, and looks the same once a picture shrinks this much.
     shrinks = frame.width >= 1.5 * width and frame.height >= 1.5 * height
+    method = Interpolation.AREA if shrinks else Interpolation.BICUBIC
     scaled = _scaler.reformat(
         frame,
         width,
         height,
         "rgb48le" if hdr else "gbrp",  # scaling straight to rgb24 is slower, and two levels too dark
         src_colorspace=matrix(decoded.frame, hdr),
-        interpolation=Interpolation.AREA if shrinks else Interpolation.BICUBIC,
+        # Without the flag, FFmpeg 8 converts an unscaled frame 16 columns at a time, and may leave the rest unwritten.
+        interpolation=method | Interpolation.ACCURATE_RND,
         threads=1,
     )
     if hdr:
