@@ -56,7 +56,7 @@ class Picture:
             src_colorspace=source_matrix,
             dst_colorspace=self.matrix,
             dst_color_range=ColorRange.MPEG,
-            interpolation=Interpolation.BICUBIC,
+            interpolation=Interpolation.BICUBIC | Interpolation.ACCURATE_RND,  # or a change of matrix darkens it
             threads=1,
         )
         if orientation == Orientation() and self.box == (0, 0, *self.scaled):
