@@ -24,6 +24,10 @@ def users_arguments(settings: EngineSettings) -> dict[str, Any]:
     return {"tensor_parallel_size": settings.tensor_parallel_size, **theirs}
 
 
+def has_fp8_cache(arguments: Mapping[str, Any]) -> bool:
+    return str(arguments.get("kv_cache_dtype")).startswith("fp8")
+
+
 def engine_arguments(
     settings: EngineSettings, model: Model, known: Collection[str], config: Mapping[str, Any]
 ) -> dict[str, Any]:
@@ -56,8 +60,7 @@ def engine_arguments(
         # Each step then carries a little prefill while it reads the weights for decoding, and fits a CUDA graph.
         # Outside a graph, launching a deep mixture of experts takes the host longer than running it takes the GPU.
         # An FP8 cache holds twice the clips, whose prefill needs twice the step.
-        fp8 = str(theirs.get("kv_cache_dtype")).startswith("fp8")
-        ours["max_num_batched_tokens"] = usual = 2 * _STEP_TOKENS if fp8 else _STEP_TOKENS
+        ours["max_num_batched_tokens"] = usual = 2 * _STEP_TOKENS if has_fp8_cache(theirs) else _STEP_TOKENS
         compilation = theirs.pop("compilation_config", {})
         if isinstance(compilation, dict) and not any("cudagraph_capture_size" in name for name in compilation):
             step = theirs.get("max_num_batched_tokens")

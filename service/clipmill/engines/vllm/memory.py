@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from clipmill.engines.vllm.arguments import users_arguments
+from clipmill.engines.vllm.arguments import has_fp8_cache, users_arguments
 from clipmill.errors import ConfigError
 from clipmill.settings.engine import EngineSettings
 
@@ -51,10 +51,6 @@ class Demand:
         halved = saved_as == "float32" and self.arguments.get("dtype") not in ("float32", "float")
         return self.weight_bytes / self.shards / (2 if halved else 1)
 
-    @property
-    def has_fp8_cache(self) -> bool:
-        return str(self.arguments.get("kv_cache_dtype")).startswith("fp8")
-
     def kv_tokens(self, allowed_bytes: float) -> int | None:
         """An estimate for all copies of the model together, if vLLM may use so much of each GPU."""
         config = self.config
@@ -66,7 +62,7 @@ class Demand:
         except KeyError:
             return None
         heads = math.ceil(heads / self.number("tensor_parallel_size"))
-        token_bytes = 2 * layers * heads * width * (1 if self.has_fp8_cache else 2)
+        token_bytes = 2 * layers * heads * width * (1 if has_fp8_cache(self.arguments) else 2)
         left = self.arguments.get("kv_cache_memory_bytes") and self.number("kv_cache_memory_bytes")
         left = left or allowed_bytes - self.weight_bytes_a_gpu - _WORKING_BYTES
         return max(0, int(left / token_bytes * self.number("data_parallel_size")))
@@ -78,6 +74,6 @@ class Demand:
         if clips >= _ENOUGH_CLIPS * self.number("data_parallel_size"):
             return text
         ways = ["a recipe with fewer video tokens", "GPUs with more memory", "decode.nvdec_processes=0"]
-        if not self.has_fp8_cache:
+        if not has_fp8_cache(self.arguments):
             ways.append("engine.args.kv_cache_dtype=fp8, which doubles them but changes the answers")
         return f"{text}; more would be faster, and fit with {', '.join(ways[:-1])} or {ways[-1]}"
