@@ -21,7 +21,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 
-from clipmill.campaign.pack.duplicates import keepers
+from clipmill.dataset.duplicates import keepers
 from clipmill.video.image.perceptual_hash import BITS, NEAR_DUPLICATE_BITS
 from tests.support.decoding import ffmpeg
 from tests.support.packing import labelled

@@ -25,8 +25,8 @@ import av
 import numpy as np
 
 from clipmill.settings.split import SplitSettings
-from clipmill.shots import FindShots
 from clipmill.storage.local import LocalFile
+from clipmill.video.shots import FindShots
 from clipmill.video.video import Video
 from tests.support.reels import MOVES, film, scene, write_reel
 

@@ -20,8 +20,9 @@ import av
 from PIL import ImageOps
 
 from clipmill.kafka import create_topics, read_dead_letters, read_topic
-from clipmill.messages import Failure, Outcome, Result
 from clipmill.recipes import load_recipe
+from clipmill.schema.failure import Failure, Outcome
+from clipmill.schema.result import Result
 from clipmill.settings.load import load_settings
 from devtools.broker import Broker, NoBroker
 from devtools.places import CACHE

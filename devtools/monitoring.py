@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from clipmill.worker.catalogue import Metric
+from clipmill.services.catalogue import Metric
 
 _JOB = 'job=~"$job"'
 _SOURCE = {"type": "prometheus", "uid": "${datasource}"}

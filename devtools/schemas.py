@@ -6,9 +6,11 @@ from typing import Any
 from pydantic import BaseModel
 
 from clipmill.kafka.client.records import RESERVED_PREFIX
-from clipmill.messages import Failure, Job, Result
 from clipmill.recipes import Recipe
 from clipmill.recipes.load import BUILT_IN
+from clipmill.schema.failure import Failure
+from clipmill.schema.job import Job
+from clipmill.schema.result import Result
 from clipmill.settings import Settings
 
 Schema = dict[str, Any]

@@ -13,8 +13,8 @@ import yaml
 import clipmill
 from clipmill.cli import app
 from clipmill.errors import Code
+from clipmill.services.catalogue import Metric
 from clipmill.settings.load import setting_fields
-from clipmill.worker.catalogue import Metric
 from devtools.places import ROOT
 
 

@@ -24,7 +24,7 @@ hypothesis.settings.load_profile("clipmill")
 SLOW_FIXTURES = {"broker", "browser", "cluster", "prompter", "remote_engine", "s3", "smolvlm", "tiny_qwen"}
 # These import torch, run whole commands, or sit through timeouts.
 SLOW_PATHS = (
-    "tests/campaign/pack/test_command.py",
+    "tests/dataset/test_command.py",
     "tests/cli/",
     "tests/engines/test_transformers.py",
     "tests/helm/",

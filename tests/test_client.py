@@ -11,7 +11,7 @@ from clipmill.kafka import read_topic
 from clipmill.kafka.cancellations import read_cancellations
 from clipmill.kafka.client.records import SUBMISSION_HEADER
 from clipmill.kafka.recipes import read_recipes
-from clipmill.messages import parse_job
+from clipmill.schema.parse import parse_job
 from tests.support.campaigns import jobs_on, publish_results, result
 
 

@@ -9,7 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clipmill.errors import Code, JobError, Stage
-from clipmill.messages import Failure, Job, Result, parse_job
+from clipmill.schema.failure import Failure
+from clipmill.schema.job import Job
+from clipmill.schema.parse import parse_job
+from clipmill.schema.result import Result
 from devtools.places import ROOT
 
 SAMPLES = Path(__file__).parent / "samples"

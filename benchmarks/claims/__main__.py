@@ -20,17 +20,18 @@ from benchmarks.claims.figures import table
 from benchmarks.claims.trials import Trial, trials_for
 from clipmill.clip import Clip, Span
 from clipmill.engines import create_engine
+from clipmill.engines.supervisor import EngineSupervisor
 from clipmill.errors import ClipmillError, ConfigError, JobError
 from clipmill.logs import configure_logs
-from clipmill.messages import Job, explain
 from clipmill.pipeline import planner_for
 from clipmill.pipeline.state import JobState
-from clipmill.pipeline.supervisor import EngineSupervisor
 from clipmill.pipeline.tasks import TaskRunner
 from clipmill.pipeline.verifier import Verifier
 from clipmill.recipes import load_recipe
 from clipmill.recipes.claims import sentences
 from clipmill.recipes.verify import Verify
+from clipmill.schema.job import Job
+from clipmill.schema.parse import explain
 from clipmill.settings.load import load_settings
 from clipmill.video import DecoderPool
 

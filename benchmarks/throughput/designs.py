@@ -18,9 +18,10 @@ from benchmarks.throughput.rig import Rig
 from clipmill.campaign.label import label_stream
 from clipmill.clip import Span
 from clipmill.concurrency import gather
-from clipmill.messages import Failure, Job
 from clipmill.pipeline import Pipeline, planner_for
 from clipmill.recipes import Recipe
+from clipmill.schema.failure import Failure
+from clipmill.schema.job import Job
 from clipmill.settings import Settings
 from clipmill.video import DecoderPool
 

@@ -3,7 +3,9 @@
 from typing import TYPE_CHECKING
 
 from clipmill.errors import ClipmillError
-from clipmill.messages import Failure, Job, Result
+from clipmill.schema.failure import Failure
+from clipmill.schema.job import Job
+from clipmill.schema.result import Result
 
 __all__ = ["Client", "ClipmillError", "Failure", "Job", "Result"]
 

@@ -12,7 +12,9 @@ from clipmill.kafka.client.topics import ensure_topics
 from clipmill.kafka.counts import submission_names
 from clipmill.kafka.results import open_letters, read_results
 from clipmill.kafka.submissions import job_batches, max_job_bytes, name_headers, readable, record_size
-from clipmill.messages import Failure, Job, Result
+from clipmill.schema.failure import Failure
+from clipmill.schema.job import Job
+from clipmill.schema.result import Result
 from clipmill.settings.load import load_settings
 
 if TYPE_CHECKING:

@@ -8,7 +8,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from clipmill.messages import Frames, Job, Measurements, VideoInfo
+from clipmill.schema.job import Job
+from clipmill.schema.result import Frames, Measurements, VideoInfo
 
 MOST_TOP_LOGPROBS = 20  # in OpenAI's protocol, and by default in vLLM
 

@@ -6,7 +6,7 @@ import shutil
 import duckdb
 
 from clipmill import Client
-from clipmill.campaign.outcomes import kafka_outcomes, read_outcomes
+from clipmill.labels.outcomes import kafka_outcomes, read_outcomes
 from tests.support.campaigns import clipmill
 from tests.support.scripted import CAPTION, TAG
 

@@ -15,7 +15,7 @@ from clipmill.kafka.client.topics import ensure_topics
 from clipmill.kafka.dlq.letters import dead_letter
 from clipmill.kafka.outages import Gap, Notice
 from clipmill.kafka.submissions import name_headers
-from clipmill.messages import Failure
+from clipmill.schema.failure import Failure
 from tests.support.campaigns import clipmill, commit, numbered_jobs, publish, result
 
 

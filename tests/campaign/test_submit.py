@@ -10,12 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from clipmill.campaign.sample import Sample
 from clipmill.errors import ConfigError
 from clipmill.kafka import BrokerError, Publisher, submissions
 from clipmill.kafka.client.records import SUBMISSION_HEADER
 from clipmill.kafka.recipes import read_recipes
 from clipmill.kafka.submissions import Submission
+from clipmill.manifests.sample import Sample
 from tests.support.campaigns import clipmill, jobs_on, numbered_jobs, write_jobs
 from tests.support.topics import headers_of, wait_for
 

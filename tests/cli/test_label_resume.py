@@ -6,8 +6,8 @@ import json
 import pytest
 
 from clipmill import Job
-from clipmill.campaign.sample import Sample, submitted_id
 from clipmill.errors import ConfigError
+from clipmill.manifests.sample import Sample, submitted_id
 from clipmill.pipeline import pipeline
 from tests.support.campaigns import clipmill
 from tests.support.scripted import ScriptedEngine

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from clipmill.messages import parse_job
+from clipmill.schema.parse import parse_job
 from tests.support.reels import film, flat, scene, write_reel
 
 

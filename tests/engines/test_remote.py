@@ -13,8 +13,8 @@ from tokenizers import Tokenizer, models, processors
 
 from clipmill.clip import Generation, Request
 from clipmill.engines import create_engine
+from clipmill.engines.supervisor import EngineSupervisor
 from clipmill.errors import Code, ConfigError, EngineDead, EngineUnavailable, JobError
-from clipmill.pipeline.supervisor import EngineSupervisor
 from clipmill.settings.engine import EngineSettings
 from clipmill.settings.pipeline import PipelineSettings
 from tests.engines.contract import answer_of, make_clip

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from clipmill.errors import Code
-from clipmill.worker.catalogue import Metric
+from clipmill.services.catalogue import Metric
 from devtools.monitoring import dashboard
 from devtools.places import ROOT
 from tests.support.chart import first, render

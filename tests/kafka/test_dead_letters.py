@@ -8,7 +8,8 @@ from clipmill.kafka import DeadLetter, Record
 from clipmill.kafka.consumer.outcomes import encode
 from clipmill.kafka.dlq.letters import dead_letter
 from clipmill.kafka.dlq.states import marker
-from clipmill.messages import Failure, Result
+from clipmill.schema.failure import Failure
+from clipmill.schema.result import Result
 from clipmill.settings.kafka import KafkaSettings
 from devtools.places import ROOT
 

@@ -48,17 +48,17 @@ class Partition(RuleBasedStateMachine):
 
     @rule(room=st.integers(0, 20))
     def admit(self, room):
-        Scheduler(len(self.state.claims) + room).schedule([self.state], now=0)
+        Scheduler(len(self.state.leases) + room).schedule([self.state], now=0)
 
     def recorded(self):
-        return [claim for claim in self.state.claims.values() if claim.recorded]
+        return [lease for lease in self.state.leases.values() if lease.recorded]
 
     @precondition(lambda self: self.recorded())
     @rule(data=st.data())
     def finish(self, data):
-        for claim in data.draw(st.lists(st.sampled_from(self.recorded()), min_size=1, unique=True)):
-            assert claim.record.offset not in self.published, "a finished job ran again"
-            self.state.finish(claim, "outcome")
+        for lease in data.draw(st.lists(st.sampled_from(self.recorded()), min_size=1, unique=True)):
+            assert lease.record.offset not in self.published, "a finished job ran again"
+            self.state.finish(lease, "outcome")
 
     @precondition(lambda self: self.lapsed)
     @rule()
@@ -69,7 +69,7 @@ class Partition(RuleBasedStateMachine):
     def transact(self):
         self.commit = self.state.ledger.commit()
         self.published += [record.offset for record, outcome in self.state.unsent]
-        self.running_by_commit = set(self.state.claims)
+        self.running_by_commit = set(self.state.leases)
         assert all(outcome == "outcome" for _, outcome in self.state.unsent)
         self.state.confirm()
 
@@ -94,8 +94,8 @@ class Partition(RuleBasedStateMachine):
     @rule()
     def hand_over(self):
         self.lapsed += self.recorded()
-        for claim in [*self.state.claims.values()]:
-            self.state.put_back(claim)
+        for lease in [*self.state.leases.values()]:
+            self.state.put_back(lease)
         self.transact()
         self.die()
 
@@ -111,8 +111,8 @@ class Partition(RuleBasedStateMachine):
         while self.commit is None or self.commit.offset < self.log_end:
             before = self.commit
             self.turn(30)
-            for claim in self.recorded():
-                self.state.finish(claim, "outcome")
+            for lease in self.recorded():
+                self.state.finish(lease, "outcome")
             assert self.commit != before or self.state.unsent or self.state.position < self.log_end, "stuck"
         assert set(self.log) <= set(self.published)
         self.the_commit_says_exactly_what_was_published()

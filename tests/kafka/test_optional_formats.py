@@ -8,12 +8,12 @@ import pytest
 from clipmill.kafka.cancellations import cancellations_in
 from clipmill.kafka.client.records import Record
 from clipmill.kafka.client.topics import Topic
-from clipmill.kafka.consumer.deferral import Outage, deferral
+from clipmill.kafka.consumer.deferral import DeferralCause, deferral
 from clipmill.kafka.outages import Notice
 from clipmill.kafka.recipes import PublishedRecipes, recipe_message
-from clipmill.messages import SplitResult
 from clipmill.recipes import load_recipe
 from clipmill.recipes.load import BUILT_IN
+from clipmill.schema.result import SplitResult
 from clipmill.settings.kafka import KafkaSettings
 
 SAMPLES = Path(__file__).parents[1] / "samples"
@@ -60,7 +60,7 @@ def test_a_job_deferred_twice_keeps_its_first_place_and_its_names():
     topic, first = Topic("clipmill.jobs.deferred.clipmill", 1, {}, None), record(offset=7, submission="s", replays="1")
     job = first
     for offset in range(2):
-        [copy] = deferral(job, Outage("s3://clips", 1700000000.5), topic, lambda _: True).jobs
+        [copy] = deferral(job, DeferralCause("s3://clips", 1700000000.5), topic, lambda _: True).jobs
         job = Record(copy.topic, copy.partition, offset, 0, copy.key, copy.value, copy.headers)
     assert dict(job.headers) == {
         **dict(first.headers),
@@ -68,7 +68,7 @@ def test_a_job_deferred_twice_keeps_its_first_place_and_its_names():
         "clipmill.waiting_for": b"s3://clips",
         "clipmill.waiting_since": b"1700000000",
     }
-    assert deferral(first, Outage("s3://clips", 0), topic, lambda _: False) is None
+    assert deferral(first, DeferralCause("s3://clips", 0), topic, lambda _: False) is None
 
 
 @pytest.mark.parametrize(("kind", "sample"), [(Notice, "notice-v1.json"), (SplitResult, "split-result-v1.json")])

@@ -15,12 +15,12 @@ from clipmill.errors import Code, JobError, Stage
 from clipmill.kafka import BrokerError, Message, Publisher, Record, read_dead_letters
 from clipmill.kafka.dlq import replay as replay_module
 from clipmill.kafka.dlq.letters import dead_letter
-from clipmill.kafka.dlq.replay import ReplayStatus, Selection, replay
+from clipmill.kafka.dlq.replay import LetterFilter, ReplayStatus, replay
 from clipmill.kafka.dlq.states import LetterState, read_markers
-from clipmill.messages import Failure
+from clipmill.schema.failure import Failure
 from tests.support.topics import headers_of, wait_for
 
-EVERYTHING = Selection()
+EVERYTHING = LetterFilter()
 
 
 def letter(topics, number, code=Code.SOURCE_DENIED, *, value=None, headers=(), topic=None, fits=lambda _: True):
@@ -74,7 +74,7 @@ def test_filtered_and_limited_replays_leave_every_other_letter_replayable(topics
     post(topics, (letter(topics, number) for number in range(5000, 5010)))
 
     def count(limit=None, **selection):
-        return replay(topics.settings, Selection(**selection), limit=limit)[ReplayStatus.REPLAYED]
+        return replay(topics.settings, LetterFilter(**selection), limit=limit)[ReplayStatus.REPLAYED]
 
     assert count(codes={"answer_invalid"}) == 2500
     assert count(job_ids={"job-2", "job-3"}) == 1
@@ -169,7 +169,7 @@ def test_list_counts_by_code_and_host_and_show_hides_credentials(topics, workers
     values = [job.encode(), job.encode()[:-1], job[:-1].encode("utf-16-le")]
     post(topics, [letter(topics, n, Code.INVALID_JOB, value=value, headers=secret) for n, value in enumerate(values)])
     post(topics, (letter(topics, number) for number in range(10, 15)))
-    replay(topics.settings, Selection(job_ids={"job-10"}))
+    replay(topics.settings, LetterFilter(job_ids={"job-10"}))
 
     assert json.loads(workers.clipmill("dlq", "list", "--json", "--since", "1h").stdout) == [
         {"code": "source_denied", "host": "host-0.test", "waiting": 2, "replayed": 1, "closed": 0},

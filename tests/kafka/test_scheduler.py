@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from clipmill.kafka.client.records import Record
-from clipmill.kafka.consumer.deferral import Outage
+from clipmill.kafka.consumer.deferral import DeferralCause
 from clipmill.kafka.consumer.ledger import Ledger
 from clipmill.kafka.consumer.partition import PartitionState, Priority
 from clipmill.kafka.consumer.quarantine import POISON
@@ -18,7 +18,7 @@ def state_of(partition, commit, count, priority=Priority.NORMAL):
 
 
 def running(states):
-    return {(state.partition, offset) for state in states for offset in state.claims}
+    return {(state.partition, offset) for state in states for offset in state.leases}
 
 
 def survive(kills, partitions=3, count=100, most_deaths=10**6):
@@ -29,15 +29,15 @@ def survive(kills, partitions=3, count=100, most_deaths=10**6):
         while True:
             scheduler.schedule(states, now=0)
             commits = {state.partition: state.ledger.commit() for state in states}
-            claims = [(state, claim) for state in states for claim in state.claims.values()]
-            if not claims:
+            leases = [(state, lease) for state in states for lease in state.leases.values()]
+            if not leases:
                 return scenes, blamed
-            blamed |= {(h.partition, claim.record.offset) for h, claim in claims if claim.strikes >= POISON}
+            blamed |= {(h.partition, lease.record.offset) for h, lease in leases if lease.strikes >= POISON}
             if any(kills(place) for place in running(states) - blamed):
                 scenes.append(running(states) - blamed)
                 break
-            for state, claim in claims:
-                state.finish(claim, "outcome")
+            for state, lease in leases:
+                state.finish(lease, "outcome")
     return scenes, blamed
 
 
@@ -73,7 +73,7 @@ def test_a_partition_with_a_full_ledger_pauses_and_the_others_go_on():
         scheduler.schedule([full], now=0)
     scheduler.schedule([full, other], now=0)
     assert full.unstarted
-    assert len(other.claims) == 10
+    assert len(other.leases) == 10
 
 
 def test_a_suspect_that_waits_for_its_store_gives_way_and_gathers_no_strike():
@@ -96,13 +96,13 @@ def test_a_job_that_waits_for_a_retry_frees_its_slot_up_to_a_bound(in_flight, wa
 
 
 def started(states):
-    return Counter(state.priority.name for state in states for _ in state.claims)
+    return Counter(state.priority.name for state in states for _ in state.leases)
 
 
 def end_all(states):
     for state in states:
-        for claim in [*state.claims.values()]:
-            state.finish(claim, "outcome")
+        for lease in [*state.leases.values()]:
+            state.finish(lease, "outcome")
 
 
 def test_urgent_jobs_take_every_slot_until_the_backlog_has_waited_a_minute():
@@ -118,8 +118,8 @@ def test_urgent_jobs_take_every_slot_until_the_backlog_has_waited_a_minute():
 
 
 def in_outage(states):
-    claims = [claim for state in states for claim in state.claims.values()]
-    return Waiting(claims, dict.fromkeys(claims, Outage("s3://down", 0)))
+    leases = [lease for state in states for lease in state.leases.values()]
+    return Waiting(leases, dict.fromkeys(leases, DeferralCause("s3://down", 0)))
 
 
 def test_a_waiting_job_is_deferred_after_its_time_or_when_too_many_wait():
@@ -127,7 +127,7 @@ def test_a_waiting_job_is_deferred_after_its_time_or_when_too_many_wait():
     for _ in range(5):
         scheduler.schedule(states, in_outage(states), now=0)
     waiting, now = in_outage(states), time.monotonic()
-    assert [claim.record.offset for claim in scheduler.to_defer(states, waiting, now)] == [8, 9]
+    assert [lease.record.offset for lease in scheduler.to_defer(states, waiting, now)] == [8, 9]
     assert len(scheduler.to_defer(states, waiting, now + 60)) == 10
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from clipmill.errors import ConfigError
 from clipmill.manifests import json_rows
-from clipmill.messages import Job
+from clipmill.schema.job import Job
 from tests.support.campaigns import Reading, clipmill, result
 from tests.support.videos import write_video
 

@@ -6,8 +6,9 @@ import pytest
 from pydantic import Field
 
 from clipmill.manifests.columns import ManifestColumns
-from clipmill.messages import RESERVED_NAMES, Result
 from clipmill.recipes import Recipe, Task, load_recipe
+from clipmill.schema.job import RESERVED_NAMES
+from clipmill.schema.result import Result
 from devtools.surface import surface
 
 HERE = Path(__file__).parent

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from clipmill.cli import app
 from clipmill.kafka import Publisher
 from clipmill.manifests import ReadingOptions, open_manifest
-from clipmill.messages import Job
+from clipmill.schema.job import Job
 
 
 class Reading:

@@ -6,7 +6,7 @@ import av
 import numpy as np
 
 from clipmill.clip import Span
-from clipmill.messages import Result
+from clipmill.schema.result import Result
 from tests.support.decoding import sample
 from tests.support.videos import Take, number_of, numbered_frame
 

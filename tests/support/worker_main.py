@@ -27,8 +27,8 @@ from clipmill.kafka.client.publisher import Publisher
 from clipmill.kafka.client.records import Commit
 from clipmill.kafka.consumer.ledger import Ledger
 from clipmill.logs import configure_logs
+from clipmill.services import run_worker
 from clipmill.settings.load import load_settings
-from clipmill.worker import run_worker
 from tests.support.scripted import ScriptedEngine
 
 

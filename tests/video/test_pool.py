@@ -21,12 +21,13 @@ from clipmill.clip import Span
 from clipmill.errors import Code, JobError, Stage, StoreDown
 from clipmill.families import FAMILIES
 from clipmill.logs import configure_logs
-from clipmill.messages import Failure, Job
 from clipmill.recipes import Sampling
+from clipmill.schema.failure import Failure
+from clipmill.schema.job import Job
+from clipmill.services.metrics import Metrics
 from clipmill.settings.sources import DecodeSettings, SourceSettings
 from clipmill.video import DecoderPool, fallback
 from clipmill.video.planner import FramePlanner
-from clipmill.worker.metrics import Metrics
 from tests.support.decoding import numbers
 from tests.support.planners import Hold, crash, devour, fail, imported_modules
 from tests.support.videos import Take, write_video

@@ -10,18 +10,18 @@ from dataclasses import dataclass
 from typing import Self
 
 from clipmill.campaign.estimate_jobs import Cost, job_costs
-from clipmill.campaign.sample import Sample
-from clipmill.campaign.scratch import scratch_space
 from clipmill.campaign.status import RATE_SECONDS
 from clipmill.campaign.status_results import survey_results
-from clipmill.campaign.validation import validate
 from clipmill.errors import ClipmillError, ConfigError
 from clipmill.kafka import group_members
 from clipmill.kafka.job_recipes import JobRecipe
 from clipmill.manifests import Manifest
-from clipmill.messages import parse_job
+from clipmill.manifests.sample import Sample
+from clipmill.manifests.validation import validate
 from clipmill.progress import warn
 from clipmill.recipes import load_recipe
+from clipmill.schema.parse import parse_job
+from clipmill.scratch import scratch_space
 from clipmill.settings import Settings
 from clipmill.settings.kafka import KafkaSettings
 

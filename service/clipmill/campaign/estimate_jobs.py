@@ -10,7 +10,6 @@ from clipmill.concurrency import gather
 from clipmill.engines import Model, describe_model
 from clipmill.engines.describe import model_files
 from clipmill.errors import JobError
-from clipmill.messages import Job, Measurements
 from clipmill.pipeline.budget import read_metadata
 from clipmill.pipeline.job_recipes import JobRecipes
 from clipmill.pipeline.state import JobState
@@ -19,6 +18,8 @@ from clipmill.recipes import Recipe
 from clipmill.recipes.claims import sentences
 from clipmill.recipes.skip import first_match
 from clipmill.recipes.verify import question_for
+from clipmill.schema.job import Job
+from clipmill.schema.result import Measurements
 from clipmill.settings import Settings
 from clipmill.video import DecoderPool
 from clipmill.video.image.measure import join_measurements

@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 
 from clipmill.concurrency import first_of
 from clipmill.kafka.consumer.scheduler import Scheduler
-from clipmill.messages import Failure, Job, Outcome
 from clipmill.pipeline.pipeline import Pipeline
 from clipmill.progress import duration, tally
 from clipmill.recipes import Recipe
+from clipmill.schema.failure import Failure, Outcome
+from clipmill.schema.job import Job
 from clipmill.settings import Settings
 
 _ROOM_CHECK_SECONDS = 0.01

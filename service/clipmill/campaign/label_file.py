@@ -11,8 +11,9 @@ from typing import BinaryIO
 from pydantic import TypeAdapter, ValidationError
 
 from clipmill.errors import ConfigError
-from clipmill.messages import Outcome, Result
 from clipmill.progress import warn
+from clipmill.schema.failure import Outcome
+from clipmill.schema.result import Result
 from clipmill.storage.atomic import whole_file
 
 _OUTCOME = TypeAdapter[Outcome](Outcome)

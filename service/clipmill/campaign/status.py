@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
-from clipmill.campaign.status_jobs import JobTopics, Progress, Tally
+from clipmill.campaign.status_jobs import JobCounter, JobProgress, JobTopics
 from clipmill.campaign.status_letters import Letters, Place, read_letters
 from clipmill.campaign.status_results import survey_results
 from clipmill.errors import Code, ConfigError
@@ -25,14 +25,14 @@ _CLOCK_SKEW_MS = 600_000
 
 
 @dataclass(frozen=True)
-class SubmissionStatus(Progress):
+class SubmissionStatus(JobProgress):
     name: str
     began_ms: int
     """Since 1970."""
     seconds_left: float | None
     unsent: int
     """What a `submit` that is running, or was interrupted, has still to send."""
-    videos: Progress | None
+    videos: JobProgress | None
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class RecipeCount:
 
 
 @dataclass(frozen=True)
-class CampaignStatus(Progress):
+class CampaignStatus(JobProgress):
     """Counts records. Only `reconcile` knows that a job was submitted twice."""
 
     lost: int
@@ -56,8 +56,8 @@ class CampaignStatus(Progress):
     recipes: list[RecipeCount]
     sampled: bool
     """Whether the two above are scaled up from a sample of the results."""
-    videos: Progress | None
-    shots: Progress | None
+    videos: JobProgress | None
+    shots: JobProgress | None
     """The jobs that came from those videos."""
     splitters: list[GroupMember]
     submissions: list[SubmissionStatus]
@@ -67,7 +67,7 @@ class CampaignStatus(Progress):
 class _Group:
     """The workers or the splitters, at one look."""
 
-    tally: Tally
+    tally: JobCounter
     members: list[GroupMember]
     rate: Callable[[], float]
     """It reads the latest results, so it is found only when asked for."""
@@ -168,7 +168,7 @@ def _of(submission: str | None) -> Callable[[Origin], bool]:
     return lambda origin: submission in (None, origin.submission)
 
 
-def _videos(splitters: _Group | None, chosen: Callable[[Origin], bool]) -> Progress | None:
+def _videos(splitters: _Group | None, chosen: Callable[[Origin], bool]) -> JobProgress | None:
     return videos if splitters and (videos := splitters.tally.progress(chosen)).total else None
 
 

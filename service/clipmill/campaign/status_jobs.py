@@ -16,7 +16,7 @@ from clipmill.settings.kafka import KafkaSettings
 
 
 @dataclass(frozen=True)
-class Progress:
+class JobProgress:
     """total = done + dead + dismissed + pending. A job counts once, however often it was replayed or deferred."""
 
     total: int
@@ -36,7 +36,7 @@ class Progress:
 
 
 @dataclass
-class Tally:
+class JobCounter:
     """The results topic is too large to count, so a job is done if it is finished, not deferred, and has no letter."""
 
     counts: defaultdict[Origin, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
@@ -45,14 +45,14 @@ class Tally:
     """By submission: how many jobs must run before it is finished, its own included."""
     began_ms: dict[str | None, int] = field(default_factory=dict)
 
-    def progress(self, chosen: Callable[[Origin], bool]) -> Progress:
+    def progress(self, chosen: Callable[[Origin], bool]) -> JobProgress:
         counts, codes = Counter[str](), Counter[str]()
         for origin in filter(chosen, self.counts):
             counts.update(self.counts[origin])
             codes.update(self.codes[origin])
         # Jobs that are deferred between two reads of a look are missing from the finished ones.
         done = max(0, counts["done"])
-        return Progress(
+        return JobProgress(
             total=done + codes.total() + counts["dismissed"] + counts["pending"],
             done=done,
             dead=codes.total(),
@@ -78,8 +78,8 @@ class JobTopics:
         for topic in reversed(self._ledgers):
             update_counts(self.settings, topic, self._counts[topic])
 
-    def tally(self, letters: Mapping[Place, Letters], cancellations: Mapping[str, Cancellation]) -> Tally:
-        tally = Tally()
+    def tally(self, letters: Mapping[Place, Letters], cancellations: Mapping[str, Cancellation]) -> JobCounter:
+        tally = JobCounter()
         urgent = self._add_topic(tally, self.settings.urgent_topic, cancellations, 0)
         self._add_topic(tally, self.settings.jobs_topic, cancellations, urgent)
         self._add_topic(tally, self.settings.deferred_topic, cancellations, urgent)
@@ -98,7 +98,7 @@ class JobTopics:
                     tally.counts[origin]["dismissed"] += letter.jobs
         return tally
 
-    def _add_topic(self, tally: Tally, topic: str, cancellations: Mapping[str, Cancellation], before: int) -> int:
+    def _add_topic(self, tally: JobCounter, topic: str, cancellations: Mapping[str, Cancellation], before: int) -> int:
         """Returns how many of its jobs are still to run. `before` is how many run before them."""
         backlogs, depths = [], Counter[str | None]()
         for number, partition in self._counts[topic].items():

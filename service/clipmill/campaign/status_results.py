@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from clipmill.kafka.client.topics import offsets_since, topic_offsets
 from clipmill.kafka.counts import sample_records
-from clipmill.messages import Frames, RecipeName
+from clipmill.schema.result import Frames, RecipeName
 from clipmill.settings.kafka import KafkaSettings
 
 

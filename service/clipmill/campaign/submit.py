@@ -11,9 +11,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from clipmill.campaign.sample import Sample
-from clipmill.campaign.scratch import Mask, Scratch, scratch_space
-from clipmill.campaign.validation import ValidatedManifest, validate
 from clipmill.errors import ConfigError, JobError
 from clipmill.kafka import (
     BrokerError,
@@ -40,9 +37,12 @@ from clipmill.kafka.submissions import (
 )
 from clipmill.manifests import Manifest
 from clipmill.manifests.manifest import STDIN
-from clipmill.messages import parse_job
+from clipmill.manifests.sample import Sample
+from clipmill.manifests.validation import ValidatedManifest, validate
 from clipmill.progress import counted, warn
 from clipmill.redact import redact_url
+from clipmill.schema.parse import parse_job
+from clipmill.scratch import Mask, Scratch, scratch_space
 from clipmill.settings.kafka import KafkaSettings
 
 _USUAL_MAX_BYTES = 1 << 20

@@ -19,8 +19,8 @@ from clipmill.cli.options import Config, Overrides, configure
 from clipmill.errors import Code
 from clipmill.kafka.dlq.replay import (
     MAX_REPLAYS,
+    LetterFilter,
     ReplayStatus,
-    Selection,
     dismiss,
     job_record,
     replay,
@@ -74,17 +74,17 @@ def _with_selection(
     submissions: Annotated[list[str] | None, _only("--submission", "NAME", "this submission's letters")] = None,
     since: Annotated[datetime | None, _failed("at or after")] = None,
     until: Annotated[datetime | None, _failed("before")] = None,
-) -> Selection:
+) -> LetterFilter:
     # Codes are an open set, so one that this release does not know may still match.
     for code in {*(codes or [])} - {*Code, "unknown"}:
         print(f"clipmill: {unknown('code', code, map(str, Code))}", file=sys.stderr)
-    return Selection(frozenset(codes or []), frozenset(job_ids or []), since, until, frozenset(submissions or []))
+    return LetterFilter(frozenset(codes or []), frozenset(job_ids or []), since, until, frozenset(submissions or []))
 
 
 @app.command("list")
 @_with_selection
 def list_letters(
-    selection: Selection,
+    selection: LetterFilter,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
     config: Config = None,
     overrides: Overrides = None,
@@ -111,7 +111,7 @@ def show(
         list[str] | None, typer.Argument(metavar="JOB_ID", help="Only these jobs' letters, as with --job-id.")
     ] = None,
     *,
-    selection: Selection,
+    selection: LetterFilter,
     limit: Limit = None,
     config: Config = None,
     overrides: Overrides = None,
@@ -137,7 +137,7 @@ def show(
 @app.command("replay")
 @_with_selection
 def replay_letters(
-    selection: Selection,
+    selection: LetterFilter,
     limit: Limit = None,
     force: Annotated[
         bool, typer.Option("--force", help=f"Also replay jobs that were replayed {MAX_REPLAYS} times already.")
@@ -162,7 +162,7 @@ def replay_letters(
 @app.command("dismiss")
 @_with_selection
 def dismiss_letters(
-    selection: Selection,
+    selection: LetterFilter,
     dry_run: DryRun = False,
     config: Config = None,
     overrides: Overrides = None,
@@ -172,6 +172,6 @@ def dismiss_letters(
     Needs at least one filter. The letters stay on the topic, and are never replayed.
     """
     settings = configure(config, overrides).kafka
-    if selection == Selection():
+    if selection == LetterFilter():
         raise typer.BadParameter("say which letters, with --code, --job-id, --submission, --since or --until")
     print(f"{'Would dismiss' if dry_run else 'Dismissed'} {dismiss(settings, selection, dry_run=dry_run)}.")

@@ -9,10 +9,10 @@ from typing import Annotated
 import typer
 
 from clipmill.campaign.estimate import Estimate, Range, estimate
-from clipmill.campaign.sample import Sample
 from clipmill.cli import campaign_options, manifest_options, new_app, options
 from clipmill.kafka.job_recipes import JobRecipe
 from clipmill.manifests import ReadingOptions
+from clipmill.manifests.sample import Sample
 from clipmill.progress import tally
 
 app = new_app()

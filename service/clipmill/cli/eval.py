@@ -10,8 +10,8 @@ from typing import Annotated
 
 import typer
 
-from clipmill.campaign.outcomes import kafka_outcomes, timed_outcomes
 from clipmill.cli import new_app, options
+from clipmill.labels.outcomes import kafka_outcomes, timed_outcomes
 from clipmill.progress import counted, warn
 from clipmill.quality.evaluation import comparing, scoring, tables
 from clipmill.quality.evaluation.matching import in_time_order, match

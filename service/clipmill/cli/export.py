@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from clipmill.campaign.export import Filters, Format, export
 from clipmill.cli import new_app, options
 from clipmill.cli.filter_options import with_filters
+from clipmill.labels import ExportFormat, Filters, export
 from clipmill.storage.output import locate
 
 app = new_app()
@@ -45,7 +45,7 @@ def main(
     give. The file appears only once it is complete.
     """
     try:
-        form = Format(PurePath(out).suffix.lower().removeprefix("."))
+        form = ExportFormat(PurePath(out).suffix.lower().removeprefix("."))
     except ValueError:
         raise typer.BadParameter(f"{PurePath(out).name!r} must end in .parquet, .jsonl or .csv") from None
     settings = options.configure(config, overrides)

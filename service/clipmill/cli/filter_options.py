@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
-from clipmill.campaign.export import Filters
 from clipmill.cli.option_group import option_group
+from clipmill.labels import Filters
 
 
 def _names(flag: str, keeps: str) -> Any:

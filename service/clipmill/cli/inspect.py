@@ -15,7 +15,6 @@ from clipmill.cli import campaign_options, new_app, options
 from clipmill.clip import Clip, Span, Split
 from clipmill.engines import describe_model, render_prompts
 from clipmill.errors import ConfigError, JobError
-from clipmill.messages import Failure, Job, job_from_fields
 from clipmill.pipeline import planner_for
 from clipmill.pipeline.budget import read_context
 from clipmill.pipeline.state import JobState
@@ -23,6 +22,9 @@ from clipmill.pipeline.tasks import request_for
 from clipmill.pipeline.verifier import claim_request
 from clipmill.recipes import load_recipe
 from clipmill.redact import redact_url
+from clipmill.schema.failure import Failure
+from clipmill.schema.job import Job
+from clipmill.schema.parse import job_from_fields
 from clipmill.settings import Settings
 from clipmill.storage.atomic import whole_file
 from clipmill.video import DecoderPool

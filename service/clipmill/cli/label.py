@@ -13,17 +13,19 @@ import typer
 
 from clipmill.campaign.label import Summary, label_all
 from clipmill.campaign.label_file import JobKey, label_file
-from clipmill.campaign.sample import Sample, submitted_id
 from clipmill.cli import campaign_options, manifest_options, new_app, options
 from clipmill.doctor.weights import require_whole_weights
 from clipmill.errors import ConfigError, JobError
 from clipmill.manifests import Manifest, ReadingOptions
 from clipmill.manifests.locations import SCHEME
-from clipmill.messages import Failure, Job, Outcome, job_from_fields
+from clipmill.manifests.sample import Sample, submitted_id
 from clipmill.progress import counted, meter, warn
 from clipmill.recipes import Recipe, load_recipe
 from clipmill.recipes.load import BUILT_IN
 from clipmill.redact import SharedIds, redact_url
+from clipmill.schema.failure import Failure, Outcome
+from clipmill.schema.job import Job
+from clipmill.schema.parse import job_from_fields
 from clipmill.settings import Settings
 from clipmill.storage.local import LocalFile, real_path
 

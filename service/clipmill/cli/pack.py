@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from clipmill.campaign.export import Filters
-from clipmill.campaign.pack import Format, Options, Part, pack
-from clipmill.campaign.pack.layout import FAILED
 from clipmill.cli import new_app, options
 from clipmill.cli.filter_options import with_filters
+from clipmill.dataset import Options, Part, SetFormat, pack
+from clipmill.dataset.layout import FAILED
+from clipmill.labels import Filters
 from clipmill.progress import tally
 from clipmill.video.cut import Encoding, Preset
 
@@ -44,7 +44,7 @@ def main(
     *,
     out: Annotated[str, typer.Option(metavar="URL", help="The folder to write, on a disk or in a store.")],
     form: Annotated[
-        Format, typer.Option("--format", help="Write tar files (webdataset) or folders of MP4 files (videofolder).")
+        SetFormat, typer.Option("--format", help="Write tar files (webdataset) or folders of MP4 files (videofolder).")
     ] = Options.format,
     shard_size: Annotated[
         int, typer.Option(min=1, max=100_000, metavar="CLIPS", help="How many clips a shard holds.")

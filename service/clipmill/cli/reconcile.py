@@ -9,12 +9,12 @@ from typing import Annotated
 
 import typer
 
-from clipmill.campaign.reconcile import Account, Counts, reconcile
-from clipmill.campaign.reconcile_sources import Evidence
-from clipmill.campaign.sample import Sample
 from clipmill.campaign.status import Observer
 from clipmill.cli import campaign_options, manifest_options, new_app, options
+from clipmill.labels.reconcile import Account, Counts, reconcile
+from clipmill.labels.reconcile_sources import Evidence
 from clipmill.manifests import ReadingOptions
+from clipmill.manifests.sample import Sample
 from clipmill.progress import printable, tally, warn
 from clipmill.settings.kafka import KafkaSettings
 

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from clipmill.campaign.outcomes import kafka_outcomes, read_outcomes
 from clipmill.cli import new_app, options
+from clipmill.labels.outcomes import kafka_outcomes, read_outcomes
 from clipmill.quality.report.report import write_report
 from clipmill.storage.output import locate
 

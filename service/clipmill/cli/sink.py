@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
-from clipmill.campaign.sink.sink import Sink
 from clipmill.cli import new_app, options
-from clipmill.endpoints import endpoints
+from clipmill.services.endpoints import endpoints
+from clipmill.services.sink.sink import Sink
 from clipmill.storage.output import locate
 
 app = new_app()

@@ -10,19 +10,20 @@ from typing import Annotated
 
 import typer
 
+from clipmill.campaign.split import split_all
+from clipmill.campaign.split_sheet import ShotSheet
 from clipmill.cli import manifest_options, new_app, options
 from clipmill.errors import ConfigError, JobError
 from clipmill.manifests import Manifest, ReadingOptions
 from clipmill.manifests.listing import VIDEO_SUFFIXES
 from clipmill.manifests.locations import SCHEME, absolute
-from clipmill.messages import Job, job_from_fields
 from clipmill.progress import counted, meter, tally, warn
 from clipmill.redact import redact_url
+from clipmill.schema.job import Job
+from clipmill.schema.parse import job_from_fields
 from clipmill.settings import Settings
-from clipmill.shots import Found, require_opencv, shot_jobs
-from clipmill.shots.found import OUTCOMES
-from clipmill.shots.sheet import ShotSheet
-from clipmill.shots.split_all import split_all
+from clipmill.video.shots import Found, require_opencv, shot_jobs
+from clipmill.video.shots.found import OUTCOMES
 
 app = new_app()
 

@@ -13,8 +13,8 @@ def splitter(config: Config = None, overrides: Overrides = None) -> None:
     """Takes the videos of `submit --split`, and sends the workers a job for each shot. Needs no GPU. Runs until
     SIGTERM.
     """
-    from clipmill.worker.service import serve
-    from clipmill.worker.splitting import Splitting
+    from clipmill.services.service import serve
+    from clipmill.services.splitting import Splitting
 
     settings = configure(config, overrides)
     raise typer.Exit(serve(settings, Splitting(settings)))

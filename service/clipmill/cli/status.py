@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from clipmill.campaign.status import CampaignStatus, Observer, SubmissionStatus
-from clipmill.campaign.status_jobs import Progress
+from clipmill.campaign.status_jobs import JobProgress
 from clipmill.cli import new_app, options
 from clipmill.kafka import BrokerError
 from clipmill.progress import duration, printable, tally, warn
@@ -128,7 +128,7 @@ def _warnings(status: CampaignStatus) -> Iterator[str]:
         )
 
 
-def _in_words(progress: Progress, done: str) -> str:
+def _in_words(progress: JobProgress, done: str) -> str:
     dead = f"{progress.dead:,} dead" + (f" ({tally(progress.dead_by_code)})" if progress.dead else "")
     dismissed = f", {progress.dismissed:,} dismissed" if progress.dismissed else ""
     return f"{progress.done:,} {done}, {dead}{dismissed}, {progress.pending:,} pending"

@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
-from clipmill.campaign.sample import Sample
 from clipmill.campaign.submit import Choices, submit
 from clipmill.cli import campaign_options, manifest_options, new_app, options
 from clipmill.kafka.job_recipes import JobRecipe
 from clipmill.manifests import ReadingOptions
+from clipmill.manifests.sample import Sample
 from clipmill.progress import rows
 
 app = new_app()

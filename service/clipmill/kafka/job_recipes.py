@@ -6,10 +6,10 @@ from typing import Self
 
 from clipmill.errors import ConfigError
 from clipmill.kafka.recipes import publish_recipe, read_recipes
-from clipmill.messages import Job
 from clipmill.nearest import unknown
 from clipmill.recipes import Recipe, load_recipe
 from clipmill.recipes.load import BUILT_IN
+from clipmill.schema.job import Job
 from clipmill.settings.kafka import KafkaSettings
 
 

@@ -11,8 +11,8 @@ from clipmill.kafka.client.reader import read_topic
 from clipmill.kafka.client.records import Message, Record
 from clipmill.kafka.client.topics import MissingTopic, ensure_topics
 from clipmill.kafka.dlq.letters import json_object
-from clipmill.messages import explain
 from clipmill.recipes import Recipe
+from clipmill.schema.parse import explain
 from clipmill.settings.kafka import KafkaSettings
 
 

@@ -10,7 +10,8 @@ from clipmill.kafka.client.reader import read_topic
 from clipmill.kafka.client.records import Record
 from clipmill.kafka.dlq.letters import DeadLetter, json_object, read_dead_letters
 from clipmill.kafka.dlq.states import LetterState, read_markers
-from clipmill.messages import Result, explain
+from clipmill.schema.parse import explain
+from clipmill.schema.result import Result
 from clipmill.settings.kafka import KafkaSettings
 
 # Unconfigured, structlog would print to the stdout of a program that uses the client.

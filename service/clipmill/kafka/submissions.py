@@ -18,8 +18,8 @@ from clipmill.kafka.client.publisher import Publisher
 from clipmill.kafka.client.reader import read_topic
 from clipmill.kafka.client.records import SUBMISSION_HEADER, Message
 from clipmill.kafka.client.topics import MissingTopic, create_compacted_topic, describe_topic
-from clipmill.messages import explain
 from clipmill.redact import identity_url
+from clipmill.schema.parse import explain
 from clipmill.settings.kafka import KafkaSettings
 
 _JOBS_A_BATCH = 5000

@@ -11,9 +11,9 @@ from clipmill.manifests.nested import key_of, plain, values_at
 from clipmill.manifests.ranges import PAIRS, RANGE_FIELDS, RANGE_TARGETS
 from clipmill.manifests.row import invalid_row
 from clipmill.manifests.template import UrlTemplate
-from clipmill.messages import V1_JOB_FIELDS
 from clipmill.nearest import unknown
 from clipmill.redact import redact_url
+from clipmill.schema.job import V1_JOB_FIELDS
 
 _NEAR = 0.8
 _UNIT = r"(?:frames?|frm|f|time|timestamp|timecode|tc|ts|t|seconds?|secs?|s|ms|pts|idx|index|offset|pos|at|num|no|id)"

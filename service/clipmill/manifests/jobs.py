@@ -14,7 +14,8 @@ from clipmill.manifests.locations import Locations
 from clipmill.manifests.nested import narrowed, values_at
 from clipmill.manifests.ranges import RANGE_TARGETS, each_range
 from clipmill.manifests.row import Note, Reading, invalid_row
-from clipmill.messages import Job, job_from_fields
+from clipmill.schema.job import Job
+from clipmill.schema.parse import job_from_fields
 
 _REMEMBERED = 256
 

@@ -8,7 +8,7 @@ from typing import Any, TextIO
 from clipmill.errors import ConfigError, JobError
 from clipmill.manifests.cells import trimmed
 from clipmill.manifests.row import Note, RawRow, invalid_row
-from clipmill.messages import DuplicateKey, unique_keys
+from clipmill.schema.parse import DuplicateKey, unique_keys
 
 # No job is larger than this, so an array's item that is still open after it is broken.
 _AHEAD = 2 << 20

@@ -10,7 +10,8 @@ from clipmill.manifests.cells import read_cell, trimmed
 from clipmill.manifests.columns import ManifestColumns
 from clipmill.manifests.listing import VIDEO_SUFFIXES
 from clipmill.manifests.row import Note, RawRow, invalid_row
-from clipmill.messages import Job, job_from_fields
+from clipmill.schema.job import Job
+from clipmill.schema.parse import job_from_fields
 
 _CLIP = frozenset({"schema_version", "job_id", "url", "start_frame", "end_frame", "metadata"})
 _SCENE_LIST = frozenset({"Scene Number", "Start Frame", "End Frame", "Length (frames)"})

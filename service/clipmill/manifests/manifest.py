@@ -22,7 +22,7 @@ from clipmill.manifests.listing import files_under, video_rows
 from clipmill.manifests.locations import SCHEME, Locations, absolute
 from clipmill.manifests.options import ReadingOptions, check_columns_exist
 from clipmill.manifests.row import Note, RawRow, Reading, Row, invalid_row
-from clipmill.manifests.survey import FIRST_ROWS, Survey
+from clipmill.manifests.survey import FIRST_ROWS, ManifestSurvey
 from clipmill.manifests.table_rows import decimal_mark, find_header, list_rows, table_rows
 from clipmill.redact import redact_url
 from clipmill.text import open_text
@@ -94,7 +94,9 @@ class Manifest:
         check_columns_exist(self._columns, self._records(), self._note)
         if self._header:
             self._check_header(*self._header, next((raw for raw in first if isinstance(raw.cells, dict)), None))
-        survey = Survey(self._columns, self._options.sources, lambda: self._readings(self._records()), self._note)
+        survey = ManifestSurvey(
+            self._columns, self._options.sources, lambda: self._readings(self._records()), self._note
+        )
         if question := survey.question(list(self._readings(first))):
             raise ConfigError(question.text + self._advice(question.options))
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from clipmill.errors import Code, JobError, Stage
-from clipmill.messages import Job
+from clipmill.schema.job import Job
 
 Note = Callable[[str], None]
 """Tells the user what a reader assumed or passed over."""

@@ -15,8 +15,8 @@ from clipmill.manifests.guesses import RangeGuess, range_guesses
 from clipmill.manifests.nested import key_of
 from clipmill.manifests.probe import Length, is_at_hand, lengths
 from clipmill.manifests.row import Note, Reading
-from clipmill.messages import Job
 from clipmill.redact import redact_url
+from clipmill.schema.job import Job
 from clipmill.settings.sources import SourceSettings
 
 FIRST_ROWS = 100
@@ -33,7 +33,7 @@ class Question(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Survey:
+class ManifestSurvey:
     columns: ManifestColumns
     sources: SourceSettings
     readings: Callable[[], Iterator[Reading]]

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 
-from clipmill.messages import Job
+from clipmill.schema.job import Job
 
 
 class Batcher:

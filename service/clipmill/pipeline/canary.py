@@ -10,8 +10,9 @@ import structlog
 
 from clipmill.concurrency import cancel
 from clipmill.errors import Code, EngineDead
-from clipmill.messages import Failure, Job, Outcome
 from clipmill.recipes import Recipe
+from clipmill.schema.failure import Failure, Outcome
+from clipmill.schema.job import Job
 from clipmill.settings.pipeline import PipelineSettings
 
 log = structlog.get_logger()

@@ -8,9 +8,9 @@ from contextlib import suppress
 import structlog
 
 from clipmill.errors import Code
-from clipmill.messages import Failure, Outcome
 from clipmill.pipeline.blame import OVERRULE
 from clipmill.pipeline.progress import Progress
+from clipmill.schema.failure import Failure, Outcome
 from clipmill.settings.pipeline import PipelineSettings
 
 log = structlog.get_logger()

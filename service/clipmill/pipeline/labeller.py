@@ -8,7 +8,6 @@ from datetime import UTC, datetime
 from clipmill.clip import Clip, Split, Window
 from clipmill.concurrency import gather
 from clipmill.errors import JobError
-from clipmill.messages import Details, Failure, ModelName, Outcome, RecipeName, Result
 from clipmill.pipeline import canary
 from clipmill.pipeline.loader import DecodeRequest, FrameLoader
 from clipmill.pipeline.progress import Progress, Step
@@ -17,6 +16,8 @@ from clipmill.pipeline.tasks import TaskRunner
 from clipmill.pipeline.windows import join_windows
 from clipmill.recipes.skip import SkipRules, first_match
 from clipmill.redact import redact_url
+from clipmill.schema.failure import Failure, Outcome
+from clipmill.schema.result import Details, ModelName, RecipeName, Result
 from clipmill.video.image.measure import join_measurements
 
 # One long clip must not crowd out the other jobs.

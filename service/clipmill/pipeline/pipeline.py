@@ -11,8 +11,8 @@ import structlog
 from clipmill.clip import Clip, Span
 from clipmill.concurrency import Backoff, first_of
 from clipmill.engines import Engine, create_engine
+from clipmill.engines.supervisor import EngineSupervisor
 from clipmill.errors import ClipmillError, Code, EngineDead, JobError, Stage
-from clipmill.messages import Failure, Job, Outcome
 from clipmill.pipeline import canary
 from clipmill.pipeline.batching import Batcher
 from clipmill.pipeline.budget import read_metadata
@@ -23,9 +23,10 @@ from clipmill.pipeline.labeller import Labeller
 from clipmill.pipeline.loader import FrameLoader
 from clipmill.pipeline.progress import Load, Progress, Step
 from clipmill.pipeline.state import JobState
-from clipmill.pipeline.supervisor import EngineSupervisor
 from clipmill.pipeline.tasks import TaskRunner
 from clipmill.recipes import Recipe, load_recipe
+from clipmill.schema.failure import Failure, Outcome
+from clipmill.schema.job import Job
 from clipmill.settings import Settings
 from clipmill.video import DecoderPool
 

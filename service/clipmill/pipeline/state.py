@@ -10,9 +10,10 @@ from typing import Any
 
 from clipmill.clip import Clip, Flag, Span, Split, Window
 from clipmill.errors import JobError
-from clipmill.messages import CheckedClaim, Frames, Job, Measurements, VideoInfo, WindowResult
 from clipmill.recipes import Recipe, Task
 from clipmill.recipes.checks import Accepted
+from clipmill.schema.job import Job
+from clipmill.schema.result import CheckedClaim, Frames, Measurements, VideoInfo, WindowResult
 from clipmill.video.planner import FramePlanner
 
 

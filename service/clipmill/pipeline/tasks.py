@@ -9,10 +9,10 @@ from clipmill.clip import Answer, Clip, Flag, Request
 from clipmill.concurrency import gather
 from clipmill.engines import Model
 from clipmill.engines.markup import answer_alone
+from clipmill.engines.supervisor import EngineSupervisor
 from clipmill.errors import Code, JobError, Stage
 from clipmill.pipeline.budget import spare_tokens
 from clipmill.pipeline.state import JobState
-from clipmill.pipeline.supervisor import EngineSupervisor
 from clipmill.pipeline.verifier import Verifier
 from clipmill.recipes import Task
 from clipmill.recipes.checks import Accepted, Rejected, check_answer

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 from clipmill.clip import MOST_TOP_LOGPROBS, Clip, Flag, Generation, Request
 from clipmill.concurrency import gather
 from clipmill.errors import Code, JobError, Stage
-from clipmill.messages import CheckedClaim
 from clipmill.pipeline.state import Claim, JobState
 from clipmill.recipes import Task
 from clipmill.recipes.checks import Accepted, length_flags
 from clipmill.recipes.claims import sentences, support, without
 from clipmill.recipes.verify import Verify, question_for, split_text
+from clipmill.schema.result import CheckedClaim
 
 if TYPE_CHECKING:
     from clipmill.pipeline.tasks import TaskRunner

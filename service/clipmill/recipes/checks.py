@@ -10,10 +10,10 @@ from typing import Any
 from jsonschema.exceptions import best_match
 
 from clipmill.clip import Answer, Flag
-from clipmill.messages import unique_keys
 from clipmill.recipes.refusals import declines, opens_with, plain
 from clipmill.recipes.task import Task
 from clipmill.recipes.taxonomy import Category, category_schema
+from clipmill.schema.parse import unique_keys
 
 _FENCE = re.compile(r"```[\w-]*[ \t]*\r?\n((?:(?!```).)*)```", re.DOTALL)
 _CATEGORY = re.compile(r'"primary_category"\s*:\s*"((?:[^"\\]|\\.)*)"')

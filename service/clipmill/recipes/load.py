@@ -7,9 +7,9 @@ import structlog
 from pydantic import ValidationError
 
 from clipmill.errors import ConfigError
-from clipmill.messages import explain
 from clipmill.nearest import unknown
 from clipmill.recipes.recipe import Recipe
+from clipmill.schema.parse import explain
 from clipmill.settings.yaml_file import read_yaml
 
 log = structlog.get_logger()

@@ -10,12 +10,12 @@ from typing import Any, Literal, Self
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from clipmill.errors import Code, JobError, Stage
-from clipmill.messages import RESERVED_NAMES
 from clipmill.nearest import unknown
 from clipmill.recipes.skip import SkipRules
 from clipmill.recipes.task import Task
 from clipmill.recipes.taxonomy import Text
 from clipmill.recipes.verify import QUESTION, REWRITE_PROMPT, SPLIT_PROMPT
+from clipmill.schema.job import RESERVED_NAMES
 from clipmill.settings.section import Section
 
 # These keys count in a recipe's hash even at their defaults. Any other counts only where a recipe uses it.

@@ -5,8 +5,8 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from clipmill.messages import Measurements
 from clipmill.nearest import unknown
+from clipmill.schema.result import Measurements
 from clipmill.settings.section import Section
 
 NUMBERS = tuple(name for name, field in Measurements.model_fields.items() if field.annotation is float)

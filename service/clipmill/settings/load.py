@@ -13,9 +13,9 @@ from pydantic.fields import FieldInfo
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from clipmill.errors import ConfigError
-from clipmill.messages import explain
 from clipmill.nearest import unknown
 from clipmill.redact import hide_parameters
+from clipmill.schema.parse import explain
 from clipmill.settings import Settings
 from clipmill.settings.section import Section
 from clipmill.settings.yaml_file import read_yaml

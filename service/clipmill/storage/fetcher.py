@@ -15,7 +15,7 @@ from clipmill.concurrency import Capacity
 from clipmill.redact import redact_url
 from clipmill.settings.sources import SourceSettings
 from clipmill.storage.remote import HEAD, Fetch, RemoteFile
-from clipmill.storage.source import BLOCK, Meter, origin
+from clipmill.storage.source import BLOCK, FetchAccount, origin
 
 if TYPE_CHECKING:
     from clipmill.storage.stores import Stores
@@ -29,7 +29,7 @@ class Fetched:
     """One clip's use of a remote file."""
 
     file: RemoteFile
-    meter: Meter
+    meter: FetchAccount
 
 
 @dataclass(eq=False)
@@ -37,7 +37,7 @@ class _Prefetch:
     """A URL's fetch, shared by the clips that are in flight."""
 
     batch: int | None
-    meter: Meter
+    meter: FetchAccount
     memory: tuple[Capacity, Capacity]  # its host's, and all hosts'
     task: asyncio.Task[RemoteFile] = field(init=False)
     reserved: list[tuple[Capacity, int]] = field(default_factory=list)
@@ -113,7 +113,7 @@ class Fetcher:
 
     def _start(self, url: str, batch: int | None, whole: bool, last: _Prefetch | None) -> _Prefetch:
         host = self._host_memory.setdefault(origin(url), Capacity(self.memory.limit // 2))
-        prefetch = _Prefetch(batch, Meter(self._settings), (host, self.memory))
+        prefetch = _Prefetch(batch, FetchAccount(self._settings), (host, self.memory))
         known = last.file if last else None
         if last and known and last.is_current(batch):
             prefetch.batch, work = last.batch, self._reuse(known, prefetch)

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import BinaryIO
 
 from clipmill.errors import Code, StoreDown
-from clipmill.storage.source import BLOCK, Meter, fetch_error, random_fingerprint
+from clipmill.storage.source import BLOCK, FetchAccount, fetch_error, random_fingerprint
 
 HEAD = 2 * BLOCK
 SCRATCH = "the scratch disk"
@@ -53,7 +53,7 @@ def check_scratch(needed: int) -> None:
 
 
 @dataclass(frozen=True)
-class Reply:
+class RangeResponse:
     chunks: AsyncIterable[bytes]
     size: int | None  # of the whole file; known for a range
     etag: str | None
@@ -61,7 +61,7 @@ class Reply:
     conditions: Mapping[str, str] = field(default_factory=dict)  # the headers that ask whether it has changed
 
 
-Fetch = Callable[[int, int, Mapping[str, str]], AbstractAsyncContextManager[Reply | None]]
+Fetch = Callable[[int, int, Mapping[str, str]], AbstractAsyncContextManager[RangeResponse | None]]
 """Asks for the bytes from a start to an exclusive stop, and may get fewer. None: by these conditions, no change."""
 
 
@@ -85,7 +85,7 @@ class RemoteFile:
         """Its bytes in memory. A file in the temporary folder counts as the most, which bounds their number."""
         return self._most_in_memory if self._scratch else sum(map(len, self._parts.values()))
 
-    async def begin(self, reply: Reply, meter: Meter) -> None:
+    async def begin(self, reply: RangeResponse, meter: FetchAccount) -> None:
         """Take the reply to a request for the head."""
         head = bytearray()
         await self._take(reply, head, 0, HEAD, meter)
@@ -95,12 +95,12 @@ class RemoteFile:
             start = hashlib.sha256(await self.read(0, BLOCK, meter)).hexdigest()
             self.fingerprint = f"{self.name} {reply.etag} {self.size} {start}"
 
-    async def prefetch(self, start: int, stop: int, meter: Meter, begun: bytearray | None = None) -> None:
+    async def prefetch(self, start: int, stop: int, meter: FetchAccount, begun: bytearray | None = None) -> None:
         data = await self._range(start, stop, meter, begun or bytearray())
         if self.downloaded_at is None:
             self._parts[start] = data
 
-    async def read(self, start: int, stop: int, meter: Meter) -> memoryview:
+    async def read(self, start: int, stop: int, meter: FetchAccount) -> memoryview:
         """These bytes, or as many of them as lie in the same part."""
         if self._scratch:
             return memoryview(await asyncio.to_thread(os.pread, self._scratch.fileno(), stop - start, start))
@@ -115,14 +115,14 @@ class RemoteFile:
             else await self.read(start, stop, meter)
         )
 
-    async def _range(self, start: int, stop: int, meter: Meter, data: bytearray) -> bytearray:
+    async def _range(self, start: int, stop: int, meter: FetchAccount, data: bytearray) -> bytearray:
         while self.downloaded_at is None and (at := start + len(data)) < (end := min(stop, self.size)):
             async with meter.fetching(), self.fetch(at, end, {}) as reply:
                 assert reply is not None
                 await self._take(reply, data, at, end, meter)
         return data
 
-    async def _take(self, reply: Reply, data: bytearray, start: int, stop: int, meter: Meter) -> None:
+    async def _take(self, reply: RangeResponse, data: bytearray, start: int, stop: int, meter: FetchAccount) -> None:
         self._version = self._version or (reply.etag, reply.size)
         if any(None not in pair and pair[0] != pair[1] for pair in zip(self._version, (reply.etag, reply.size))):  # noqa: B905
             raise fetch_error(Code.SOURCE_UNAVAILABLE, f"{self.name} changed while it was being read")
@@ -138,7 +138,7 @@ class RemoteFile:
         if len(data) == before and start < self.size:
             raise fetch_error(Code.SOURCE_UNAVAILABLE, f"{self.name} sent an empty range")
 
-    async def _download(self, reply: Reply, meter: Meter) -> None:
+    async def _download(self, reply: RangeResponse, meter: FetchAccount) -> None:
         meter.check(reply.size or 0)
         if reply.size and reply.size > self._most_in_memory:
             await asyncio.to_thread(check_scratch, reply.size)

@@ -89,7 +89,7 @@ def retry_after(headers: Mapping[str, str]) -> float:
 
 
 @dataclass
-class Meter:
+class FetchAccount:
     """The time and bytes that one clip has spent on the network, held to their limits."""
 
     settings: SourceSettings

@@ -19,7 +19,7 @@ from obstore.exceptions import BaseError, GenericError
 from clipmill.errors import Code, JobError, StoreDown
 from clipmill.settings.sources import SourceSettings, StoreSettings
 from clipmill.storage.clients import NoCredentials, make_client
-from clipmill.storage.remote import Reply
+from clipmill.storage.remote import RangeResponse
 from clipmill.storage.source import fetch_error, retry_after, status_error
 from clipmill.storage.web import Web
 
@@ -101,7 +101,7 @@ class Store:
     @asynccontextmanager
     async def fetch(
         self, bucket: str, key: str, start: int, stop: int, _: Mapping[str, str]
-    ) -> AsyncIterator[Reply | None]:
+    ) -> AsyncIterator[RangeResponse | None]:
         """Each request is signed as it is made."""
         check_key(key)
         async with AsyncExitStack() as stack:
@@ -111,13 +111,13 @@ class Store:
                 raise await self._blame(bucket, key, error.refusal) from None
             yield reply
 
-    async def _get(self, bucket: str, key: str, start: int, stop: int, stack: AsyncExitStack) -> Reply | None:
+    async def _get(self, bucket: str, key: str, start: int, stop: int, stack: AsyncExitStack) -> RangeResponse | None:
         try:
             if self._web:
                 return await stack.enter_async_context(self._web.fetch(await self._url(bucket, key), start, stop, {}))
             result = await self.client(bucket).get_async(key, options={"range": (start, stop)})
             meta = result.meta  # gone once the body is read
-            return Reply(_chunks(await result.bytes_async()), meta["size"], meta["e_tag"])
+            return RangeResponse(_chunks(await result.bytes_async()), meta["size"], meta["e_tag"])
         except JobError as error:
             if error.code is not Code.SOURCE_UNAVAILABLE:
                 raise
@@ -125,7 +125,7 @@ class Store:
         except FAILURES as error:
             if (refusal := Refusal.of_read(error)).status != 416:
                 raise _Refused(refusal) from None
-            return Reply(_chunks(), 0, None)  # only an empty object has no first byte
+            return RangeResponse(_chunks(), 0, None)  # only an empty object has no first byte
 
     async def _url(self, bucket: str, key: str) -> str:
         if not self.settings.anonymous:

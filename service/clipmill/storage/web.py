@@ -16,7 +16,7 @@ from clipmill.errors import Code, JobError, Stage
 from clipmill.redact import redact_url
 from clipmill.settings.sources import SourceSettings
 from clipmill.storage.addresses import is_store_endpoint, may_reach
-from clipmill.storage.remote import Reply
+from clipmill.storage.remote import RangeResponse
 from clipmill.storage.source import (
     CONNECT_SECONDS,
     STALL_SECONDS,
@@ -46,7 +46,7 @@ class Web:
     @asynccontextmanager
     async def fetch(
         self, url: str, start: int, stop: int, conditions: Mapping[str, str]
-    ) -> AsyncIterator[Reply | None]:
+    ) -> AsyncIterator[RangeResponse | None]:
         name = redact_url(url)
         try:
             async with AsyncExitStack() as stack:
@@ -59,12 +59,12 @@ class Web:
                     response, sent = await self._get(url, {}, stack), None
                 status, headers = response.status_code, response.headers
                 if status == 206 and sent:
-                    yield Reply(response.aiter_raw(), int(sent[2]), headers.get("ETag"))
+                    yield RangeResponse(response.aiter_raw(), int(sent[2]), headers.get("ETag"))
                 elif status in (200, 203, 204):
                     size = int(length) if (length := headers.get("Content-Length", "")).isdecimal() else None
                     stated = {ask: headers[tag] for tag, ask in _CONDITIONS.items() if tag in headers}
                     usable = {ask: value for ask, value in stated.items() if value.isascii()}
-                    yield Reply(response.aiter_raw(), size, headers.get("ETag"), whole=True, conditions=usable)
+                    yield RangeResponse(response.aiter_raw(), size, headers.get("ETag"), whole=True, conditions=usable)
                 elif status == 304 and conditions:
                     yield None
                 else:

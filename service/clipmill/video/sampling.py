@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from clipmill.clip import Clip, Planner, SpanInfo, Split
-from clipmill.messages import VideoInfo
+from clipmill.schema.result import VideoInfo
 from clipmill.video.decode.reader import Reader
 from clipmill.video.demux.container import Container, fraction
 from clipmill.video.image.measure import Meter

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from clipmill.errors import ConfigError
-from clipmill.messages import Job
 from clipmill.quality.evaluation.references import Reference, read_references
+from clipmill.schema.job import Job
 
 SAMPLES = Path(__file__).parents[2] / "samples"
 CUP = Reference(0, "a", category="robot", must_mention=("cup", "红色"))

@@ -2,11 +2,11 @@ import weakref
 
 import pytest
 
-from clipmill.messages import Result
 from clipmill.quality.report.facets import Facet, Kind
 from clipmill.quality.report.histogram import Histogram
 from clipmill.quality.report.survey import EXAMPLES, MOST_VALUES, OTHERS, survey
 from clipmill.recipes.skip import Rule
+from clipmill.schema.result import Result
 from tests.quality.outcomes import verified
 from tests.support.campaigns import result
 

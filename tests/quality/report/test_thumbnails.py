@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from clipmill.messages import Result
 from clipmill.quality.report.thumbnails import strips_for
+from clipmill.schema.result import Result
 from clipmill.settings import Settings
 from tests.support.campaigns import clipmill, publish_results, result
 from tests.support.videos import number_of, write_video

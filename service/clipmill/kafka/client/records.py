@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from clipmill.messages import Source
+from clipmill.schema.result import Source
 
 RESERVED_PREFIX = "clipmill."
 SUBMISSION_HEADER = f"{RESERVED_PREFIX}submission"

@@ -7,7 +7,7 @@ from clipmill.kafka.cancellations import Cancellation, cancellations_in
 from clipmill.kafka.client.partitions import PartitionReader, PollFailed
 from clipmill.kafka.client.records import SUBMISSION_HEADER, Record
 from clipmill.kafka.consumer.outcomes import job_of
-from clipmill.messages import Failure
+from clipmill.schema.failure import Failure
 
 _CATCH_UP_SECONDS = 5
 

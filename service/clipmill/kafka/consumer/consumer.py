@@ -1,4 +1,4 @@
-"""The worker's side of Kafka: records come out as claims, and outcomes go back in, exactly once."""
+"""The worker's side of Kafka: records come out as leases, and outcomes go back in, exactly once."""
 
 import time
 from collections import deque
@@ -17,7 +17,7 @@ from clipmill.kafka.consumer.committer import Committer
 from clipmill.kafka.consumer.deferral import deferral
 from clipmill.kafka.consumer.optional_topics import OptionalTopics
 from clipmill.kafka.consumer.outcomes import EncodedOutcome, Ending, is_deferral
-from clipmill.kafka.consumer.partition import Claim, PartitionState, Priority
+from clipmill.kafka.consumer.partition import Lease, PartitionState, Priority
 from clipmill.kafka.consumer.scheduler import Scheduler, Waiting
 from clipmill.kafka.consumer.topic import PAUSE_SECONDS, JobsLost, TopicConsumer
 from clipmill.settings.kafka import KafkaSettings
@@ -58,7 +58,7 @@ class JobConsumer:
         self._scheduler = scheduler
         self._cancellations_topic = cancellations_topic
         self._cancellations = Cancellations(describe_topic(settings, settings.jobs_topic).id)
-        self._finished: deque[tuple[Claim, Ending]] = deque()
+        self._finished: deque[tuple[Lease, Ending]] = deque()
         self._readers: dict[str, tuple[Topic, PartitionReader]] = {}  # of the optional topics
         self._optional = OptionalTopics(settings, cancellations_topic)
         try:
@@ -93,11 +93,11 @@ class JobConsumer:
             except BrokerError as error:
                 log.warning("waiting for the broker", error=str(error))
 
-    def finish(self, claim: Claim, ending: Ending) -> None:
-        self._finished.append((claim, ending))
+    def finish(self, lease: Lease, ending: Ending) -> None:
+        self._finished.append((lease, ending))
 
     def schedule(self, waiting: Waiting) -> None:
-        """End what is cancelled, defer what has waited enough, and claim records. The next commit records all that."""
+        """End what is cancelled, defer what has waited enough, and lease records. The next commit records all that."""
         self._collect()
         if not self._committer.ready or self._member.membership() is None:
             return
@@ -106,23 +106,23 @@ class JobConsumer:
             left -= state.end_unrun(self._cancellations.failure_of, max(left, 1))
         self._cancelling = left < _CANCELLED_A_COMMIT
         if topic := self._deferred_topic:
-            for claim in self._scheduler.to_defer(partitions, waiting, time.monotonic()):
-                if copy := deferral(claim.record, waiting.in_outage[claim], topic, self._committer.limits.fits):
-                    self.finish(claim, copy)
+            for lease in self._scheduler.to_defer(partitions, waiting, time.monotonic()):
+                if copy := deferral(lease.record, waiting.in_outage[lease], topic, self._committer.limits.fits):
+                    self.finish(lease, copy)
             self._collect()
-        self._scheduler.schedule(partitions, waiting.among(self.claims()), now=time.time())
+        self._scheduler.schedule(partitions, waiting.among(self.leases()), now=time.time())
         # The scheduler may have reached cancelled jobs behind a live one.
         for state in partitions if self._cancellations.known else ():
             state.end_unrun(self._cancellations.failure_of, 0)
 
     def commit(self) -> None:
-        """Publish what has finished, and record what has been claimed, in one transaction."""
+        """Publish what has finished, and record what has been leased, in one transaction."""
         self._collect()
         self._committer.commit(self._partitions)
 
-    def claims(self) -> set[Claim]:
+    def leases(self) -> set[Lease]:
         """Exactly what should be running now."""
-        return {claim for state in self._partitions for claim in state.claims.values() if claim.recorded}
+        return {lease for state in self._partitions for lease in state.leases.values() if lease.recorded}
 
     def take_published(self) -> list[EncodedOutcome]:
         """The outcomes that were committed since the last call."""
@@ -134,7 +134,7 @@ class JobConsumer:
         self._optional.outages = outages
 
     def put_back_all(self) -> None:
-        """Give up every claim, so that the next owner adds no strike."""
+        """Give up every lease, so that the next owner adds no strike."""
         self._put_back(self._partitions)
 
     @property
@@ -147,7 +147,7 @@ class JobConsumer:
         pending = sum(len(state.ledger.pending) + len(state.unsent) for state in states)
         lag = pending + sum(topic.unread for topic in self._topics.values())
         now = time.monotonic()
-        oldest = min((claim.started_at for state in states for claim in state.claims.values()), default=now)
+        oldest = min((lease.started_at for state in states for lease in state.leases.values()), default=now)
         reachable = self._member.reachable and self._committer.ready
         stamps = (record.timestamp_ms for state in states for record in state.foremost if record.timestamp_ms > 0)
         return Backlog(reachable, len(self._jobs.partitions), pending, now - oldest, lag, min(stamps, default=None))
@@ -205,17 +205,17 @@ class JobConsumer:
 
     def _collect(self) -> None:
         while self._finished:
-            claim, ending = self._finished.popleft()
-            if (topic := self._topics.get(claim.record.topic)) and (
-                state := topic.partitions.get(claim.record.partition)
+            lease, ending = self._finished.popleft()
+            if (topic := self._topics.get(lease.record.topic)) and (
+                state := topic.partitions.get(lease.record.partition)
             ):
-                state.finish(claim, ending)
+                state.finish(lease, ending)
 
     def _put_back(self, states: Collection[PartitionState]) -> None:
         self._collect()
         for state in states:
-            for claim in [*state.claims.values()]:
-                state.put_back(claim)
+            for lease in [*state.leases.values()]:
+                state.put_back(lease)
 
     def _hand_over(self, partitions: set[int]) -> None:
         leaving = [state for state in self._partitions if state.partition in partitions]

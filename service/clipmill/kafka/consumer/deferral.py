@@ -18,13 +18,13 @@ from clipmill.kafka.client.topics import Topic
 from clipmill.kafka.consumer.outcomes import FollowUp
 
 
-class Outage(NamedTuple):
+class DeferralCause(NamedTuple):
     source: str
     since: float
     """When the job first had to wait, in Unix time."""
 
 
-def deferral(record: Record, outage: Outage, topic: Topic, fits: Callable[[Message], bool]) -> FollowUp | None:
+def deferral(record: Record, outage: DeferralCause, topic: Topic, fits: Callable[[Message], bool]) -> FollowUp | None:
     """None if the topic would refuse the copy. The partition keeps its number, so that the backlog stays spread."""
     headers = [
         *record.kept_headers(REPLAYS_HEADER, SUBMISSION_HEADER, VIDEO_HEADER),

@@ -7,7 +7,10 @@ from dataclasses import dataclass
 from clipmill.errors import Code, JobError, Stage
 from clipmill.kafka.client.records import RECIPE_HEADER, SUBMISSION_HEADER, Message, Record
 from clipmill.kafka.dlq.letters import dead_letter, json_object, named_recipe
-from clipmill.messages import Failure, Job, Outcome, Result, SplitResult, parse_job
+from clipmill.schema.failure import Failure, Outcome
+from clipmill.schema.job import Job
+from clipmill.schema.parse import parse_job
+from clipmill.schema.result import Result, SplitResult
 from clipmill.settings.kafka import KafkaSettings
 
 

@@ -23,7 +23,7 @@ class Priority(Enum):
 
 
 @dataclass(eq=False)
-class Claim:
+class Lease:
     """The right to run one record, once. It lapses when the job is put back or its partition is lost."""
 
     record: Record
@@ -55,7 +55,7 @@ class PartitionState:
         """Fetched records beyond the ledger's end."""
         self.waiting: dict[int, Record] = {}
         """Fetched records that are pending and not running: inherited, or put back."""
-        self.claims: dict[int, Claim] = {}
+        self.leases: dict[int, Lease] = {}
         self.unsent: list[tuple[Record, Ending]] = []
         """Outcomes that the ledger counts as finished. They must go with its next commit."""
 
@@ -67,51 +67,51 @@ class PartitionState:
     def has_news(self) -> bool:
         stale = time.monotonic() - self._confirmed_at > _RECOMMIT_SECONDS
         return (
-            stale or self.ledger.commit() != self.committed or any(not claim.recorded for claim in self.claims.values())
+            stale or self.ledger.commit() != self.committed or any(not lease.recorded for lease in self.leases.values())
         )
 
     @property
     def foremost(self) -> list[Record]:
         """The pending records in hand, and the next one to start."""
-        return [*(claim.record for claim in self.claims.values()), *self.waiting.values(), *islice(self.unstarted, 1)]
+        return [*(lease.record for lease in self.leases.values()), *self.waiting.values(), *islice(self.unstarted, 1)]
 
     def receive(self, records: Iterable[Record], position: int) -> None:
         """Take the next records of the log, and the position that the fetch has reached."""
         for record in records:
             if record.offset >= self.ledger.end:
                 self.unstarted.append(record)
-            elif record.offset in self.ledger.pending and record.offset not in self.claims:
+            elif record.offset in self.ledger.pending and record.offset not in self.leases:
                 self.waiting[record.offset] = record
         self.position = position
-        self.ledger.pass_over(self.unstarted[0].offset if self.unstarted else position, {*self.waiting, *self.claims})
+        self.ledger.pass_over(self.unstarted[0].offset if self.unstarted else position, {*self.waiting, *self.leases})
 
-    def claim(self, offset: int | None = None) -> Claim:
-        """Claim a waiting record, or by default the next unstarted one."""
+    def lease(self, offset: int | None = None) -> Lease:
+        """Lease a waiting record, or by default the next unstarted one."""
         record = self.unstarted.popleft() if offset is None else self.waiting.pop(offset)
         self.ledger.start(record.offset)
-        self.claims[record.offset] = Claim(record, self.ledger.pending[record.offset])
-        return self.claims[record.offset]
+        self.leases[record.offset] = Lease(record, self.ledger.pending[record.offset])
+        return self.leases[record.offset]
 
-    def put_back(self, claim: Claim) -> None:
-        del self.claims[claim.record.offset]
-        self.ledger.put_back(claim.record.offset)
-        self.waiting[claim.record.offset] = claim.record
+    def put_back(self, lease: Lease) -> None:
+        del self.leases[lease.record.offset]
+        self.ledger.put_back(lease.record.offset)
+        self.waiting[lease.record.offset] = lease.record
 
-    def finish(self, claim: Claim, outcome: Ending) -> None:
-        """The outcome of a lapsed claim is dropped: the record is, or will be, somebody's again."""
-        if self.claims.get(claim.record.offset) is claim:
-            del self.claims[claim.record.offset]
-            self.ledger.finish(claim.record.offset)
-            self.unsent.append((claim.record, outcome))
+    def finish(self, lease: Lease, outcome: Ending) -> None:
+        """The outcome of a lapsed lease is dropped: the record is, or will be, somebody's again."""
+        if self.leases.get(lease.record.offset) is lease:
+            del self.leases[lease.record.offset]
+            self.ledger.finish(lease.record.offset)
+            self.unsent.append((lease.record, outcome))
 
     def end_unrun(self, ending_of: Callable[[Record], Ending | None], most: int) -> int:
         """End records in hand, for which there is such an ending, without running them further. Returns how many."""
         before = len(self.unsent)
-        for record in [*self.waiting.values(), *(claim.record for claim in self.claims.values())]:
+        for record in [*self.waiting.values(), *(lease.record for lease in self.leases.values())]:
             if ending := ending_of(record):
-                self.finish(self.claims.get(record.offset) or self.claim(record.offset), ending)
+                self.finish(self.leases.get(record.offset) or self.lease(record.offset), ending)
         while self.unstarted and len(self.unsent) - before < most and (ending := ending_of(self.unstarted[0])):
-            self.finish(self.claim(), ending)
+            self.finish(self.lease(), ending)
         return len(self.unsent) - before
 
     def confirm(self) -> None:
@@ -119,8 +119,8 @@ class PartitionState:
         self.committed = self.ledger.commit()
         self._confirmed_at = time.monotonic()
         self.unsent.clear()
-        for claim in self.claims.values():
-            claim.recorded = True
+        for lease in self.leases.values():
+            lease.recorded = True
 
 
 def waiting_records(partitions: Iterable[PartitionState], strikes: range) -> list[tuple[int, int, PartitionState]]:

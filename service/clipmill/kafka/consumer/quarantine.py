@@ -27,12 +27,12 @@ class Quarantine:
         self._deferral = _FIRST_DEFERRAL_SECONDS
 
     def schedule(self, partitions: Collection[PartitionState], *, blocked: bool, now: float) -> bool:
-        """Claim suspects, and return whether any is running. While one is, nothing else may run."""
+        """Lease suspects, and return whether any is running. While one is, nothing else may run."""
         # A poison job is only dead-lettered, so it needs no slot.
         for _, offset, partition in waiting_records(partitions, range(POISON, 100)):
-            partition.claim(offset)
+            partition.lease(offset)
         suspect = range(SUSPECT, POISON)
-        running = [claim.strikes for each in partitions for claim in each.claims.values() if claim.strikes in suspect]
+        running = [lease.strikes for each in partitions for lease in each.leases.values() if lease.strikes in suspect]
         if running and blocked:
             # A suspect whose store is down must neither idle the worker nor get strikes for other deaths.
             log.warning("suspects wait for a store or the engine; trying them later", seconds=self._deferral)
@@ -48,11 +48,11 @@ class Quarantine:
         for strikes, offset, partition in waiting:
             if len(running) >= (1 if max([strikes, *running]) >= ALONE else _SUSPECTS_AT_ONCE):
                 break
-            running.append(partition.claim(offset).strikes)
+            running.append(partition.lease(offset).strikes)
         return True
 
 
 def _put_back(partitions: Collection[PartitionState], strikes: range) -> None:
     for partition in partitions:
-        for claim in [claim for claim in partition.claims.values() if claim.strikes in strikes]:
-            partition.put_back(claim)
+        for lease in [lease for lease in partition.leases.values() if lease.strikes in strikes]:
+            partition.put_back(lease)

@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection, Container, Mapping
 from dataclasses import dataclass, field
 
 from clipmill.kafka.client.records import WAITING_SINCE_HEADER, Record
-from clipmill.kafka.consumer.deferral import Outage
+from clipmill.kafka.consumer.deferral import DeferralCause
 from clipmill.kafka.consumer.ledger import METADATA_LIMIT
-from clipmill.kafka.consumer.partition import Claim, PartitionState, Priority, waiting_records
+from clipmill.kafka.consumer.partition import Lease, PartitionState, Priority, waiting_records
 from clipmill.kafka.consumer.quarantine import SUSPECT, Quarantine
 
 # Jobs that only wait hold next to nothing, so many more than `max_jobs` may be in flight. In units of `max_jobs`:
@@ -23,18 +23,18 @@ _BACKLOG_SHARE = 0.1
 
 @dataclass(frozen=True)
 class Waiting:
-    """The claimed jobs that are not at work."""
+    """The leased jobs that are not at work."""
 
-    jobs: Collection[Claim] = ()
+    jobs: Collection[Lease] = ()
     """Those that wait for a retry or for an outage to end."""
-    in_outage: Mapping[Claim, Outage] = field(default_factory=dict)
+    in_outage: Mapping[Lease, DeferralCause] = field(default_factory=dict)
     """Those of them whose source is down."""
     blocked: bool = False
     """Whether every job in flight waits for a store or the engine."""
 
-    def among(self, claims: Container[Claim]) -> "Waiting":
-        in_outage = {claim: outage for claim, outage in self.in_outage.items() if claim in claims}
-        return Waiting([claim for claim in self.jobs if claim in claims], in_outage, self.blocked)
+    def among(self, leases: Container[Lease]) -> "Waiting":
+        in_outage = {lease: outage for lease, outage in self.in_outage.items() if lease in leases}
+        return Waiting([lease for lease in self.jobs if lease in leases], in_outage, self.blocked)
 
 
 class Scheduler:
@@ -51,7 +51,7 @@ class Scheduler:
         """How many more jobs may start. Of those in flight, `waiting` only wait."""
         return max(0, min(self._max_jobs + waiting, _MOST_IN_FLIGHT * self._max_jobs) - in_flight)
 
-    def to_defer(self, partitions: Collection[PartitionState], waiting: Waiting, now: float) -> list[Claim]:
+    def to_defer(self, partitions: Collection[PartitionState], waiting: Waiting, now: float) -> list[Lease]:
         """The jobs that have waited long enough, or that would keep others from starting. A copy loses its strikes."""
         if not waiting.in_outage:
             return []
@@ -60,31 +60,31 @@ class Scheduler:
             for each in partitions
             if each.priority is not Priority.DEFERRED and not each.ledger.room(self._metadata_limit)
         }
-        claims = sorted((claim for claim in waiting.in_outage if claim.strikes < SUSPECT), key=lambda c: c.started_at)
+        leases = sorted((lease for lease in waiting.in_outage if lease.strikes < SUSPECT), key=lambda c: c.started_at)
         resumed = {each.place for each in partitions if each.priority is Priority.DEFERRED}
 
-        def must_go(rank: int, claim: Claim) -> bool:
-            place, seconds = (claim.record.topic, claim.record.partition), now - claim.started_at
+        def must_go(rank: int, lease: Lease) -> bool:
+            place, seconds = (lease.record.topic, lease.record.partition), now - lease.started_at
             crowded = rank >= _MOST_IN_OUTAGES * self._max_jobs or place in full
             if place in resumed and seconds < _SHORTEST_RETURN_SECONDS:
                 return False
             return crowded or seconds >= self._defer_seconds
 
-        return [claim for rank, claim in enumerate(claims) if must_go(rank, claim)]
+        return [lease for rank, lease in enumerate(leases) if must_go(rank, lease)]
 
     def schedule(self, partitions: Collection[PartitionState], waiting: Waiting | None = None, *, now: float) -> None:
-        """Claim what should start: suspects of a crash; else jobs started before, then urgent ones, then the rest.
+        """Lease what should start: suspects of a crash; else jobs started before, then urgent ones, then the rest.
 
         `now` is Unix time.
         """
         waiting = waiting or Waiting()
-        suspects = (claim for each in partitions for claim in each.claims.values() if claim.strikes >= SUSPECT)
-        blocked = waiting.blocked or all(claim in waiting.in_outage for claim in suspects)
+        suspects = (lease for each in partitions for lease in each.leases.values() if lease.strikes >= SUSPECT)
+        blocked = waiting.blocked or all(lease in waiting.in_outage for lease in suspects)
         if self._quarantine.schedule(partitions, blocked=blocked, now=now):
             return
-        slots = self.free_slots(sum(len(partition.claims) for partition in partitions), len(waiting.jobs))
+        slots = self.free_slots(sum(len(partition.leases) for partition in partitions), len(waiting.jobs))
         for _, offset, partition in waiting_records(partitions, range(SUSPECT))[:slots]:
-            partition.claim(offset)
+            partition.lease(offset)
             slots -= 1
         may_resume = len(waiting.in_outage) < _MOST_TO_RESUME * self._max_jobs
 
@@ -111,17 +111,17 @@ class Scheduler:
     def _round_robin(
         self, partitions: Collection[PartitionState], slots: int, is_due: Callable[[PartitionState], bool]
     ) -> int:
-        """Returns how many records it claimed."""
+        """Returns how many records it leased."""
         in_turn = sorted(partitions, key=lambda each: (each.place <= self._served_last, each.place))
-        turns, claimed = deque((each, each.ledger.room(self._metadata_limit)) for each in in_turn if slots), 0
-        while claimed < slots and turns:
+        turns, leased = deque((each, each.ledger.room(self._metadata_limit)) for each in in_turn if slots), 0
+        while leased < slots and turns:
             state, room = turns.popleft()
             if room and state.unstarted and is_due(state):
-                state.claim()
-                claimed += 1
+                state.lease()
+                leased += 1
                 self._served_last = state.place
                 turns.append((state, room - 1))
-        return claimed
+        return leased
 
 
 def _is_overdue(deferred: Record, now: float) -> bool:

@@ -9,8 +9,10 @@ from typing import Any, Self
 from clipmill.errors import JobError
 from clipmill.kafka.client.reader import read_topic
 from clipmill.kafka.client.records import REPLAYS_HEADER, RESERVED_PREFIX, SUBMISSION_HEADER, Message, Record
-from clipmill.messages import Diagnosis, Failure, Source, parse_job
 from clipmill.redact import redact_url
+from clipmill.schema.failure import Diagnosis, Failure
+from clipmill.schema.parse import parse_job
+from clipmill.schema.result import Source
 from clipmill.settings.kafka import KafkaSettings
 
 _VERSION = 1

@@ -50,7 +50,7 @@ _CLOSED = {
 
 
 @dataclass(frozen=True)
-class Selection:
+class LetterFilter:
     """An empty field lets every letter pass. Times are those of the failure; `until` is exclusive."""
 
     codes: frozenset[str] = frozenset()
@@ -76,7 +76,7 @@ class Selection:
 
 def replay(
     settings: KafkaSettings,
-    selection: Selection,
+    selection: LetterFilter,
     *,
     limit: int | None = None,
     force: bool = False,
@@ -111,14 +111,14 @@ def replay(
     return statuses
 
 
-def dismiss(settings: KafkaSettings, selection: Selection, *, dry_run: bool = False) -> int:
+def dismiss(settings: KafkaSettings, selection: LetterFilter, *, dry_run: bool = False) -> int:
     """Close the selected letters that are open, without running their jobs. Returns how many."""
     letters = (letter for letter, state in selected_letters(settings, selection) if state is LetterState.OPEN)
     markers = (marker(letter, settings.replays_topic, datetime.now(UTC), LetterState.DISMISSED) for letter in letters)
     return _publish(settings, ((None, its_marker) for its_marker in markers), dry_run)
 
 
-def selected_letters(settings: KafkaSettings, selection: Selection) -> Iterator[tuple[DeadLetter, LetterState]]:
+def selected_letters(settings: KafkaSettings, selection: LetterFilter) -> Iterator[tuple[DeadLetter, LetterState]]:
     """The selected letters that exist at the first step."""
     offsets = topic_offsets(settings, settings.dead_letters_topic)
 

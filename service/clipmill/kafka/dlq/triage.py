@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 from clipmill.kafka.client.records import Record
 from clipmill.kafka.dlq.letters import DeadLetter, json_object
 from clipmill.kafka.dlq.states import LetterState
-from clipmill.messages import MAX_NESTING
 from clipmill.redact import redact_text, redact_url
+from clipmill.schema.job import MAX_NESTING
 
 _TEXT_LIMIT = 2000
 _EPOCH = datetime.fromtimestamp(0, UTC)

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from clipmill.messages import Outcome, Result
 from clipmill.quality.evaluation.answers import category_of, distance, text_of
 from clipmill.quality.evaluation.matching import latest, match
 from clipmill.quality.evaluation.references import Reference
 from clipmill.quality.evaluation.scoring import Score, labeller_of, luck, no_answers, score
+from clipmill.schema.failure import Outcome
+from clipmill.schema.result import Result
 
 RESULT = "result"
 _Key = tuple[str, str | None]
@@ -51,7 +52,7 @@ class TaskChanges:
 
 
 @dataclass(frozen=True)
-class Run:
+class RunSummary:
     results: int
     labelled_by: dict[str, int]
     failures: dict[str, int]
@@ -76,8 +77,8 @@ class Verdict:
 class Comparison:
     jobs: int
     in_both: int
-    before: Run
-    after: Run
+    before: RunSummary
+    after: RunSummary
     tasks: dict[str, TaskChanges]
     verdict: Verdict | None
     differences: list[Difference]
@@ -109,9 +110,9 @@ def _by_job(outcomes: Iterable[Outcome]) -> dict[str, Outcome]:
     return run
 
 
-def _run(outcomes: Mapping[str, Outcome], references: Sequence[Reference]) -> Run:
+def _run(outcomes: Mapping[str, Outcome], references: Sequence[Reference]) -> RunSummary:
     results = [outcome for outcome in outcomes.values() if isinstance(outcome, Result)]
-    return Run(
+    return RunSummary(
         results=len(results),
         labelled_by=dict(Counter(map(labeller_of, results))),
         failures=dict(Counter(one.error.code for one in outcomes.values() if not isinstance(one, Result))),

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 from clipmill.clip import Flag
 from clipmill.errors import ConfigError
 from clipmill.manifests.locations import SCHEME, absolute
-from clipmill.messages import Outcome, Result
 from clipmill.quality.evaluation.references import Reference
+from clipmill.schema.failure import Outcome
+from clipmill.schema.result import Result
 
 
 def latest(earlier: Outcome | None, later: Outcome) -> Outcome:

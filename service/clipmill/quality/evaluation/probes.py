@@ -8,9 +8,9 @@ import av
 import yaml
 
 from clipmill.errors import ConfigError
-from clipmill.messages import Job
 from clipmill.quality.evaluation.scenes import FPS, LOOKS, QUESTIONS, SIDE, Scene
 from clipmill.recipes import Sampling
+from clipmill.schema.job import Job
 
 # A weak model takes the first of any choices, and looks blind. Without choices it can still show that it gets pixels.
 _READING = {

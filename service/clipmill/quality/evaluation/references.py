@@ -15,9 +15,9 @@ from clipmill.manifests.columns import ColumnMapping
 from clipmill.manifests.json_rows import json_lines, json_values
 from clipmill.manifests.row import Note, RawRow, invalid_row
 from clipmill.manifests.table_rows import possible_headers, table_rows
-from clipmill.messages import job_from_fields
 from clipmill.quality.evaluation.answers import levelled, wordings, words_of
 from clipmill.redact import redact_url
+from clipmill.schema.parse import job_from_fields
 from clipmill.text import open_text
 
 _CLIP = ("url", "start_frame", "end_frame", "start_seconds", "end_seconds", "tasks")

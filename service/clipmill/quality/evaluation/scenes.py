@@ -44,7 +44,7 @@ class Scene(NamedTuple):
     """The degrees anticlockwise by which a player is told to turn the frames."""
 
 
-class Question(NamedTuple):
+class Probe(NamedTuple):
     prompt: str
     answers: dict[str, str]
     """What each means, as the model will read it."""
@@ -101,21 +101,19 @@ def _word(answer: str, look: Look) -> Scene:
 
 
 QUESTIONS = {
-    "direction": Question(
-        "Which way does the disc move?", {way: f"the disc moves {way}" for way in _DIRECTIONS}, _moving
-    ),
-    "colour_order": Question(
+    "direction": Probe("Which way does the disc move?", {way: f"the disc moves {way}" for way in _DIRECTIONS}, _moving),
+    "colour_order": Probe(
         "In which order do the colours appear?",
         {order: "first " + order.replace(", ", ", then ") for order in _ORDERS},
         _colours,
     ),
-    "timing": Question(
+    "timing": Probe(
         "How many seconds after the start of the video does the disc appear?",
         {f"{second} seconds": f"the disc appears at about {second} seconds" for second in (2, 4, 8, 16)},
         _appearing,
     ),
-    "orientation": Question(
+    "orientation": Probe(
         "Which way does the arrow point?", {way: f"the arrow points {way}" for way in _DIRECTIONS}, _arrow
     ),
-    "word": Question("Which word is written in the video?", {word: f"the text reads {word}" for word in _WORDS}, _word),
+    "word": Probe("Which word is written in the video?", {word: f"the text reads {word}" for word in _WORDS}, _word),
 }

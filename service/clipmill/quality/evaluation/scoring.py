@@ -7,17 +7,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from clipmill.errors import ConfigError
-from clipmill.messages import Outcome, Result
 from clipmill.quality.evaluation.answers import category_of, label_of, levelled, mentions, text_of
 from clipmill.quality.evaluation.references import Reference
 from clipmill.quality.evaluation.thresholds import Thresholds, signal_of, thresholds
+from clipmill.schema.failure import Outcome
+from clipmill.schema.result import Result
 
 ANOTHER = "(another)"
 """Stands for the right category, where a reference says only that the answer is wrong."""
 
 
 @dataclass
-class Mark:
+class Grade:
     """How one reference fared."""
 
     line: int
@@ -68,11 +69,11 @@ class Score:
     labelled_by: dict[str, int]
     categories: dict[str, CategoryScore]
     facts: dict[str, FactScore]
-    mistakes: list[Mark]
+    mistakes: list[Grade]
     """The worst first."""
     verdicts: dict[str, dict[str, int]]
     """Counts by task, then by verdict."""
-    changed: list[Mark]
+    changed: list[Grade]
     """Answers that nobody has judged yet. They count neither way."""
     thresholds: list[Thresholds]
 
@@ -90,7 +91,7 @@ def score(references: Sequence[Reference], found: Mapping[Reference, Outcome]) -
     verdicts, judged = defaultdict[str, Counter[str]](Counter), defaultdict(list)
     for reference in references:
         outcome = found.get(reference)
-        marks.append(mark := Mark(reference.line, reference.clip, reference.task))
+        marks.append(mark := Grade(reference.line, reference.clip, reference.task))
         named = reference.task and tasks.get(reference.task, tasks.get(levelled(reference.task), reference.task))
         right: dict[str, bool] = {}  # by task, whether its answer passed every check
         if reference.category is not None:
@@ -168,14 +169,14 @@ def _task(reference: Reference, candidates: set[str], usual: str) -> str:
     return next(iter(candidates)) if len(candidates) == 1 else usual
 
 
-def _answer(mark: Mark, outcome: Outcome | None, task: str) -> Any:
+def _answer(mark: Grade, outcome: Outcome | None, task: str) -> Any:
     if not isinstance(outcome, Result) or task not in outcome.answers:
         mark.unanswered = no_answers(outcome) or "task_not_run"
         return None
     return "" if outcome.answers[task] is None else outcome.answers[task]
 
 
-def _mark_category(mark: Mark, task: str, answer: Any) -> bool:
+def _mark_category(mark: Grade, task: str, answer: Any) -> bool:
     mark.answered = category_of(answer)
     if answer is not None and mark.answered is None:
         raise ConfigError(
@@ -186,7 +187,7 @@ def _mark_category(mark: Mark, task: str, answer: Any) -> bool:
     return mark.answered == mark.expected
 
 
-def _mark_facts(mark: Mark, reference: Reference, answer: Any, tally: FactScore) -> bool:
+def _mark_facts(mark: Grade, reference: Reference, answer: Any, tally: FactScore) -> bool:
     wrong = total = len(reference.must_mention) + len(reference.must_not_mention)
     if answer is None:
         tally.unanswered += total
@@ -203,7 +204,7 @@ def _mark_facts(mark: Mark, reference: Reference, answer: Any, tally: FactScore)
     return not wrong
 
 
-def _mark_verdict(mark: Mark, reference: Reference, answer: Any) -> str:
+def _mark_verdict(mark: Grade, reference: Reference, answer: Any) -> str:
     mark.verdict = "unanswered"
     if answer is not None:
         mark.text = label_of(answer)
@@ -214,7 +215,7 @@ def _mark_verdict(mark: Mark, reference: Reference, answer: Any) -> str:
     return mark.verdict
 
 
-def _category_score(marks: Sequence[Mark]) -> CategoryScore:
+def _category_score(marks: Sequence[Grade]) -> CategoryScore:
     expected = _counted(mark.expected for mark in marks)
     right = sum(mark.answered == mark.expected for mark in marks)
     chance = max((count for name, count in expected.items() if name != ANOTHER), default=1) / len(marks)

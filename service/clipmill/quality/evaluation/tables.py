@@ -7,8 +7,8 @@ from rich.console import Console
 from rich.table import Table
 
 from clipmill.quality.evaluation.answers import text_of
-from clipmill.quality.evaluation.comparing import Comparison, Difference, Run
-from clipmill.quality.evaluation.scoring import CategoryScore, Mark, Score
+from clipmill.quality.evaluation.comparing import Comparison, Difference, RunSummary
+from clipmill.quality.evaluation.scoring import CategoryScore, Grade, Score
 from clipmill.quality.evaluation.thresholds import Thresholds
 
 _LONGEST_TEXT = 1500
@@ -108,7 +108,7 @@ def _confusion(task: str, score: CategoryScore) -> None:
         )
 
 
-def _mistake(mark: Mark) -> list[str]:
+def _mistake(mark: Grade) -> list[str]:
     lines = [f"{mark.clip} (line {mark.line})"]
     if mark.unanswered:
         lines.append(f"no answer: {mark.unanswered}")
@@ -134,7 +134,7 @@ def _difference(difference: Difference) -> list[str]:
     return lines
 
 
-def _figures(run: Run) -> dict[str, object]:
+def _figures(run: RunSummary) -> dict[str, object]:
     figures: dict[str, object] = {"results": run.results}
     kinds = {"answers to": run.tasks, "skipped by": run.skipped, "failed with": run.failures, "flagged": run.flags}
     for kind, counts in kinds.items():

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from clipmill.messages import Result
+from clipmill.schema.result import Result
 
 STEPS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
 @dataclass(frozen=True)
-class Step:
+class ThresholdEffect:
     threshold: float
     right_kept: int
     wrong_caught: int
@@ -22,7 +22,7 @@ class Thresholds:
     """`support` or `confidence`."""
     right: int
     wrong: int
-    steps: list[Step]
+    steps: list[ThresholdEffect]
 
 
 def signal_of(result: Result, task: str) -> tuple[str, float] | None:
@@ -35,5 +35,8 @@ def signal_of(result: Result, task: str) -> tuple[str, float] | None:
 def thresholds(task: str, by: str, judged: Sequence[tuple[float, bool]]) -> Thresholds:
     """From each answer's value and whether it is right. A value equal to the threshold is kept, as in an export."""
     right, wrong = ([value for value, is_right in judged if is_right == wanted] for wanted in (True, False))
-    steps = [Step(step, sum(value >= step for value in right), sum(value < step for value in wrong)) for step in STEPS]
+    steps = [
+        ThresholdEffect(step, sum(value >= step for value in right), sum(value < step for value in wrong))
+        for step in STEPS
+    ]
     return Thresholds(task, by, len(right), len(wrong), steps)

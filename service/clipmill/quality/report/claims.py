@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from clipmill.messages import CheckedClaim
+from clipmill.schema.result import CheckedClaim
 
 
 class Passage(NamedTuple):

@@ -3,9 +3,10 @@
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from clipmill.messages import Outcome, Result
 from clipmill.quality.evaluation.answers import category_of
 from clipmill.quality.evaluation.scoring import labeller_of
+from clipmill.schema.failure import Outcome
+from clipmill.schema.result import Result
 
 NO_FLAG = "no flag"
 BANDS = {"under 0.5": 0.5, "0.5 to 0.7": 0.7, "0.7 to 0.9": 0.9, "0.9 to 0.99": 0.99, "0.99 and over": float("inf")}

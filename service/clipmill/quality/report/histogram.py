@@ -4,8 +4,9 @@ import bisect
 import itertools
 import math
 
-from clipmill.messages import Outcome, Result
 from clipmill.recipes.skip import NUMBERS
+from clipmill.schema.failure import Outcome
+from clipmill.schema.result import Result
 
 _LINEAR = [step / 100 for step in range(101)]
 # Ten steps a decade, since motion spans several and a still clip's is near 0.

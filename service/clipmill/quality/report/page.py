@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import jinja2
 
-from clipmill.messages import Failure
 from clipmill.quality.evaluation.answers import category_of, label_of
 from clipmill.quality.report.claims import passages
 from clipmill.quality.report.facets import (
@@ -29,6 +28,7 @@ from clipmill.quality.report.survey import Survey
 from clipmill.quality.report.thumbnails import Strip, size_of
 from clipmill.recipes.verify import Verify
 from clipmill.redact import redact_text, redact_url
+from clipmill.schema.failure import Failure
 
 _HERE = Path(__file__).parent
 _SCRIPTS = ("page.js", "review.js", "measurements.js")
@@ -52,7 +52,7 @@ class _Bar(NamedTuple):
     """Of the outcomes that its group covers."""
 
 
-class _Group(NamedTuple):
+class _Section(NamedTuple):
     title: str
     kind: str
     task: str
@@ -96,7 +96,7 @@ def render(survey: Survey, strips: Sequence[Strip | None], source: str) -> Itera
     )
 
 
-def _groups(survey: Survey, numbers: dict[Facet, int]) -> Iterator[_Group]:
+def _groups(survey: Survey, numbers: dict[Facet, int]) -> Iterator[_Section]:
     def place(facet: Facet) -> tuple[Kind, str, int]:
         bands = _BANDS.get(facet.kind)
         return facet.kind, facet.task, bands.index(facet.value) if bands else -survey.counts[facet]
@@ -106,7 +106,7 @@ def _groups(survey: Survey, numbers: dict[Facet, int]) -> Iterator[_Group]:
         # A result may have several flags.
         whole = survey.results if kind is Kind.FLAG else sum(counts.values())
         bars = [_Bar(numbers[facet], facet.value, count, count / whole) for facet, count in counts.items()]
-        yield _Group(_TITLES[kind], kind.name.lower(), task, bars)
+        yield _Section(_TITLES[kind], kind.name.lower(), task, bars)
 
 
 def _percent(share: float) -> str:

@@ -3,11 +3,12 @@
 import asyncio
 from collections.abc import Iterable
 
-from clipmill.messages import Outcome, Result
 from clipmill.progress import counted, warn
 from clipmill.quality.report.page import render
 from clipmill.quality.report.survey import Survey, survey
 from clipmill.quality.report.thumbnails import Strip, strips_for
+from clipmill.schema.failure import Outcome
+from clipmill.schema.result import Result
 from clipmill.settings import Settings
 from clipmill.storage.output import Location
 

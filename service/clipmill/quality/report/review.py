@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
-from clipmill.messages import Result
 from clipmill.redact import redact_text, redact_url
+from clipmill.schema.result import Result
 
 
 def review_data(result: Result) -> dict[str, Any]:

@@ -6,10 +6,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from clipmill.messages import Outcome, Result
 from clipmill.quality.report.facets import Facet, Kind, facets_of, support_of
 from clipmill.quality.report.histogram import Histogram, measurements_of
 from clipmill.recipes.skip import NUMBERS
+from clipmill.schema.failure import Outcome
+from clipmill.schema.result import Result
 
 EXAMPLES = 5
 WEAKEST = 25

@@ -12,7 +12,7 @@ from PIL import Image
 
 from clipmill.clip import Clip, FramePlan, Span, SpanInfo
 from clipmill.errors import Code, JobError, StoreDown
-from clipmill.messages import Frames, Result
+from clipmill.schema.result import Frames, Result
 from clipmill.settings import Settings
 from clipmill.storage.source import origin
 from clipmill.video import DecoderPool

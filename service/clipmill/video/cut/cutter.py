@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from clipmill.clip import Span
 from clipmill.errors import Code, JobError
-from clipmill.messages import Result
+from clipmill.schema.result import Result
 from clipmill.video.cut.encoder import Encoder, Encoding
 from clipmill.video.cut.picture import Box, Picture
 from clipmill.video.cut.sound import sound_frames, sound_track

@@ -4,7 +4,7 @@ import re
 from bisect import bisect_left
 from collections import defaultdict
 
-from clipmill.messages import Result
+from clipmill.schema.result import Result
 from clipmill.video.image.measure import Meter
 from clipmill.video.image.perceptual_hash import BITS, NEAR_DUPLICATE_BITS, distance, join_hashes
 from clipmill.video.image.transform import Decoded, to_rgb

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from clipmill.messages import Measurements
 from clipmill.recipes.skip import NUMBERS
+from clipmill.schema.result import Measurements
 from clipmill.video.image.perceptual_hash import join_hashes, perceptual_hash
 from clipmill.video.image.stillness import BLACK_LEVEL, NOISE_LEVELS
 

@@ -1,0 +1,89 @@
+"""The dataset card: what the set holds, how it was made, and how to load it."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+import pyarrow as pa
+import yaml
+
+from clipmill.dataset.layout import DUPLICATES, FAILED, INDEX, SetFormat
+from clipmill.dataset.plan import Options
+from clipmill.dataset.rows import VERSION
+
+_GROUPS = {
+    "split": ("Split",),
+    "category": ("Category",),
+    "recipe recipe_hash model revision": ("Recipe", "Recipe's hash", "Model", "Revision"),
+}
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![a-zA-Z0-9])_")
+_MOST_LINES = 100
+
+
+class Card:
+    def __init__(self, options: Options, dropped: int) -> None:
+        self._options, self._dropped = options, dropped
+        self.clips: defaultdict[str, Counter[tuple[str, ...]]] = defaultdict(Counter)
+        self._seconds: defaultdict[tuple[str, tuple[str, ...]], float] = defaultdict(float)
+
+    def add(self, rows: pa.Table) -> None:
+        for group in _GROUPS:
+            for seconds, *cells in zip(*rows.select(["seconds", *group.split()]).to_pydict().values(), strict=True):
+                self.clips[group][tuple(cells)] += 1
+                self._seconds[group, tuple(cells)] += seconds
+
+    def text(self, failed: int) -> str:
+        options, splits = self._options, sorted(split for (split,) in self.clips["split"])
+        files = "*.tar" if options.format is SetFormat.WEBDATASET else "**"
+        data_files = [{"split": split, "path": f"{split}/{files}"} for split in splits]
+        head = {
+            "annotations_creators": ["machine-generated"],
+            "tags": ["video", "clipmill"],
+            "clipmill_pack_version": VERSION,
+            "configs": [{"config_name": "default", "data_files": data_files}],
+        }
+        load = "FOLDER" if options.format is SetFormat.WEBDATASET else '"videofolder", data_dir=FOLDER'
+        paragraphs = [
+            f"---\n{yaml.safe_dump(head, sort_keys=False)}---",
+            "# Video clips with model-made labels",
+            "**The labels are model-made, and may be wrong.** The videos keep the licences of their sources.",
+            *map(self._table, _GROUPS),
+            "## How it was made",
+            "\n".join(f"- {fact}" for fact in self._facts(failed)),
+            "## Loading it",
+            f"```python\nfrom datasets import load_dataset\n\nclips = load_dataset({load})\n```",
+            f"`{INDEX}` has a row for each clip. Its column `result` holds all of the clip's labels as JSON.",
+        ]
+        return "\n\n".join(paragraphs) + "\n"
+
+    def _table(self, group: str) -> str:
+        commonest = self.clips[group].most_common(_MOST_LINES)
+        lines = [[*_GROUPS[group], "Clips", "Hours"]]
+        lines.append(["---"] * len(lines[0]))
+        for cells, count in commonest:
+            hours = self._seconds[group, cells] / 3600
+            lines.append([*map(_plain, cells), f"{count:,}", f"{hours:,.{1 if hours >= 10 else 4}f}"])
+        return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+    def _facts(self, failed: int) -> Iterable[str]:
+        options, encoding = self._options, self._options.encoding
+        if encoding.fps:
+            yield f"Each clip shows its labelled range at {float(encoding.fps):.5g} frames a second."
+        else:
+            yield "Each clip holds exactly the frames of its labelled range, at their own times."
+        yield f"Clips are H.264 at CRF {encoding.crf}, preset {encoding.preset}, unless a whole file was `copied`."
+        yield "Sound is kept. The labels describe only the pictures." if encoding.sound else "Sound is left out."
+        if encoding.size:
+            yield f"The shorter side is at most {encoding.size} pixels."
+        if encoding.crop_borders:
+            yield "Black borders are cropped."
+        if options.validation:
+            yield "No source video is in both splits."
+        if options.drop_duplicates:
+            yield f"Near-duplicates that were dropped: {self._dropped:,}. `{DUPLICATES}` lists them."
+        yield f"Clips that could not be cut: {failed:,}. `{FAILED}` lists them."
+
+
+def _plain(text: str) -> str:
+    """A user's text, which must not be read as Markdown or HTML."""
+    return _MARKUP.sub(r"\\\g<0>", " ".join(text.split())) or "none"

@@ -1,0 +1,124 @@
+"""The table of a sink's files: typed columns that follow from a recipe, and JSON text for the rest."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pyarrow as pa
+from pydantic_core import from_json, to_json
+
+from clipmill.kafka import Record
+from clipmill.labels.columns import json_columns, json_field
+from clipmill.labels.recipe_columns import recipe_columns, schema_columns
+from clipmill.recipes import Recipe
+from clipmill.schema.job import RESERVED_NAMES
+from clipmill.schema.result import Details
+
+SINK_KEY, SINK_VERSION = b"clipmill.sink", b"1"
+# Readers make the column `recipe` from a folder's name. The answer of a task with one of these names goes in `rest`.
+_TAKEN = ("recipe", "rest", "kafka")
+_FIRST = pa.schema({
+    "schema_version": pa.int64(), "job_id": pa.string(), "url": pa.string(), "start_frame": pa.int64(),
+    "end_frame": pa.int64(),
+})  # fmt: skip
+_RECORD = pa.schema({"kafka.partition": pa.int64(), "kafka.offset": pa.int64(), "kafka.timestamp_ms": pa.int64()})
+_Fits = Callable[[Any], bool]
+_FITS: dict[Any, _Fits] = {
+    pa.string(): lambda value: type(value) is str,
+    pa.bool_(): lambda value: type(value) is bool,
+    pa.int64(): lambda value: type(value) is int and abs(value) < 2**63,
+    pa.float64(): lambda value: type(value) is float or (type(value) is int and abs(value) <= 2**53),
+}
+
+
+def sink_schema(recipe: Recipe) -> Any:
+    own = [field for field in recipe_columns(recipe) if field.name.partition(".")[0] not in _TAKEN]
+    details = [f for f in schema_columns(Details.model_json_schema(), "details") if f.name != "details.confidence"]
+    fields = [*_FIRST, *own, json_field("metadata"), *details, json_field("rest"), *_RECORD]
+    return pa.schema(fields, metadata={SINK_KEY: SINK_VERSION})
+
+
+def union_schema(schemas: Sequence[Any]) -> Any:
+    """Every column. One whose types differ is text, to which readers can cast a number."""
+    fields: dict[str, Any] = {}
+    for field in (field for schema in schemas for field in schema):
+        if fields.setdefault(field.name, field).type != field.type:
+            fields[field.name] = pa.field(field.name, pa.string())
+    return pa.schema(fields.values(), metadata={SINK_KEY: SINK_VERSION})
+
+
+class TableBuilder:
+    """Gathers one recipe's results. Nothing is lost: what has no column, or does not fit its own, goes in `rest`."""
+
+    def __init__(self, schema: Any) -> None:
+        self._schema = schema
+        self._rows: list[dict[str, Any]] = []
+        self._batches: list[Any] = []
+        self._tree: dict[str, Any] = {}
+        """Shaped like a result, with each column's name and test where its value stands. JSON needs no test."""
+        as_json = json_columns(schema)
+        for field in schema:
+            *path, key = steps = field.name.split(".")
+            if steps[0] not in _TAKEN:
+                branch = self._tree
+                for step in path:
+                    branch = branch.setdefault(step, {})
+                branch[key] = field.name, None if field.name in as_json else _fits(field.type)
+
+    def add(self, record: Record) -> None:
+        cells: dict[str, Any] = dict(
+            zip(_RECORD.names, (record.partition, record.offset, record.timestamp_ms), strict=True)
+        )
+        if rest := _place(from_json(record.value or b""), self._tree, cells):
+            cells["rest"] = to_json(rest)
+        self._rows.append(cells)
+
+    def compact(self) -> None:
+        """Rows take several times the memory as Python's objects."""
+        if self._rows:
+            self._batches.append(pa.RecordBatch.from_pylist(self._rows, self._schema))
+            self._rows = []
+
+    def table(self) -> Any:
+        self.compact()
+        return pa.Table.from_batches(self._batches)
+
+
+def _fits(kind: Any) -> _Fits:
+    if not pa.types.is_list(kind):
+        return _FITS[kind]
+    item_fits = _FITS[kind.value_type]
+    return lambda value: type(value) is list and all(map(item_fits, value))
+
+
+def _place(values: dict[str, Any], tree: dict[str, Any], cells: dict[str, Any], top: str = "") -> dict[str, Any]:
+    """Fill the cells, and return what is left over."""
+    rest = {}
+    for key, value in values.items():
+        column = tree.get(key)
+        if value is None and column and (top or key) in RESERVED_NAMES:
+            continue  # Outside an answer, null means the same as absent.
+        if type(column) is tuple and column[1] is None:
+            cells[column[0]] = to_json(value)
+        elif type(column) is tuple and column[1](value):
+            cells[column[0]] = value
+        elif type(column) is dict and type(value) is dict and value:
+            if inner := _place(value, column, cells, top or key):
+                rest[key] = inner
+        else:
+            rest[key] = value
+    return rest
+
+
+def restore(row: dict[str, Any]) -> int:
+    """Turn a row whose columns are nested again into its result. Returns its record's timestamp."""
+    timestamp_ms: int = row.pop("kafka", {}).get("timestamp_ms", 0)
+    _merge(row.pop("rest", {}), row)
+    return timestamp_ms
+
+
+def _merge(rest: dict[str, Any], row: dict[str, Any]) -> None:
+    for key, value in rest.items():
+        if key in row:
+            _merge(value, row[key])
+        else:
+            row[key] = value

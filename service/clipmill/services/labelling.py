@@ -1,0 +1,50 @@
+"""The handler that labels clips, each with the recipe that its job names."""
+
+from dataclasses import replace
+from typing import NoReturn
+
+from clipmill.doctor import check_before_loading
+from clipmill.engines import Engine
+from clipmill.errors import JobError
+from clipmill.kafka.client.records import Record
+from clipmill.pipeline import Load, Pipeline
+from clipmill.pipeline.progress import Progress
+from clipmill.schema.failure import Failure, Outcome
+from clipmill.schema.job import Job
+from clipmill.services.recipe_cache import RecipeCache
+from clipmill.settings import Settings
+
+
+class Labelling:
+    def __init__(self, settings: Settings, engine: Engine | None = None) -> None:
+        self.kafka = settings.kafka
+        self._settings = settings
+        self._own_engine = engine is None
+        self._pipeline = Pipeline(settings, engine=engine)
+        self._published = RecipeCache(settings)
+
+    @property
+    def max_jobs(self) -> int:
+        return self._pipeline.max_jobs
+
+    def check(self) -> None:
+        check_before_loading(self._settings, own_engine=self._own_engine)
+
+    def started(self) -> Pipeline:
+        return self._pipeline
+
+    async def handle(self, job: Job, record: Record, progress: Progress) -> Outcome:
+        published = None
+        if job.recipe is not None and job.recipe not in self._pipeline.recipes:
+            try:
+                published = await self._published.find(job.recipe, progress)
+            except JobError as error:
+                return Failure.of(job, error)
+        return await self._pipeline.label(job, progress, published)
+
+    async def watch(self) -> NoReturn:
+        await self._pipeline.watch()
+
+    def load(self) -> Load:
+        load = self._pipeline.load()
+        return replace(load, outages={**self._published.outages, **load.outages})

@@ -1,0 +1,97 @@
+"""The handler that cuts videos into shots, and puts a job for each on the jobs topic."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import NoReturn
+
+import structlog
+
+from clipmill.clip import Span
+from clipmill.doctor import check_before_loading
+from clipmill.errors import Code, ConfigError, JobError, Stage
+from clipmill.kafka import MissingTopic, describe_topic
+from clipmill.kafka.client.records import SUBMISSION_HEADER, VIDEO_HEADER, Record
+from clipmill.kafka.consumer.outcomes import Ending, FollowUp
+from clipmill.kafka.submissions import job_batches
+from clipmill.pipeline import Load
+from clipmill.pipeline.loader import FrameLoader
+from clipmill.pipeline.progress import Progress
+from clipmill.redact import redact_url
+from clipmill.schema.failure import Failure
+from clipmill.schema.job import Job
+from clipmill.schema.result import SplitResult
+from clipmill.settings import Settings
+from clipmill.video import DecoderPool
+from clipmill.video.shots import FindShots, require_opencv, shot_jobs
+
+log = structlog.get_logger()
+
+
+class Splitting:
+    def __init__(self, settings: Settings) -> None:
+        self.kafka = settings.kafka.splitter
+        self._settings = settings
+        self._pool = DecoderPool(settings.sources, settings.decode.model_copy(update={"nvdec_processes": 0}))
+        self._loader = FrameLoader(self._pool, settings)
+        # The next video is fetched meanwhile. More would only keep videos from other splitters.
+        self.max_jobs = 2 * self._pool.processes
+        self._jobs: set[Progress] = set()
+        self._urgent_topic = settings.kafka.jobs_topic
+
+    def check(self) -> None:
+        require_opencv()
+        workers = self._settings.kafka
+        try:
+            jobs, _ = describe_topic(workers, workers.jobs_topic), describe_topic(workers, self.kafka.jobs_topic)
+        except MissingTopic as error:
+            raise ConfigError(f"{error}. `clipmill topics create --split` makes all that a splitter needs") from None
+        if not jobs.allows("write"):
+            raise ConfigError(f"an ACL denies Write on the topic {jobs.name}; grant it")
+        check_before_loading(self._settings.model_copy(update={"kafka": self.kafka}), own_engine=False)
+        try:
+            if describe_topic(workers, workers.urgent_topic).allows("write"):
+                self._urgent_topic = workers.urgent_topic
+        except ConfigError as error:
+            log.info("the shots of urgent videos will not be urgent", reason=str(error))
+
+    @asynccontextmanager
+    async def started(self) -> AsyncIterator[None]:
+        async with self._pool:
+            try:
+                yield
+            finally:
+                await self._loader.close()
+
+    async def handle(self, job: Job, record: Record, progress: Progress) -> Ending:
+        self._jobs.add(progress)
+        try:
+            span = Span.of(job)
+            found = await self._loader.run(
+                job.url, FindShots(self._settings.split, span), progress, whole=span == Span()
+            )
+            shots, seconds = shot_jobs(job, found)
+        except JobError as error:
+            return Failure.of(job, error)
+        except ValueError as error:
+            return Failure.of(job, JobError(Code.INVALID_JOB, Stage.PARSE, f"its shots would be no jobs: {error}"))
+        finally:
+            self._jobs.remove(progress)
+        topic = (
+            self._urgent_topic if record.source.topic == self.kafka.urgent_topic else self._settings.kafka.jobs_topic
+        )
+        headers = [
+            *record.own_headers(),
+            *record.kept_headers(SUBMISSION_HEADER),
+            (VIDEO_HEADER, str(record.source).encode()),
+        ]
+        batches = job_batches(((shot.url, shot.to_json()) for shot in shots), topic, headers)
+        result = SplitResult(job_id=job.id, url=redact_url(job.url), shots=[shot.id for shot in shots], seconds=seconds)
+        return FollowUp([message for batch in batches for message in batch], result)
+
+    async def watch(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(3600)
+
+    def load(self) -> Load:
+        return self._loader.load([*self._jobs])

@@ -1,0 +1,173 @@
+"""The worker's life: check, load, serve, drain, hand over."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+from typing import TypeVar
+
+import structlog
+
+from clipmill.concurrency import Backoff, in_background
+from clipmill.errors import ClipmillError, Code, ConfigError
+from clipmill.kafka import BrokerError
+from clipmill.kafka.client.records import Record
+from clipmill.kafka.consumer.consumer import Backlog, JobConsumer
+from clipmill.kafka.consumer.outcomes import Ending
+from clipmill.kafka.consumer.scheduler import Scheduler
+from clipmill.schema.failure import Failure
+from clipmill.schema.result import Result
+from clipmill.services.handler import Handler
+from clipmill.services.runner import JobRunner
+from clipmill.services.status import Phase, WorkerStatus
+from clipmill.settings import Settings
+
+_LAST_COMMIT_SECONDS = 10
+_JOIN_BACKOFF_SECONDS = 0.2
+
+_T = TypeVar("_T")
+
+log = structlog.get_logger()
+
+
+class Worker:
+    """`on_outcome` is called on the event loop for each outcome, once it is known to be committed."""
+
+    _consumer: JobConsumer
+    _runner: JobRunner
+
+    def __init__(
+        self, settings: Settings, handler: Handler, on_outcome: Callable[[Ending], None] | None = None
+    ) -> None:
+        self._settings = settings
+        self._on_outcome = on_outcome
+        self._handler = handler
+        # One thread of its own: Kafka's calls block, must not overlap, and must not queue behind the engine's.
+        self._kafka_thread = ThreadPoolExecutor(1, thread_name_prefix="consumer")
+        self._phase = Phase.CHECKING
+        self._last_turn = time.monotonic()
+        self._backlog = Backlog()
+        self._starting: asyncio.Task[None] | None = None
+        self._drain_until: float | None = None
+
+    def status(self) -> WorkerStatus:
+        """Safe to call from any thread."""
+        return WorkerStatus(self._phase, self._last_turn, self._backlog, self._handler.load())
+
+    def stop(self) -> None:
+        """Take no more jobs, and give those in flight time to finish. A second call ends that time."""
+        seconds = self._settings.worker.drain_seconds if self._drain_until is None else 0
+        self._drain_until = time.monotonic() + seconds
+        log.info("stopping", drain_seconds=seconds)
+        if self._starting is not None:
+            self._starting.cancel()
+        elif self._phase is Phase.RUNNING:
+            self._phase = Phase.DRAINING
+
+    async def run(self) -> None:
+        """Serve until `stop`. Raises EngineDead or another ClipmillError, with unfinished jobs left pending."""
+        async with AsyncExitStack() as stack:
+            stack.callback(self._kafka_thread.shutdown, wait=False)
+            self._starting = asyncio.create_task(self._start(stack))
+            try:
+                await self._starting
+            except asyncio.CancelledError:
+                if self._drain_until is None:
+                    raise
+                return
+            finally:
+                self._starting = None
+            await self._serve()
+
+    async def _start(self, stack: AsyncExitStack) -> None:
+        await in_background(self._handler.check)
+        self._phase = Phase.LOADING
+        await stack.enter_async_context(self._handler.started())
+        # Only now, or partitions would sit with a worker that is still loading.
+        kafka = self._settings.kafka
+        scheduler = Scheduler(
+            self._handler.max_jobs, self._settings.worker.defer_seconds, kafka.max_commit_metadata_bytes
+        )
+        join = partial(self._kafka, JobConsumer, self._handler.kafka, scheduler, kafka.cancellations_topic)
+        self._consumer = await Backoff(_JOIN_BACKOFF_SECONDS).retry(join, _broker_may_return)
+
+    async def _serve(self) -> None:
+        self._runner = JobRunner(self._handler, self._consumer.finish)
+        self._last_turn, self._phase = time.monotonic(), Phase.RUNNING
+        log.info("the worker is running", group=self._handler.kafka.group_id, topic=self._handler.kafka.jobs_topic)
+        jobs_may_be_to_blame = True
+        try:
+            while not self._drained():
+                await self._turn()
+        except (ConfigError, BrokerError):
+            jobs_may_be_to_blame = False
+            raise
+        finally:
+            # A pre-emption that signals the engine's processes too is still a pre-emption.
+            await self._leave(clean=self._drain_until is not None or not jobs_may_be_to_blame)
+
+    async def _turn(self) -> None:
+        await self._kafka(self._consumer.poll)
+        self._runner.check()
+        load = self._handler.load()
+        self._consumer.report_outages(load.outages)
+        if self._drain_until is None:
+            self._consumer.schedule(self._runner.waiting(blocked=load.blocked))
+        await self._kafka(self._consumer.commit)
+        await self._runner.run_only(self._consumer.leases())
+        self._report()
+
+    def _drained(self) -> bool:
+        return self._drain_until is not None and (not self._consumer.leases() or time.monotonic() >= self._drain_until)
+
+    async def _leave(self, *, clean: bool) -> None:
+        """Commit what has finished. Unless the leaving is clean, what was running gets a strike."""
+        self._phase = Phase.STOPPING
+        await self._runner.close()
+        if clean:
+            self._consumer.put_back_all()
+        deadline = time.monotonic() + _LAST_COMMIT_SECONDS
+        with suppress(ClipmillError):
+            await self._kafka(self._consumer.commit)
+            while not self._consumer.settled and time.monotonic() < deadline:
+                await self._kafka(self._consumer.poll)
+                await self._kafka(self._consumer.commit)
+        self._report()
+        log.info("leaving the group", pending=self._backlog.pending, all_committed=self._consumer.settled)
+        await self._kafka(self._consumer.close)
+
+    def _report(self) -> None:
+        for encoded in self._consumer.take_published():
+            _log_ending(encoded.outcome, encoded.record)
+            if self._on_outcome is not None:
+                self._on_outcome(encoded.outcome)
+        self._last_turn, self._backlog = time.monotonic(), self._consumer.backlog()
+
+    async def _kafka(self, call: Callable[..., _T], *arguments: object) -> _T:
+        return await asyncio.get_running_loop().run_in_executor(self._kafka_thread, call, *arguments)
+
+
+def _log_ending(ending: Ending, record: Record) -> None:
+    if isinstance(ending, Result):
+        log.info("result", job_id=ending.job_id, source=str(record.source))
+    elif isinstance(ending, Failure):
+        note = log.debug if ending.error.code == Code.CANCELLED else log.warning
+        note(
+            "dead letter",
+            job_id=ending.job_id,
+            source=str(record.source),
+            code=ending.error.code,
+            error=ending.error.message,
+        )
+    elif ending.result:
+        log.info("video split", job_id=ending.result.job_id, source=str(record.source), shots=len(ending.jobs))
+    else:
+        log.debug("job deferred", source=str(record.source))
+
+
+def _broker_may_return(error: Exception, _failures: int) -> bool:
+    if away := isinstance(error, BrokerError):
+        log.warning("waiting for the broker", error=str(error))
+    return away

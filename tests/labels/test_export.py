@@ -1,0 +1,170 @@
+"""One typed row for each job, recipe and model."""
+
+import csv
+import json
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from clipmill.errors import Code, ConfigError, JobError, Stage
+from clipmill.kafka import Publisher, Record
+from clipmill.kafka.dlq.letters import dead_letter
+from clipmill.labels import Filters, writers
+from clipmill.labels.columns import ExportColumns
+from clipmill.labels.outcomes import read_outcomes
+from clipmill.schema.failure import Failure
+from clipmill.schema.job import Job
+from clipmill.schema.result import Result
+from tests.support.campaigns import clipmill, publish_results, result
+
+SAMPLES = Path(__file__).parents[1] / "samples"
+UNSAFE = {"primary_category": "unsafe", "sub_tags": {"specific_type": "violence"}}
+
+
+def write(writer, path, rows):
+    columns = ExportColumns()
+    for row in rows:
+        columns.learn(row)
+    writer(path, rows, columns)
+    return path
+
+
+def publish_letters(topics, *job_ids):
+    error = JobError(Code.ANSWER_INVALID, Stage.CHECK, "the model refused", task="caption")
+    jobs = [Job(url="https://u:secret@host/a.mp4", job_id=name, start_frame=5, metadata={"a": 1}) for name in job_ids]
+    records = [Record(topics.settings.jobs_topic, 0, 0, 0, None, job.to_json(), []) for job in jobs]
+    failures = [Failure.of(job, error, {"tag": UNSAFE}) for job in jobs]
+    with Publisher(topics.settings) as publisher:
+        topic = topics.settings.dead_letters_topic
+        publisher.publish([dead_letter(*pair, topic, lambda _: True) for pair in zip(records, failures, strict=True)])
+
+
+def test_the_latest_committed_result_wins_before_any_filter(topics, tmp_path):
+    publish_results(topics, result("a", "human"), result("a", "ego", recipe="b"), result("a", "ego", model="b"))
+    publish_results(topics, result("a", "unsafe"), {"not": "a result"})
+    publish_results(topics, result("a", "robot"), result("b"), abort=True)
+    run = clipmill(topics, "export", tmp_path / "all.jsonl")
+    assert "3 rows; 1 superseded" in run.stdout
+    assert "which is not a result" in run.stderr
+    assert [row.tag["primary_category"] for row in read_outcomes(tmp_path / "all.jsonl")] == ["ego", "ego", "unsafe"]
+    run = clipmill(topics, "export", tmp_path / "safe.csv", "--without-category", "unsafe", "--without-flag", "typo")
+    assert "0 rows; 1 superseded, 3 filtered out" in run.stdout
+    assert "no outcome has the flag 'typo'" in run.stderr
+    assert "human" not in (tmp_path / "safe.csv").read_text()
+
+
+@pytest.mark.parametrize("name", ["labels.parquet", "labels.jsonl"])
+def test_dead_letters_add_their_partial_answers_unless_the_job_has_a_result(topics, tmp_path, name):
+    publish_results(topics, result("mended"))
+    publish_letters(topics, "mended", "refused", "refused")
+    clipmill(topics, "export", tmp_path / name, "--dead-letters", "--category", "unsafe")
+    [failure] = read_outcomes(tmp_path / name)
+    assert (failure.job_id, failure.url, failure.error.code) == ("refused", "https://host/a.mp4", "answer_invalid")
+    assert (failure.partial_answers, failure.start_frame, failure.metadata) == ({"tag": UNSAFE}, 5, {"a": 1})
+
+
+def test_a_failed_export_leaves_the_old_file_and_nothing_else(topics, tmp_path, monkeypatch):
+    def run_out_of_room(_writer, _table):
+        raise OSError(28, "No space left on device")
+
+    clipmill(topics, "export", tmp_path / "labels.parquet")
+    publish_results(topics, result("a"))
+    monkeypatch.setattr(writers, "_write_group", run_out_of_room)
+    with pytest.raises(ConfigError, match=r"cannot write .*labels\.parquet: No space left"):
+        clipmill(topics, "export", tmp_path / "labels.parquet")
+    assert [path.name for path in tmp_path.iterdir()] == ["labels.parquet"]
+    assert pq.read_metadata(tmp_path / "labels.parquet").num_rows == 0
+
+
+@pytest.mark.parametrize(
+    ("filters", "passing"),
+    [
+        ({"categories": ["ego", "human"]}, "bc"),
+        ({"flags": ["retried"]}, "b"),
+        ({"without_flags": ["retried"], "without_categories": ["robot"]}, "c"),
+        ({"min_confidence": 0.9}, "a"),
+        ({"max_confidence": 0.5}, "b"),
+    ],
+)
+def test_filters_choose_by_category_flag_and_confidence(filters, passing):
+    rows = [result("a"), result("b", "ego", confidence=0.5, flags=["retried"]), result("c", "human", confidence=None)]
+    assert "".join(row["job_id"] for row in rows if Filters(**filters).passes(row, [row["tag"]])) == passing
+
+
+@pytest.mark.parametrize(
+    ("values", "kind"),
+    [
+        ([1, 2**60], pa.int64()),
+        ([1, 0.5], pa.float64()),
+        (["007", "1e5"], pa.string()),
+        ([True, False], pa.bool_()),
+        ([[], ["a"]], pa.list_(pa.string())),
+        ([[1], [0.5]], pa.list_(pa.float64())),
+        ([7, "7"], pa.string()),
+        ([True, 1], pa.string()),
+        ([2**60 + 1, 0.5], pa.string()),
+        ([2**70], pa.string()),
+        ([[{"a": 1}], [None]], pa.string()),
+        ([{"a.b": 1}, {"a": {"b": 2}}, 3], pa.string()),
+    ],
+)
+def test_a_column_takes_the_type_that_holds_every_value(tmp_path, values, kind):
+    rows = [result("a", metadata={"x": value}) for value in values]
+    path = write(writers.write_parquet, tmp_path / "labels.parquet", rows)
+    assert pq.read_schema(path).field("metadata.x").type == kind
+    assert list(read_outcomes(path)) == [Result.model_validate(row) for row in rows]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_dot_in_one_rows_key_leaves_no_column_that_would_miss_that_row(tmp_path, order):
+    rows = [result("a", metadata={"shard": 7}), result("b", metadata={"shard": 7, "clip.score": 1})][::order]
+    path = write(writers.write_parquet, tmp_path / "labels.parquet", rows)
+    assert [name for name in pq.read_schema(path).names if name.startswith("metadata")] == ["metadata"]
+    assert [row.metadata for row in read_outcomes(path)] == [row["metadata"] for row in rows]
+
+
+def test_metadata_with_endless_keys_stays_one_column(tmp_path):
+    rows = [result("a", metadata={f"key{number}": number, "last": 1}) for number in range(300)]
+    path = write(writers.write_parquet, tmp_path / "labels.parquet", rows)
+    assert [name for name in pq.read_schema(path).names if name.startswith("metadata")] == ["metadata"]
+    assert [row.metadata for row in read_outcomes(path)] == [row["metadata"] for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("caption", "cell"),
+    [
+        *[(text, "'" + text) for text in ("=1+1", "+1", "- a list", "@SUM(A1)", "\t1", " =1", "＝1")],
+        ("a sign;=1+1", "a sign;'=1+1"),
+        ('红色, "a"; b = c\n- d', '红色, "a"; b = c\n- d'),
+    ],
+)
+def test_text_never_becomes_a_spreadsheet_formula(tmp_path, caption, cell):
+    path = write(writers.write_csv, tmp_path / "labels.csv", [result("a", caption=caption, metadata={"n": -1})])
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        [row] = csv.DictReader(file)
+    assert (row["caption"], row["metadata.n"], row["details.frames.indices"]) == (cell, "-1", "[7, 22]")
+
+
+def test_exports_of_version_1_can_be_read_and_are_still_what_is_written(tmp_path):
+    labelled, failed = read_outcomes(SAMPLES / "export-v1.parquet")
+    assert [labelled, failed] == list(read_outcomes(SAMPLES / "export-v1.jsonl"))
+    assert (labelled.caption, failed.partial_answers) == ("A robot arm lifts a cup.", {"tag": UNSAFE})
+    first = json.loads((SAMPLES / "export-v1.jsonl").read_text().splitlines()[0])
+    written = write(writers.write_csv, tmp_path / "labels.csv", [first])
+    assert written.read_text().splitlines() == (SAMPLES / "export-v1.csv").read_text().splitlines()
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("job_id,url\n", "line 1 is not a JSON object"),
+        ('\n{"url": "/a"}', "line 2 is not a result"),
+        ('{"schema_version":1,"jo', "line 1 is cut off; finish the file with `label --resume`"),
+    ],
+)
+def test_a_file_of_something_else_is_refused_by_its_line(tmp_path, content, cause):
+    (tmp_path / "file").write_text(content)
+    with pytest.raises(ConfigError, match=cause):
+        list(read_outcomes(tmp_path / "file"))
