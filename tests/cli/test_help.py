@@ -6,11 +6,11 @@ import sys
 import tomllib
 
 import pytest
+import typer
 from typer.testing import CliRunner
 
 from clipmill.cli import COMMANDS, GROUPS, app
 from devtools.places import ROOT
-from devtools.surface import surface
 
 
 def test_version_is_the_package_s():
@@ -48,11 +48,19 @@ def test_listing_the_commands_imports_none_of_them():
     assert "clipmill.cli." not in subprocess.check_output([sys.executable, "-c", code], text=True)
 
 
+def options_of(command, *path):
+    for parameter in command.params:
+        flags = (*parameter.opts, *parameter.secondary_opts)
+        yield from ((" ".join(path), flag) for flag in flags if flag.startswith("--"))
+    for name in command.list_commands(None) if hasattr(command, "list_commands") else ():
+        yield from options_of(command.get_command(None, name), *path, name)
+
+
 def test_the_reference_has_every_option_under_its_command():
     page = (ROOT / "docs" / "reference" / "commands.md").read_text(encoding="utf-8")
     common, *parts = re.split(r"(?m)^#+ `(.+)`$", page)
     sections = dict(zip(parts[::2], parts[1::2], strict=True)) | {"": ""}
-    options = [found for line in surface() if (found := re.fullmatch(r"command clipmill ?(.*) (--\S+)", line))]
+    options = list(options_of(typer.main.get_command(app)))
     assert len(options) > 100
-    for command, flag in (found.groups() for found in options):
+    for command, flag in options:
         assert re.search(rf"[` ]{flag}[` ]", common + sections[command]), (command, flag)

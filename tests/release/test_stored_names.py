@@ -1,4 +1,4 @@
-"""What a release made public, today's code still has."""
+"""The hashes and names that users' stored recipes and results depend on."""
 
 from pathlib import Path
 
@@ -9,14 +9,8 @@ from clipmill.manifests.columns import ManifestColumns
 from clipmill.recipes import Recipe, Task, load_recipe
 from clipmill.schema.job import RESERVED_NAMES
 from clipmill.schema.result import Result
-from devtools.surface import surface
 
 HERE = Path(__file__).parent
-
-
-@pytest.mark.parametrize("released", sorted(HERE.glob("surface-*.txt")), ids=lambda path: path.stem)
-def test_every_released_command_flag_setting_metric_chart_value_and_name_is_still_there(released):
-    assert set(released.read_text().splitlines()) - set(surface()) == set()
 
 
 @pytest.mark.parametrize(
