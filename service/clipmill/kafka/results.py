@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from clipmill.errors import ConfigError
 from clipmill.kafka.client.reader import read_topic
 from clipmill.kafka.client.records import Record
+from clipmill.kafka.client.topics import topic_offsets
 from clipmill.kafka.dlq.letters import DeadLetter, json_object, read_dead_letters
 from clipmill.kafka.dlq.states import LetterState, read_markers
 from clipmill.schema.parse import explain
@@ -25,6 +26,18 @@ def read_results(
     for record in read_topic(settings, settings.results_topic, offsets):
         if (result := result_of(record)) is not None:
             yield record, result
+
+
+def result_holes(settings: KafkaSettings) -> list[str]:
+    """What has been deleted from the results and from the dead letters, in sentences. Empty if both are whole."""
+    return [*topic_holes(settings, settings.results_topic), *topic_holes(settings, settings.dead_letters_topic)]
+
+
+def topic_holes(settings: KafkaSettings, topic: str) -> list[str]:
+    """One sentence, or none. Transaction markers count as offsets, so there were fewer records than that."""
+    held = topic_offsets(settings, topic).values()
+    gone, total = sum(each.start for each in held), sum(each.stop for each in held)
+    return [f"retention or an operator has deleted {gone:,} of the {total:,} offsets of {topic}"] if gone else []
 
 
 def result_of(record: Record) -> Result | None:
