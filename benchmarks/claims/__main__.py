@@ -24,6 +24,7 @@ from clipmill.engines.supervisor import EngineSupervisor
 from clipmill.errors import ClipmillError, ConfigError, JobError
 from clipmill.logs import configure_logs
 from clipmill.pipeline import planner_for
+from clipmill.pipeline.asking import TaskRun
 from clipmill.pipeline.state import JobState
 from clipmill.pipeline.tasks import TaskRunner
 from clipmill.pipeline.verifier import Verifier
@@ -50,11 +51,11 @@ class Score(BaseModel):
     parts: dict[str, float]
 
 
-async def own_trials(runner, state, task, clip):
+async def own_trials(run):
     try:
-        caption = await runner.ask(state, "caption", task, task.text, clip)
+        caption = await run.task.kind.answer(run)
     except JobError as error:
-        print(f"{state.job.url} has no caption by the model: {error}", file=sys.stderr)
+        print(f"{run.state.job.url} has no caption by the model: {error}", file=sys.stderr)
         return []
     return [Trial("own caption", None, sentence) for sentence in sentences(caption.value)]
 
@@ -63,12 +64,13 @@ async def scores_of(runner, state, name, clip, trials, with_own, with_facts):
     """A text has the support of its weakest claim."""
     task, blind, scores, known = state.recipe.tasks["caption"], clip is _GREY, [], []
     clip = replace(clip, revisited=True)
+    run = TaskRun(runner.engine, runner.model, state, "caption", task, clip)
     async with runner.engine.admit(clip):
-        trials += await own_trials(runner, state, task, clip) if with_own else []
+        trials += await own_trials(run) if with_own else []
         for test, true, text in trials:
             for claims in ("sentences", "facts") if with_facts and test in _SMALL_ERRORS else ("sentences",):
-                verifier = Verifier(runner, state, "caption", task, Verify(claims=claims))
-                checked = await verifier.check(await verifier.split(text), clip, known)
+                verifier = Verifier(run, Verify(claims=claims))
+                checked = await verifier.check(await verifier.split(text), known)
                 known += checked
                 parts = {claim.text: claim.support for claim in checked}
                 fields = {"test": test, "claims": claims, "true": true, "text": text, "parts": parts}
@@ -80,7 +82,7 @@ async def measure(folder, captions, todo, out, limits):
     settings = load_settings()
     configure_logs("warning")
     recipe, engine = load_recipe(settings.recipe), create_engine(settings.engine)
-    if "caption" not in recipe.tasks or not recipe.tasks["caption"].sees_video:
+    if "caption" not in recipe.tasks or not recipe.tasks["caption"].kind.sees_video:
         raise ConfigError(f"the recipe {recipe.name!r} has no task `caption` that describes the video; choose another")
     supervisor = EngineSupervisor(engine, settings.pipeline)
     decode = settings.decode.model_copy(update={"processes": 1, "nvdec_processes": 0})

@@ -7,7 +7,6 @@ from weakref import WeakKeyDictionary
 from benchmarks.throughput import stand_in
 from clipmill.concurrency import gather
 from clipmill.families import Layout
-from clipmill.pipeline.tasks import request_for
 
 
 class Rig:
@@ -49,7 +48,7 @@ class Rig:
         number = next(self.numbers)
         hashes = {kind: [f"{number}/{at}" for at in range(len(each))] for kind, each in head["mm_hashes"].items()}
         head, sender, tail = {**head, "mm_hashes": hashes}, self.resident.sender, self.resident.prompter.tail
-        requests = [request_for(task, task.text, clip) for task in recipe.tasks.values() if not task.reads]
+        requests = [task.kind.request(task.text, clip) for task in recipe.tasks.values() if not task.reads]
         if self._random_weights:
             requests = [stand_in.with_usual_length(request, number) for request in requests]
         if admitted:

@@ -9,6 +9,7 @@ from clipmill.doctor import Level
 from clipmill.doctor.model import check_local_model
 from clipmill.doctor.weights import check_weights
 from clipmill.engines.files import ModelFiles
+from clipmill.recipes import load_recipe
 from clipmill.settings import Settings
 from tests.support.checkpoints import INDEX, SHARDS, write_checkpoint
 
@@ -22,7 +23,8 @@ def folder(tmp_path):
 
 def amiss(model, level=Level.ERROR, **args):
     settings = Settings(engine={"kind": "transformers", "model": str(model), "args": args})
-    return "\n".join(finding.text for finding in check_local_model(settings) if finding.level is level)
+    findings = check_local_model(settings, load_recipe("default"))
+    return "\n".join(finding.text for finding in findings if finding.level is level)
 
 
 def test_a_whole_model_passes_with_or_without_an_index(folder):

@@ -171,7 +171,7 @@ class Contract:
             assert len(answer.tokens) >= len(answer.text.encode())
 
     async def test_the_default_recipes_constraint_compiles(self, engine):
-        constraint = load_recipe("default").tasks["tag"].constraint
+        constraint = load_recipe("default").tasks["tag"].kind.constraint
         answer = await engine.generate(Request("Tag it", None, Generation(max_tokens=60, **LIVELY), constraint))
         assert "".join(answer.text.split()).startswith('{"primary_category":"')
 

@@ -103,6 +103,7 @@ async def test_a_rewrite_sees_the_video_and_is_checked_too(label):
     assert result.answers["caption"] == f"{TRUE} Then it rests."
     assert claims_of(result) == [(TRUE, 0.9), (FALSE, 0.1), (LAST, 0.9)]
     assert {"unsupported_claim", "short_answer"} <= set(result.details.flags)
+    assert result.details.answer_flags == {"caption": ["short_answer", "unsupported_claim"]}
     rewrite = engine.requests[4]
     assert rewrite.clip is engine.requests[0].clip
     assert f'Unsupported claims: ["{FALSE}"]' in rewrite.text
@@ -141,6 +142,7 @@ async def test_windows_are_checked_against_their_own_frames_before_they_are_merg
     result = await label(engine, {"verify": {"unsupported": "drop"}}, sampling=WINDOWS)
     assert [window.answers.get("caption") for window in result.details.windows] == [f"{TRUE} {LAST}", None, LAST]
     claims = [(claim.window, claim.text) for claim in result.details.claims["caption"]]
+    assert "unsupported_claim" in result.details.answer_flags["caption"]
     assert claims == [(0, TRUE), (0, FALSE), (0, LAST), (1, FALSE), (2, LAST)]
     assert (result.answers["caption"], "unicorn" in engine.requests[-1].text) == (CAPTION, False)
     failure = await label(judging(FALSE), {"verify": {"unsupported": "drop"}}, sampling=WINDOWS)

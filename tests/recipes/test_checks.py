@@ -5,7 +5,7 @@ import pytest
 
 from clipmill.clip import Answer, Token
 from clipmill.recipes import Task, load_recipe
-from clipmill.recipes.checks import Rejected, check_answer
+from clipmill.recipes.checks import Rejected
 from tests.support.scripted import CAPTION, TAG
 
 TASKS = load_recipe("default").tasks
@@ -18,7 +18,7 @@ LONG = (
 
 
 def check(task, text, finish="stop", **fields):
-    return check_answer(TASKS[task], Answer(text, finish, **fields))
+    return TASKS[task].kind.check(Answer(text, finish, **fields))
 
 
 @pytest.mark.parametrize(
@@ -117,9 +117,9 @@ def test_a_sub_tag_that_copies_its_description_is_flagged():
 
 def test_a_list_loops_when_its_sentences_repeat_but_not_when_its_labels_do():
     task = Task(prompt="?", schema={"type": "array"})
-    assert check_answer(task, Answer(json.dumps(["walk"] * 50), "stop")).flags == ()
+    assert task.kind.check(Answer(json.dumps(["walk"] * 50), "stop")).flags == ()
     with pytest.raises(Rejected, match="loops"):
-        check_answer(task, Answer(json.dumps(["a man walks to the door"] * 50), "stop"))
+        task.kind.check(Answer(json.dumps(["a man walks to the door"] * 50), "stop"))
 
 
 def with_tokens(*pieces):
@@ -138,7 +138,7 @@ def with_tokens(*pieces):
 def test_confidence_is_the_probability_of_the_tokens_that_spell_the_category(names, spelling, expected):
     task = Task(prompt="?", categories=dict.fromkeys(names, "it"))
     answer = with_tokens(('{"primary_category": ', 0.3), *spelling, (', "sub_tags": {}}', 0.3))
-    assert check_answer(task, answer).confidence == pytest.approx(expected)
+    assert task.kind.check(answer).confidence == pytest.approx(expected)
 
 
 def test_without_token_probabilities_there_is_no_confidence():

@@ -25,7 +25,7 @@ def test_the_built_in_recipes_differ_only_in_sampling():
 def test_a_version_1_recipe_opens_and_keeps_its_hash():
     recipe = load_recipe(SAMPLE)
     assert list(recipe.tasks) == ["caption", "中文", "sport", "count"]
-    assert recipe.tasks["caption"].generation_for(0).logit_bias == {17: -5}
+    assert recipe.tasks["caption"].kind.request("", None).generation.logit_bias == {17: -5}
     assert recipe.hash == "3317f181a2eda665"
 
 
@@ -33,20 +33,20 @@ def test_one_definition_gives_the_prompt_the_constraint_and_the_validator():
     task = load_recipe(SAMPLE).tasks["sport"]
     for word in ("ball", "a ball game", "players", "how many play", "teams", "none"):
         assert word in task.text
-    assert [branch["properties"]["primary_category"]["enum"] for branch in task.constraint["anyOf"]] == [
+    assert [branch["properties"]["primary_category"]["enum"] for branch in task.kind.constraint["anyOf"]] == [
         ["ball"],
         ["injury"],
         ["none"],
     ]
-    assert task.validator.is_valid({"primary_category": "none", "sub_tags": {}})
-    assert not task.validator.is_valid({"primary_category": "ball", "sub_tags": {}})
+    assert task.kind.validator.is_valid({"primary_category": "none", "sub_tags": {}})
+    assert not task.kind.validator.is_valid({"primary_category": "ball", "sub_tags": {}})
 
 
 def test_the_constraint_leaves_string_lengths_to_the_validator(tmp_path):
     schema = {"type": "object", "properties": {"maxLength": {"type": "string", "maxLength": 3}}}
     task = load_recipe(write_recipe(tmp_path, tasks={"a": {"prompt": "?", "schema": schema}})).tasks["a"]
-    assert task.constraint == {"type": "object", "properties": {"maxLength": {"type": "string"}}}
-    assert not task.validator.is_valid({"maxLength": "four"})
+    assert task.kind.constraint == {"type": "object", "properties": {"maxLength": {"type": "string"}}}
+    assert not task.kind.validator.is_valid({"maxLength": "four"})
 
 
 def test_extending_merges_keys_but_replaces_a_taxonomy(tmp_path):

@@ -2,7 +2,7 @@ import pytest
 
 from clipmill.clip import Answer
 from clipmill.recipes import Task
-from clipmill.recipes.checks import Rejected, check_answer
+from clipmill.recipes.checks import Rejected
 
 TASK = Task(prompt="Describe it.")
 
@@ -37,7 +37,7 @@ TASK = Task(prompt="Describe it.")
 )
 def test_an_answer_that_says_there_was_no_video_is_a_refusal(text):
     with pytest.raises(Rejected, match="refusal"):
-        check_answer(TASK, Answer(text, "stop"))
+        TASK.kind.check(Answer(text, "stop"))
 
 
 @pytest.mark.parametrize(
@@ -59,4 +59,4 @@ def test_an_answer_that_says_there_was_no_video_is_a_refusal(text):
     ],
 )
 def test_a_caption_may_speak_of_videos(text):
-    assert check_answer(TASK, Answer(text, "stop")).value == text
+    assert TASK.kind.check(Answer(text, "stop")).value == text

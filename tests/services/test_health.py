@@ -11,6 +11,7 @@ from prometheus_client import CollectorRegistry
 from clipmill.errors import ConfigError, EngineDead
 from clipmill.kafka.consumer.consumer import Backlog
 from clipmill.pipeline import Load
+from clipmill.recipes import load_recipe
 from clipmill.services import Phase, Worker, WorkerStatus
 from clipmill.services.endpoints import endpoints
 from clipmill.services.health import probes
@@ -100,7 +101,9 @@ async def test_a_stalled_engine_fails_the_health_check_while_closing_it_hangs(wo
             closing.set()
             await closed.wait()
 
-    worker = Worker(settings, Labelling(settings, Stalled(lambda request: asyncio.sleep(3600))))
+    worker = Worker(
+        settings, Labelling(settings, load_recipe(settings.recipe), Stalled(lambda request: asyncio.sleep(3600)))
+    )
     workers.topics.submit(workers.job("any"))
     with serving(settings, worker.status):
         running = asyncio.create_task(worker.run())

@@ -93,8 +93,9 @@ async def _open(whole: JobState, pool: DecoderPool, model: Model) -> Cost:
             add(part, clip, count / len(opened))
         _add_requests(cost, replace(whole, tasks={n: t for n, t in whole.tasks.items() if n not in part.tasks}), model)
         for name, task in part.tasks.items():
-            if not (task.categories or task.given):
-                cost.prompt_tokens += model.count_tokens(task.summary_text([])) + count * _answer(whole, name, model)
+            if task.kind.summarises:
+                cost.prompt_tokens += model.count_tokens(task.kind.summary_text([]))
+                cost.prompt_tokens += count * _answer(whole, name, model)
                 cost.completion_tokens += _answer(whole, name, model)
     else:
         add(whole, decoded, 1)
@@ -113,12 +114,13 @@ def _add_requests(cost: Cost, state: JobState, model: Model, video: int = 0, tim
     for name, task in state.tasks.items():
         prompt = completion = 0.0
         answer = _answer(state, name, model)
-        if not task.given:
+        if task.kind.asks:
             read = sum(_answer(state, earlier, model) for earlier in task.reads)
             prompt = _TEMPLATE_TOKENS + model.count_tokens(state.with_context(task.text)) + read
-            prompt, completion = prompt + video * task.sees_video, answer
+            prompt, completion = prompt + video * task.kind.sees_video, answer
         if task.verify:
-            claims = len(sentences(state.given[name].text)) if task.given else math.ceil(answer / _SENTENCE_TOKENS)
+            given = state.given.get(name)
+            claims = len(sentences(given.text)) if given else math.ceil(answer / _SENTENCE_TOKENS)
             prompt += claims * (_TEMPLATE_TOKENS + video + model.count_tokens(question_for(""))) + answer
             completion += claims
         cost.prompt_tokens += times * prompt
@@ -128,7 +130,7 @@ def _add_requests(cost: Cost, state: JobState, model: Model, video: int = 0, tim
 def _answer(state: JobState, name: str, model: Model) -> int:
     """How long a task's answer is taken to be."""
     task = state.recipe.tasks[name]
-    if task.given:
+    if name in state.given:
         return model.count_tokens(state.given[name].text)
     usual = _TEXT_ANSWER_TOKENS if task.answer_schema is None else _JSON_ANSWER_TOKENS
     return min(max(usual, task.generation.min_tokens), task.generation.max_tokens)

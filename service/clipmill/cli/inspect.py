@@ -18,7 +18,6 @@ from clipmill.errors import ConfigError, JobError
 from clipmill.pipeline import planner_for
 from clipmill.pipeline.budget import read_context
 from clipmill.pipeline.state import JobState
-from clipmill.pipeline.tasks import request_for
 from clipmill.pipeline.verifier import claim_request
 from clipmill.recipes import load_recipe
 from clipmill.redact import redact_url
@@ -135,9 +134,9 @@ def _prompts(settings: Settings, state: JobState, clip: Clip) -> dict[str, Any] 
     """An ellipsis stands for each answer or claim."""
     requests = {}
     for name, task in state.tasks.items():
-        if task.sees_video:
-            text = task.reading_text(dict.fromkeys(task.reads, "…"))
-            requests[name] = request_for(task, state.with_context(text), clip)
+        if task.kind.sees_video:
+            text = task.kind.reading_text(dict.fromkeys(task.reads, "…"))
+            requests[name] = task.kind.request(state.with_context(text), clip)
         if task.verify:
             requests[f"{name}.verify"] = claim_request("…", clip)
     rendered = render_prompts(settings.engine, list(requests.values()))

@@ -12,6 +12,7 @@ from clipmill.doctor.finding import Finding, Level
 from clipmill.doctor.model import check_engine, check_local_model
 from clipmill.doctor.sources import check_root, check_store
 from clipmill.errors import ClipmillError, ConfigError
+from clipmill.recipes import Recipe, load_recipe
 from clipmill.redact import redact_text
 from clipmill.settings import Settings
 
@@ -20,7 +21,7 @@ _PATIENCE_SECONDS = 20
 log = structlog.get_logger()
 
 
-def examine(settings: Settings, *, own_engine: bool = True) -> list[Finding]:
+def examine(settings: Settings, recipe: Recipe | None = None, *, own_engine: bool = True) -> list[Finding]:
     """Blocks. Without `own_engine` the caller brings an engine, so the one in the settings is not looked at."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
     broker = _Check("kafka", "the broker", partial(check_broker, settings.kafka))
@@ -30,16 +31,21 @@ def examine(settings: Settings, *, own_engine: bool = True) -> list[Finding]:
     ]
     for root in settings.sources.local_roots:
         others.append(_Check("sources", f"the local root {root}", partial(check_root, root)))
+    unread = []
     if own_engine:
-        others.append(_Check("engine", "the engine", partial(check_engine, settings)))
-        others.append(_Check("model", "the model's disk or hub", partial(check_local_model, settings)))
+        try:
+            recipe = recipe or load_recipe(settings.recipe)
+        except ConfigError as error:
+            unread.append(Finding(Level.ERROR, "recipe", str(error)))
+        others.append(_Check("engine", "the engine", partial(check_engine, settings, recipe)))
+        others.append(_Check("model", "the model's disk or hub", partial(check_local_model, settings, recipe)))
     # Kafka's calls have time limits of their own, and a worker must not go on without their verdict.
-    return broker.findings(None) + [finding for check in others for finding in check.findings(deadline)]
+    return broker.findings(None) + [finding for check in others for finding in check.findings(deadline)] + unread
 
 
-def check_before_loading(settings: Settings, *, own_engine: bool = True) -> None:
+def check_before_loading(settings: Settings, recipe: Recipe | None = None, *, own_engine: bool = True) -> None:
     """Blocks. Raises ConfigError with every error, and logs what else is amiss."""
-    findings = examine(settings, own_engine=own_engine)
+    findings = examine(settings, recipe, own_engine=own_engine)
     for finding in findings:
         if finding.level in (Level.WARNING, Level.DOWN):
             log.warning("a check found something amiss", check=finding.subject, finding=finding.text)

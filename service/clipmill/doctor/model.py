@@ -17,7 +17,7 @@ from clipmill.engines.vllm.memory import Demand
 from clipmill.errors import ConfigError, EngineUnavailable, JobError
 from clipmill.pipeline import planner_for
 from clipmill.pipeline.gpus import share_gpus, usual_clip_tokens
-from clipmill.recipes import load_recipe
+from clipmill.recipes import Recipe
 from clipmill.settings import Settings
 from clipmill.settings.engine import EngineSettings
 
@@ -25,20 +25,20 @@ _REMOTE: tuple[str, ...] = ("openai", "triton")
 _ANSWER_SECONDS = 8
 
 
-def check_engine(settings: Settings) -> Iterator[Finding]:
+def check_engine(settings: Settings, recipe: Recipe | None = None) -> Iterator[Finding]:
     """A remote engine is asked what it serves. A local one is only looked for."""
     engine = settings.engine
     try:
         model = asyncio.run(_visit(engine))
     except EngineUnavailable as error:
         yield Finding(Level.DOWN, "engine", f"{error}; start it, or correct engine.base_url")
-        yield check_recipe(settings.recipe, None)
+        yield from _check_recipe(recipe, None)
         return
     if model is None:
         yield Finding(Level.OK, "engine", f"{engine.kind} is installed")
     else:
         yield Finding(Level.OK, "engine", f"{engine.base_url} serves {model.name}")
-        yield check_recipe(settings.recipe, model)
+        yield from _check_recipe(recipe, model)
 
 
 async def _visit(settings: EngineSettings) -> Model | None:
@@ -63,7 +63,7 @@ async def _send_frames(engine: Engine, model: Model) -> None:
             await engine.generate(Request("What is this?", clip, Generation(max_tokens=1)))
 
 
-def check_local_model(settings: Settings) -> Iterator[Finding]:
+def check_local_model(settings: Settings, recipe: Recipe | None = None) -> Iterator[Finding]:
     """Downloads the model's small files if need be, as the engine would."""
     engine = settings.engine
     if engine.kind in _REMOTE:
@@ -78,25 +78,28 @@ def check_local_model(settings: Settings) -> Iterator[Finding]:
             size = weight_bytes(files, folder)
     except ConfigError as error:
         yield Finding(Level.DOWN if isinstance(error, HubUnreachable) else Level.ERROR, "model", str(error))
-    yield (recipe := check_recipe(settings.recipe, model))
+    yield from (fit := [*_check_recipe(recipe, model)])
     if engine.kind == "vllm":
-        usable = recipe.level is not Level.ERROR
-        tokens = usual_clip_tokens(planner_for(load_recipe(settings.recipe), model)) if model and usable else None
-        yield from check_hardware(Demand.of(share_gpus(settings).engine, config, size), tokens)
+        usable = all(finding.level is not Level.ERROR for finding in fit)
+        tokens = usual_clip_tokens(planner_for(recipe, model)) if recipe and model and usable else None
+        yield from check_hardware(Demand.of(share_gpus(settings, recipe).engine, config, size), tokens)
 
 
-def check_recipe(name: str, model: Model | None) -> Finding:
+def _check_recipe(recipe: Recipe | None, model: Model | None) -> Iterator[Finding]:
+    if recipe is None:
+        return
     try:
-        recipe = load_recipe(name)
         room = planner_for(recipe, model).room if model else 0
     except ConfigError as error:
-        return Finding(Level.ERROR, "recipe", str(error))
+        yield Finding(Level.ERROR, "recipe", str(error))
+        return
     if recipe.warnings:
-        return Finding(Level.WARNING, "recipe", "; ".join(recipe.warnings))
-    if model is None:
-        return Finding(Level.OK, "recipe", f"{recipe.name} is valid")
-    text = f"{recipe.name} leaves {room} of the context's {model.context_length} tokens for video"
-    if room >= (wanted := recipe.sampling.max_clip_tokens):
-        return Finding(Level.OK, "recipe", text)
-    advice = "raise engine.args.max_model_len, or long clips get smaller or fewer frames"
-    return Finding(Level.WARNING, "recipe", f"{text}, and asks for up to {wanted}; {advice}")
+        yield Finding(Level.WARNING, "recipe", "; ".join(recipe.warnings))
+    elif model is None:
+        yield Finding(Level.OK, "recipe", f"{recipe.name} is valid")
+    else:
+        level, text = Level.OK, f"{recipe.name} leaves {room} of the context's {model.context_length} tokens for video"
+        if room < (wanted := recipe.sampling.max_clip_tokens):
+            advice = "raise engine.args.max_model_len, or long clips get smaller or fewer frames"
+            level, text = Level.WARNING, f"{text}, and asks for up to {wanted}; {advice}"
+        yield Finding(level, "recipe", text)

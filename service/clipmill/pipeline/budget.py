@@ -2,22 +2,19 @@
 
 import math
 from dataclasses import replace
-from typing import Any
 
 from clipmill.clip import Flag
 from clipmill.engines import Model
-from clipmill.errors import Code, ConfigError, JobError, Stage
+from clipmill.errors import ConfigError
 from clipmill.pipeline.state import Given, JobState
 from clipmill.recipes import Recipe, Task
 from clipmill.recipes.claims import LONGEST_CLAIM_BYTES
-from clipmill.recipes.context import MOST_CHARACTERS_A_TOKEN, quote_context
-from clipmill.recipes.verify import question_for
+from clipmill.recipes.context import SEPARATOR_TOKENS, quote_context
+from clipmill.recipes.verify import question_for, rewriting_text
 from clipmill.video.planner import FramePlanner
 
 # Time stamps cost more tokens as they grow; no clip is as long as this.
 _LONGEST_SECONDS = 1e6
-SEPARATOR_TOKENS = 4
-"""For the blank line between two parts of a request."""
 
 
 def spare_tokens(model: Model, task: Task, text: str) -> int:
@@ -49,8 +46,8 @@ def planner_for(recipe: Recipe, model: Model) -> FramePlanner:
 def read_metadata(state: JobState, model: Model) -> None:
     """Take the job's given texts and its context into the state, before its frames are planned. Raises JobError."""
     for name, task in state.tasks.items():
-        if task.given:
-            state.given[name] = Given(_given_text(name, task, state.job.metadata or {}, model))
+        if (text := task.kind.read_job(name, state.job, model.count_tokens)) is not None:
+            state.given[name] = Given(text)
     read_context(state, model)
 
 
@@ -69,23 +66,6 @@ def read_context(state: JobState, model: Model) -> None:
         state.planner = replace(state.planner, room=state.planner.room - cost)
 
 
-def _given_text(name: str, task: Task, metadata: dict[str, Any], model: Model) -> str:
-    text, most = metadata.get(task.given or ""), task.generation.max_tokens
-    if text is None:
-        keys = ", ".join(key for key, value in metadata.items() if value is not None)
-        problem = f"is missing (the job's metadata has {keys or 'no keys'}); add it, or name another key in `given`"
-    elif not isinstance(text, str):
-        problem = f"is {text!r:.80}; it must be one string"
-    elif not any(character.isalnum() for character in text):
-        problem = f"is {text!r:.80}, which has no words"
-    elif len(text) > most * MOST_CHARACTERS_A_TOKEN or model.count_tokens(text) > most:
-        problem = f"is longer than the task's generation.max_tokens of {most}; raise that, or shorten the text"
-    else:
-        return text
-    message = f"the task {name!r} takes its text from metadata.{task.given}, which {problem}"
-    raise JobError(Code.INVALID_JOB, Stage.PARSE, message, name)
-
-
 def _cannot_verify(model: Model) -> str | None:
     if model.thinking_tokens:
         return f"{model.name} always thinks first, so its first token is not yes or no; use its Instruct version"
@@ -101,14 +81,14 @@ def _spare(model: Model, text: str, more_tokens: int) -> int:
 def _room(recipe: Recipe, task: Task, model: Model) -> int:
     """What the task's longest request leaves of the context."""
     rooms = []
-    if not task.given:
+    if task.kind.asks:
         read = sum(recipe.tasks[earlier].generation.max_tokens for earlier in task.reads)
         rooms.append(spare_tokens(model, task, task.text) - read)
     if task.verify:
         rooms.append(_spare(model, question_for(""), LONGEST_CLAIM_BYTES + 1))
     if task.verify and task.verify.unsupported == "rewrite":
         # It quotes the first answer, and may quote all of it again as unsupported.
-        rooms.append(spare_tokens(model, task, task.rewriting_text("", [])) - 2 * task.generation.max_tokens)
+        rooms.append(spare_tokens(model, task, rewriting_text(task.kind, "", [])) - 2 * task.generation.max_tokens)
     return min(rooms, default=model.context_length)
 
 

@@ -13,7 +13,6 @@ from clipmill.pipeline.loader import DecodeRequest, FrameLoader
 from clipmill.pipeline.progress import Progress, Step
 from clipmill.pipeline.state import JobState
 from clipmill.pipeline.tasks import TaskRunner
-from clipmill.pipeline.windows import join_windows
 from clipmill.recipes.skip import SkipRules, first_match
 from clipmill.redact import redact_url
 from clipmill.schema.failure import Failure, Outcome
@@ -65,7 +64,7 @@ class Labeller:
                 for part in parts:
                     whole.add_window(part)
                 return
-        await join_windows(self.runner, whole, await self._each_window(whole, split, progress))
+        await self.runner.join_windows(whole, await self._each_window(whole, split, progress))
         await self.runner.run(whole, None)
 
     async def _each_window(
@@ -107,6 +106,7 @@ class Labeller:
             details=Details(
                 frames=state.frames,
                 flags=sorted(state.flags),
+                answer_flags={name: sorted(flags) for name, flags in state.answer_flags.items() if flags},
                 confidence={name: float(f"{value:.4g}") for name, value in state.confidence.items()},
                 usage=dict(state.usage),
                 timings={stage: round(seconds, 3) for stage, seconds in timings.items()},

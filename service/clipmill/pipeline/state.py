@@ -58,6 +58,7 @@ class JobState:
     confidence: dict[str, float] = field(default_factory=dict)
     errors: list[JobError] = field(default_factory=list)
     flags: set[str] = field(default_factory=set)
+    answer_flags: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # by task
     usage: Counter[str] = field(default_factory=Counter)
     timings: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
     windows: list[WindowResult] = field(default_factory=list)
@@ -84,9 +85,13 @@ class JobState:
 
     def add_answer(self, task: str, accepted: Accepted) -> None:
         self.answers[task] = accepted.value
-        self.flags.update(accepted.flags)
+        self.flag_answer(task, *accepted.flags)
         if accepted.confidence is not None:
             self.confidence[task] = accepted.confidence
+
+    def flag_answer(self, task: str, *flags: str) -> None:
+        self.flags.update(flags)
+        self.answer_flags[task].update(flags)
 
     def add_error(self, task: str | None, error: JobError) -> None:
         where = f"from {self.window.start_seconds:.1f} to {self.window.end_seconds:.1f} s: " if self.window else ""
@@ -109,6 +114,8 @@ class JobState:
         self.frames.indices += part.frames.indices
         self.frames.seconds += [round(start + seconds, 3) for seconds in part.frames.seconds]
         self.flags |= part.flags
+        for name, flags in part.answer_flags.items():
+            self.flag_answer(name, *flags)
         self.usage += part.usage
         for stage, seconds in part.timings.items():
             self.timings[stage] += seconds

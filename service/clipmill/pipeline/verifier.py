@@ -2,20 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from clipmill.clip import MOST_TOP_LOGPROBS, Clip, Flag, Generation, Request
 from clipmill.concurrency import gather
 from clipmill.errors import Code, JobError, Stage
+from clipmill.pipeline.asking import TaskRun
 from clipmill.pipeline.state import Claim, JobState
 from clipmill.recipes import Task
 from clipmill.recipes.checks import Accepted, length_flags
 from clipmill.recipes.claims import sentences, support, without
-from clipmill.recipes.verify import Verify, question_for, split_text
+from clipmill.recipes.verify import Verify, question_for, rewriting_text, split_text
 from clipmill.schema.result import CheckedClaim
-
-if TYPE_CHECKING:
-    from clipmill.pipeline.tasks import TaskRunner
 
 _FACTS = Task.model_validate({
     "prompt": "Split a sentence into facts.",
@@ -25,7 +22,7 @@ _FACTS = Task.model_validate({
 })  # fmt: skip
 
 
-def claim_request(claim: str, clip: Clip) -> Request:
+def claim_request(claim: str, clip: Clip | None) -> Request:
     """It holds no other claim and none of the job's context, which would vouch for the claim."""
     return Request(question_for(claim), clip, Generation(max_tokens=1), top_logprobs=MOST_TOP_LOGPROBS)
 
@@ -39,41 +36,46 @@ def nothing_left(name: str, answer: str | None = None) -> JobError:
 class Verifier:
     """For one task of one job or window."""
 
-    runner: "TaskRunner"
-    state: JobState
-    name: str
-    task: Task
+    run: TaskRun
     options: Verify
 
-    async def verify(self, answer: Accepted, clip: Clip) -> Accepted | None:
+    async def verify(self, answer: Accepted) -> Accepted | None:
         """Notes the claims on the state. None if nothing is left of a window's answer, which fails no job."""
-        state, given = self.state, self.state.given.get(self.name)
+        state, given = self.run.state, self.run.state.given.get(self.run.name)
         if given:
             async with given.lock:
                 claims = given.claims = given.claims or await self.split(answer.value)
         else:
             claims = await self.split(answer.value)
-        checked = state.claims[self.name] = await self.check(claims, clip)
+        checked = state.claims[self.run.name] = await self.check(claims)
         if given and state.window:
             return answer  # another window may show what this one does not
         if self.options.unsupported == "rewrite" and (weak := self._unsupported(checked)):
-            state.flags.add(Flag.UNSUPPORTED_CLAIM)
-            text = state.with_context(self.task.rewriting_text(answer.value, [claim.text for claim in weak]))
-            answer = await self.runner.ask(state, self.name, self.task, text, clip)
-            checked = await self.check(await self.split(answer.value), clip, known=checked)
-        return self.keep_supported(answer, checked)
+            state.flag_answer(self.run.name, Flag.UNSUPPORTED_CLAIM)
+            answer = await self.run.ask(rewriting_text(self.run.task.kind, answer.value, [each.text for each in weak]))
+            checked = await self.check(await self.split(answer.value), known=checked)
+        return self._keep_supported(answer, checked)
 
-    def keep_supported(self, answer: Accepted, checked: Sequence[CheckedClaim]) -> Accepted | None:
+    def join(self, answer: Accepted, windows: Sequence[JobState]) -> Accepted | None:
+        """A given text is of the whole clip, so a claim of it holds if any window shows it."""
+        state, name = self.run.state, self.run.name
+        if name not in state.given:
+            return answer
+        by_claim = zip(*(window.claims[name] for window in windows if name in window.claims), strict=True)
+        state.claims[name] = [max(checks, key=lambda claim: claim.support) for checks in by_claim]
+        return self._keep_supported(answer, state.claims[name])
+
+    def _keep_supported(self, answer: Accepted, checked: Sequence[CheckedClaim]) -> Accepted | None:
         if not (weak := self._unsupported(checked)):
             return answer
-        self.state.flags.add(Flag.UNSUPPORTED_CLAIM)
+        self.run.state.flag_answer(self.run.name, Flag.UNSUPPORTED_CLAIM)
         if self.options.unsupported == "flag":
             return answer
         if kept := without(answer.value, {claim.sentence or claim.text for claim in weak}):
-            return replace(answer, value=kept, flags=answer.flags + length_flags(self.task, kept))
-        if self.state.window:
+            return replace(answer, value=kept, flags=answer.flags + length_flags(kept, self.run.task.checks))
+        if self.run.state.window:
             return None
-        raise nothing_left(self.name, answer.value)
+        raise nothing_left(self.run.name, answer.value)
 
     def _unsupported(self, checked: Sequence[CheckedClaim]) -> list[CheckedClaim]:
         return [claim for claim in checked if claim.support < self.options.threshold]
@@ -86,7 +88,7 @@ class Verifier:
     async def _facts(self, sentence: str) -> list[Claim]:
         """A sentence that the model fails to split is checked whole."""
         try:
-            listed = (await self.runner.ask(self.state, self.name, _FACTS, split_text(sentence))).value
+            listed = (await replace(self.run, task=_FACTS).ask_text(split_text(sentence))).value
         except JobError as error:
             if error.code is not Code.ANSWER_INVALID:
                 raise
@@ -94,19 +96,17 @@ class Verifier:
         facts = dict.fromkeys(fact for item in listed for fact in sentences(item))
         return [Claim(fact, sentence) for fact in facts or [sentence]]
 
-    async def check(
-        self, claims: Sequence[Claim], clip: Clip, known: Sequence[CheckedClaim] = ()
-    ) -> list[CheckedClaim]:
+    async def check(self, claims: Sequence[Claim], known: Sequence[CheckedClaim] = ()) -> list[CheckedClaim]:
         """All at once, so that they find the frames in the engine's prefix cache. No claim is asked twice."""
         supports = {claim.text: claim.support for claim in known}
         new = list(dict.fromkeys(claim.text for claim in claims if claim.text not in supports))
-        supports |= zip(new, await gather(self._support(text, clip) for text in new), strict=True)
+        supports |= zip(new, await gather(self._support(text) for text in new), strict=True)
         return [CheckedClaim(text=each.text, support=supports[each.text], sentence=each.sentence) for each in claims]
 
-    async def _support(self, claim: str, clip: Clip) -> float:
-        answer = await self.runner.generate(self.state, claim_request(claim, clip))
+    async def _support(self, claim: str) -> float:
+        answer = await self.run.generate(claim_request(claim, self.run.clip))
         if (probability := support(answer.top_logprobs)) is None:
             reason = "said neither yes nor no" if answer.top_logprobs else "gave no probabilities"
-            message = f"asked whether a claim of {self.name!r} is true, the model {reason}: {claim!r}"
+            message = f"asked whether a claim of {self.run.name!r} is true, the model {reason}: {claim!r}"
             raise JobError(Code.ANSWER_INVALID, Stage.CHECK, message, answer=answer.text)
         return float(f"{probability:.4g}")

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from jsonschema import Draft202012Validator, SchemaError
+from jsonschema.protocols import Validator
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
@@ -38,6 +39,11 @@ def check_schema(schema: dict[str, Any]) -> dict[str, Any]:
         except Unresolvable:
             raise ValueError(f"$ref {part['$ref']!r} points at nothing inside this schema") from None
     return schema
+
+
+def validator_for(schema: dict[str, Any]) -> Validator:
+    # With an empty registry no $ref is ever fetched.
+    return Draft202012Validator(schema, registry=Registry())
 
 
 def decoding_constraint(schema: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,6 +5,8 @@ from typing import Literal
 
 from pydantic import Field
 
+from clipmill.recipes.context import quote_answer
+from clipmill.recipes.kinds.kind import Kind
 from clipmill.settings.section import Section
 
 QUESTION = "Is this true of the video? {claim} Answer yes or no."
@@ -32,6 +34,12 @@ class Verify(Section):
 
 def question_for(claim: str) -> str:
     return QUESTION.format(claim=json.dumps(claim, ensure_ascii=False))
+
+
+def rewriting_text(kind: Kind, draft: str, unsupported: list[str]) -> str:
+    request = [f"The draft answers this request:\n{kind.text}"] if kind.text and not kind.reads else []
+    quoted = [quote_answer("Draft", draft), quote_answer("Unsupported claims", unsupported)]
+    return "\n\n".join([*request, *quoted, REWRITE_PROMPT])
 
 
 def split_text(sentence: str) -> str:

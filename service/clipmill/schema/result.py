@@ -110,6 +110,7 @@ class Details(OpenModel):
     video: VideoInfo | None = _omitted_if_empty("The source video, and the clip's place in it.")
     measurements: Measurements | None = _omitted_if_empty("Taken from the sampled frames.")
     claims: dict[str, list[CheckedClaim]] = _omitted_if_empty("The claims of each verified answer, by task.", {})
+    answer_flags: dict[str, list[str]] = _omitted_if_empty("Those of `flags` that are about an answer, by task.", {})
     skipped: str | None = _omitted_if_empty("The recipe's `skip` rule that matched. Such a result has no answers.")
     labelled_at: str | None = _omitted_if_empty("An ISO 8601 time in UTC.")
     submission: str | None = _omitted_if_empty("The name of the submission that held the job.")

@@ -9,6 +9,7 @@ from clipmill.errors import JobError
 from clipmill.kafka.client.records import Record
 from clipmill.pipeline import Load, Pipeline
 from clipmill.pipeline.progress import Progress
+from clipmill.recipes import Recipe
 from clipmill.schema.failure import Failure, Outcome
 from clipmill.schema.job import Job
 from clipmill.services.recipe_cache import RecipeCache
@@ -16,11 +17,12 @@ from clipmill.settings import Settings
 
 
 class Labelling:
-    def __init__(self, settings: Settings, engine: Engine | None = None) -> None:
+    def __init__(self, settings: Settings, recipe: Recipe, engine: Engine | None = None) -> None:
         self.kafka = settings.kafka
         self._settings = settings
+        self._recipe = recipe
         self._own_engine = engine is None
-        self._pipeline = Pipeline(settings, engine=engine)
+        self._pipeline = Pipeline(settings, engine=engine, recipe=recipe)
         self._published = RecipeCache(settings)
 
     @property
@@ -28,7 +30,7 @@ class Labelling:
         return self._pipeline.max_jobs
 
     def check(self) -> None:
-        check_before_loading(self._settings, own_engine=self._own_engine)
+        check_before_loading(self._settings, self._recipe, own_engine=self._own_engine)
 
     def started(self) -> Pipeline:
         return self._pipeline

@@ -9,6 +9,7 @@ import structlog
 from clipmill.engines import Engine
 from clipmill.errors import EngineDead
 from clipmill.pipeline.gpus import share_gpus
+from clipmill.recipes import load_recipe
 from clipmill.services.catalogue import Metric
 from clipmill.services.endpoints import endpoints
 from clipmill.services.handler import Handler
@@ -29,8 +30,9 @@ def run_worker(settings: Settings, *, engine: Engine | None = None) -> int:
 
     Raises a ClipmillError for a mistake in the settings or the surroundings.
     """
-    settings = share_gpus(settings)
-    return serve(settings, Labelling(settings, engine))
+    recipe = load_recipe(settings.recipe)
+    settings = share_gpus(settings, recipe)
+    return serve(settings, Labelling(settings, recipe, engine))
 
 
 def serve(settings: Settings, handler: Handler) -> int:

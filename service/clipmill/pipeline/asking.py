@@ -1,0 +1,81 @@
+"""Ask one model on behalf of one task, until its answer passes the checks."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import structlog
+
+from clipmill.clip import Answer, Clip, Flag, Request
+from clipmill.engines import Model
+from clipmill.engines.markup import answer_alone
+from clipmill.engines.supervisor import EngineSupervisor
+from clipmill.errors import Code, JobError, Stage
+from clipmill.pipeline.budget import spare_tokens
+from clipmill.pipeline.state import JobState
+from clipmill.recipes import Task
+from clipmill.recipes.checks import Accepted, Rejected
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class TaskRun:
+    """One task of one job or window. It is the `Run` that the task's kind works with."""
+
+    engine: EngineSupervisor
+    model: Model
+    state: JobState
+    name: str
+    task: Task
+    clip: Clip | None = None
+
+    @property
+    def answers(self) -> dict[str, Any]:
+        return self.state.answers
+
+    @property
+    def given(self) -> str:
+        return self.state.given[self.name].text
+
+    def count_tokens(self, text: str) -> int:
+        return self.model.count_tokens(text)
+
+    def spare_tokens(self, text: str) -> int:
+        return spare_tokens(self.model, self.task, text)
+
+    async def ask(self, text: str) -> Accepted:
+        return await self._ask(self.state.with_context(text), self.clip)
+
+    async def ask_text(self, text: str) -> Accepted:
+        return await self._ask(text, None)
+
+    async def generate(self, request: Request) -> Answer:
+        """Raises JobError. Only the cost is noted on the state."""
+        answer = await self.engine.generate(request)
+        self.state.timings["render"] += answer.render_seconds
+        self.state.usage.update(
+            requests=1,
+            prompt_tokens=answer.prompt_tokens,
+            cached_tokens=answer.cached_tokens,
+            completion_tokens=answer.completion_tokens,
+        )
+        return answer
+
+    async def _ask(self, text: str, clip: Clip | None) -> Accepted:
+        name, task = self.name, self.task
+        if clip is None and (spare := self.spare_tokens(text)) < 0:
+            message = f"the earlier answers that {name!r} reads overflow the context by {-spare} tokens"
+            raise JobError(Code.REQUEST_REJECTED, Stage.ENGINE, message)
+        for attempt in range(task.checks.attempts):
+            answer = await self.generate(task.kind.request(text, clip, attempt, self.model.thinking_tokens))
+            try:
+                accepted = task.kind.check(replace(answer, text=answer_alone(answer.text)))
+            except Rejected as rejection:
+                reason = str(rejection)
+                log.info("answer rejected", task=name, attempt=attempt + 1, reason=reason)
+                continue
+            if attempt:
+                self.state.flag_answer(name, Flag.RETRIED)
+            return accepted
+        message = f"no answer to {name!r} passed (tries: {task.checks.attempts}); the last one {reason}"
+        raise JobError(Code.ANSWER_INVALID, Stage.CHECK, message, answer=answer.text)

@@ -1,0 +1,45 @@
+"""A task whose answer comes with the job."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from clipmill.errors import Code, JobError, Stage
+from clipmill.recipes.checks import Accepted
+from clipmill.recipes.context import MOST_CHARACTERS_A_TOKEN
+from clipmill.recipes.kinds.free_text import FreeText
+from clipmill.recipes.kinds.kind import Part, Run
+from clipmill.schema.job import Job
+
+
+@dataclass(frozen=True)
+class GivenText(FreeText):
+    given: str
+
+    asks = summarises = sees_video = False
+
+    def __post_init__(self) -> None:
+        if self.reads or self.video is not None:
+            raise ValueError("the model does not answer a task with `given`, so it takes no `reads` or `video`")
+
+    def read_job(self, name: str, job: Job, count_tokens: Callable[[str], int]) -> str:
+        metadata = job.metadata or {}
+        text, most = metadata.get(self.given), self.generation.max_tokens
+        if text is None:
+            keys = ", ".join(key for key, value in metadata.items() if value is not None)
+            problem = f"is missing (the job's metadata has {keys or 'no keys'}); add it, or name another key in `given`"
+        elif not isinstance(text, str):
+            problem = f"is {text!r:.80}; it must be one string"
+        elif not any(character.isalnum() for character in text):
+            problem = f"is {text!r:.80}, which has no words"
+        elif len(text) > most * MOST_CHARACTERS_A_TOKEN or count_tokens(text) > most:
+            problem = f"is longer than the task's generation.max_tokens of {most}; raise that, or shorten the text"
+        else:
+            return text
+        message = f"the task {name!r} takes its text from metadata.{self.given}, which {problem}"
+        raise JobError(Code.INVALID_JOB, Stage.PARSE, message, name)
+
+    async def answer(self, run: Run) -> Accepted:
+        return Accepted(run.given)
+
+    async def join(self, run: Run, parts: Sequence[Part], *, complete: bool) -> Accepted | None:
+        return parts[0].answer if complete else None
