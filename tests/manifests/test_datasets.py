@@ -148,7 +148,7 @@ def clips_and_remarks(path, **options):
 
 
 @pytest.mark.parametrize("name", sorted({*LINES, *SAMPLES}))
-def test_a_datasets_line_gives_the_right_jobs_without_a_warning(tmp_path, name):
+def test_a_datasets_line_gives_the_right_jobs_without_a_doubt(tmp_path, name):
     content, expected = SAMPLES[name]
     reading = Reading(write(tmp_path, content), **options_of(LINES[name]))
     assert (reading.errors, "give --" in reading.told) == ({}, False)
@@ -157,19 +157,16 @@ def test_a_datasets_line_gives_the_right_jobs_without_a_warning(tmp_path, name):
         assert job == {"url": f"/data/{url}", **span}
 
 
-@pytest.mark.parametrize("with_url", [False, True])
 @pytest.mark.parametrize("name", SAMPLES)
-def test_without_its_line_a_dataset_is_read_rightly_or_answered_with_its_options(tmp_path, name, with_url):
+def test_a_dataset_is_refused_with_the_flags_of_its_range_if_they_are_left_out(tmp_path, name):
     (content, expected), options = SAMPLES[name], options_of(LINES[name])
-    of_url = [column for column in options["columns"] if column.endswith("=url")]
-    given = options | {"columns": of_url} if with_url else {"base": "/data"}
-    clips, said = clips_and_remarks(write(tmp_path, content), **given)
-    if clips != [{"url": f"/data/{url}", **span} for url, span, _ in expected]:
-        assert re.search("--column|--url-template", said)
-        # Without its URL, a list of cut clips cannot be told from the same list of ranges.
-        if not name.endswith(", cut"):
-            left_out = set(options["columns"]) - set(given.get("columns", []))
-            assert [column for column in left_out if f"--column {column}" not in said] == []
+    kept = [column for column in options["columns"] if column.endswith("=url") or column == "tasks=metadata"]
+    clips, said = clips_and_remarks(write(tmp_path, content), **options | {"columns": kept})
+    if kept == options["columns"]:
+        assert clips == [{"url": f"/data/{url}", **span} for url, span, _ in expected]
+    else:
+        left_out = set(options["columns"]) - {*kept, "start_frame=metadata"}
+        assert (clips, [column for column in left_out if f"--column {column}" not in said]) == ([], [])
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,7 @@ def test_an_array_that_was_cut_off_is_refused(tmp_path, end, cause):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ('{"url": "/a.mp4", "start_fram": 3}', "'start_fram' is close to the field `start_frame`"),
+        ('{"url": "/a.mp4", "start_fram": 3}', "--column start_fram=start_frame"),
         ('{"url": "/a.mp4", "start": 3}', "looks like a range"),
         ('{"url": "/a.mp4", "url": "/b.mp4"}', "'url' appears twice"),
         ('{"url": "/a.mp4", "x": 1, "metadata": {"x": 2}}', "both a column and a key"),

@@ -1,8 +1,7 @@
-"""Ranges, paths and templates; when a lost range is a question and when a warning; clipmill's own files."""
+"""Ranges, paths and templates; columns that look like a range; clipmill's own files."""
 
 import json
-import shlex
-import sys
+import re
 
 import pytest
 
@@ -10,7 +9,6 @@ from clipmill.errors import ConfigError
 from clipmill.manifests import json_rows
 from clipmill.schema.job import Job
 from tests.support.campaigns import Reading, clipmill, result
-from tests.support.videos import write_video
 
 A = {"url": "/a.mp4"}
 
@@ -23,11 +21,6 @@ def read(tmp_path):
         return Reading(tmp_path / "list", columns=columns, **options)
 
     return read
-
-
-@pytest.fixture
-def video(tmp_path):
-    return write_video(tmp_path / "a.mp4", 180)
 
 
 def spans(reading):
@@ -76,12 +69,6 @@ def test_the_jobs_of_one_row_have_their_own_ids_and_a_list_can_be_kept_whole(rea
     ]
 
 
-def test_milliseconds_are_offered_as_such_and_warned_of_as_seconds(read):
-    with pytest.raises(ConfigError, match=r"--dry-run --column start_ms=start_ms$"):
-        read("url,start_ms\n/a.mp4,2000\n")
-    assert "give --column start_ms=start_ms" in read("url,start_ms\n/a.mp4,2000\n", "start_ms=start_seconds").told
-
-
 def test_an_option_for_a_column_that_no_row_has_is_refused(read):
     with pytest.raises(ConfigError, match=r"--column begin=start_seconds: there is no column 'begin'.*'url', 'x'"):
         read("url,x\n/a.mp4,1\n", "begin=start_seconds")
@@ -108,44 +95,31 @@ def test_an_object_by_video_id_may_be_larger_than_a_job(read, monkeypatch):
     assert reading.jobs[7]["url"] == "/v7.mp4"
 
 
-DOUBTFUL = [
-    {"timestamp": "['0:00:02.000', '0:00:04.000']"},
-    {"parent_start_sec": 2, "parent_end_sec": 4},
-    {"videos/top/from_timestamp": 2.0, "videos/top/to_timestamp": 4.0},
-    {"offset": 2, "duration": 2},
-    {"clip": [{"span": ["00:00:02.000", "00:00:04.000"]}]},
-    {"inicio": "0:02", "final": "0:04"},
-    {"data": {"startMs": 2000, "endMs": 4000}},
-]
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"timestamp": "['0:00:02.000', '0:00:04.000']"},
+        {"any name": "0:02 - 0:04"},
+        {"parent_start_sec": 2, "parent_end_sec": 4},
+        {"videos/top/from_timestamp": 2.0, "videos/top/to_timestamp": 4.0},
+        {"offset": 2, "duration": 2},
+        {"clip": [{"span": ["00:00:02.000", "00:00:04.000"]}]},
+        {"data": {"startMs": 2000, "endMs": 4000}},
+        {"strat_seconds": 2, "In": None, "clipend": "0:04"},
+        {"starts": [2], "ends": [4]},
+    ],
+)
+def test_what_looks_like_a_range_is_refused_with_the_flags_for_both_readings(read, row):
+    with pytest.raises(ConfigError, match="like a range") as error:
+        read([A | row])
+    use, keep = (re.findall(r"--column '?(.+?=\w+)", part) for part in str(error.value).split("already cut"))
+    assert spans(read([A | row], *use)) == [(2, 4)]
+    assert read([A | row], *keep).jobs == [{**A, "metadata": {name: cell for name, cell in row.items() if cell}}]
 
 
-def pasted(error):
-    words = shlex.split(str(error.value).splitlines()[-1])
-    return [word for flag, word in zip(words, words[1:], strict=False) if flag == "--column"]  # noqa: RUF007
-
-
-@pytest.mark.parametrize("row", DOUBTFUL)
-def test_a_doubtful_range_is_a_warning_that_names_both_readings(read, row):
-    reading = read([A | row])
-    assert reading.jobs == [{**A, "metadata": row}]
-    keep, use = (
-        part.split(" says so")[0].split(" (or")[0] for part in reading.told.split("right, and ")[1].split(" give ")
-    )
-    assert "like a range" not in read([A | row], *shlex.split(keep)[1::2]).told
-    assert spans(read([A | row], *shlex.split(use)[1::2])) == [(2, 4)]
-
-
-def test_a_video_that_is_longer_than_its_range_is_a_question_and_a_cut_one_is_not(read, video):
-    with pytest.raises(ConfigError, match=r"lasts 6\.0 s, not the range's 2\.0 s") as error:
-        read([{"url": "a.mp4"} | DOUBTFUL[1]])
-    assert spans(read([{"url": "a.mp4"} | DOUBTFUL[1]], *pasted(error))) == [(2, 4)]
-    assert spans(read([{"url": "a.mp4", "timestamp": [102, 107.5]}])) == [()]
-
-
-def test_one_video_in_several_rows_is_a_question_however_far_apart(read):
-    rows = [{"url": f"/{n % 300}.mp4", "timestamp": [n, n + 1]} for n in range(301)]
-    with pytest.raises(ConfigError, match=r"several rows hold different ranges of /0\.mp4"):
-        read(rows)
+def test_a_range_is_refused_however_late_it_comes(read):
+    reading = read("url,clip_end\n" + "/a.mp4,\n" * 300 + "/b.mp4,4\n")
+    assert (len(reading.jobs), [*reading.errors]) == (300, [302])
 
 
 @pytest.mark.parametrize(
@@ -154,57 +128,40 @@ def test_one_video_in_several_rows_is_a_question_however_far_apart(read):
         {"resolution": [720, 1280], "bbox": [[1, 2], [3, 4]], "noun_classes": [3, 11], "age": "3-5"},
         {"recording_start": "2025-01-02T03:04", "recording_end": "2025-01-02T04:04", "duration": 60},
         {"session_start": 1700000000, "session_end": 1700000060, "timestamp": 12.5},
+        {"end_effector": [0.1, 0.2], "size_in_frames": 90, "clip_size": [64, 96], "weekend": 1, "is_end": True},
+        {"conversations": [{"from": "human", "value": "1-2"}], "start": "kitchen", "time": "12:30"},
         {"metadata": {"start": 2, "end": 4}},
         {"start_seconds": 0, "end_seconds": 2, "parent_start_sec": 10, "parent_end_sec": 12},
     ],
 )
 def test_other_values_raise_no_doubt(read, row):
-    reading = read([A | row])
-    assert (len(reading.jobs), "like a range" in reading.told) == (1, False)
-
-
-def test_frames_that_disagree_with_the_times_are_warned_of(read, video):
-    row = {"url": "a.mp4", "clip_start_sec": 1, "clip_end_sec": 2, "start_frame": 60, "end_frame": 120}
-    kept = "clip_start_sec=metadata", "clip_end_sec=metadata"
-    assert f"they count 60 a second, and {video} has 30" in read([row], *kept).told
-    assert "the frames" not in read([row | {"start_frame": 30, "end_frame": 59}], *kept).told
-    assert "count from 1" in read([row | A | {"clip_start_sec": 0, "start_frame": 1}], *kept).told
+    assert len(read([A | row]).jobs) == 1
 
 
 @pytest.mark.parametrize("cell", ["['Pick cube']", "pick up the cube"])
 def test_a_robots_task_is_not_taken_for_a_recipes(read, cell):
-    with pytest.raises(ConfigError, match="no name of a recipe's task") as error:
+    with pytest.raises(ConfigError, match=r"no name of a recipe's task.*--column tasks=metadata"):
         read(f"url,tasks\n/a.mp4,{cell}\n")
-    assert read(f"url,tasks\n/a.mp4,{cell}\n", *pasted(error)).jobs == [{**A, "metadata": {"tasks": cell}}]
-
-
-def test_a_question_ends_with_the_users_own_command_less_its_secrets(tmp_path, monkeypatch):
-    (tmp_path / "k.csv").write_text("label,youtube_id,time_start,time_end,split\nabseiling,a,2,4,train\n")
-    command = ["submit", str(tmp_path / "k.csv"), "--dry-run", "--base", "/d"]
-    monkeypatch.setattr(sys, "argv", ["clipmill", *command, "--set", "kafka.sasl_password=hush"])
-    with pytest.raises(ConfigError, match=r"there is no `url`.*--url-template") as error:
-        clipmill(None, *command)
-    again = shlex.split(str(error.value).splitlines()[-1])
-    assert again[:8] == ["clipmill", *command, "--set", "kafka.sasl_password=..."]
-    assert '"url":"/d/a.mp4","start_seconds":2.0,"end_seconds":4.0' in clipmill(None, *command, *again[8:]).output
+    assert read(f"url,tasks\n/a.mp4,{cell}\n", "tasks=metadata").jobs == [{**A, "metadata": {"tasks": cell}}]
 
 
 def test_an_inventorys_keys_are_decoded_where_it_is_surely_one(read):
     key, url = "my+clip%281%29.mp4", "s3://clips/my clip(1).mp4"
     versions = f'"clips","{key}","v2","true","false"\n"clips","old.mp4","v1","false","false"\n'
     assert read(versions).jobs == [{"url": url}]
-    named = read(f"Bucket,Key,LastModifiedDate\nclips,{key},x\n", url_template="s3://{Bucket}/{Key}")
-    assert named.jobs[0]["url"] == url
-    assert "{key:unquote}" in read(f"bucket,key\nclips,{key}\n", "key=url", base="s3://clips").told
     assert read(f"bucket,key\nclips,{key}\n", url_template="s3://{bucket}/{key:unquote}").jobs[0]["url"] == url
 
 
-def test_recipe_is_a_field_only_by_an_option_or_in_a_line_that_clipmill_wrote(read):
-    row = {"schema_version": 1, **A, "recipe": "economy"}
-    assert read([row]).jobs == [{**A, "metadata": {"recipe": "economy"}}]
-    assert read([row], "recipe=recipe").jobs == [{**A, "recipe": "economy"}]
-    own = Job(**row).to_json().decode()
-    assert read(own, "path=url", url_template="/{id}.mp4").jobs == [{**A, "recipe": "economy"}]
+@pytest.mark.parametrize("separators", [(",", ":"), (", ", ": ")])
+def test_recipe_is_a_field_by_an_option_or_beside_a_schema_version(read, separators):
+    def jobs(row, *columns):
+        return read(json.dumps(row, separators=separators), *columns).jobs
+
+    row = {**A, "recipe": "economy"}
+    assert (
+        jobs(row) == jobs(row | {"schema_version": 1}, "recipe=metadata") == [{**A, "metadata": {"recipe": "economy"}}]
+    )
+    assert jobs(row, "recipe=recipe") == jobs(row | {"schema_version": 1}) == [row]
 
 
 @pytest.mark.parametrize("form", ["jsonl", "csv", "parquet"])

@@ -55,9 +55,7 @@ def test_extra_columns_keep_their_text(read, text):
     assert read(f'url,x\n/a.mp4,"{text}"\n').jobs == [{"url": "/a.mp4", "metadata": {"x": text}}]
 
 
-@pytest.mark.parametrize(
-    "column", ["start", "End", "start_time", "clip_end_ms", "start_fram", "task", "开始时间", "range"]
-)
+@pytest.mark.parametrize("column", ["start", "End", "start_time", "clip_end_ms", "start_fram", "开始时间", "range"])
 def test_a_column_that_may_be_a_field_is_asked_about(read, column):
     content = f"title\nurl,{column}\n/a.mp4,3\n"
     with pytest.raises(ConfigError, match=f"line 2: '{column}'.*--column .*{column}=metadata"):
@@ -106,7 +104,6 @@ def test_the_decimal_mark_is_told_from_the_file_or_not_at_all(read, cells, secon
         (b"Total,1,9,\n", "'Total' is not a URL"),
         (b"/b.mp4,1,9,red,blue\n", "cell 5 has no column name"),
         (b"/b.mp4,1", "may have been cut off"),
-        (b"/b.mp4,1,9,caf\xe9\n", "not in the file's encoding"),
         (b'/b.mp4,1,9,"5 inch\n/c.mp4,1,9,7 inch"\n', "closes on line 5, with other rows inside it"),
     ],
 )
@@ -122,9 +119,8 @@ def test_a_wrong_row_names_its_line_and_spoils_no_other(read, row, cause):
         (CLEAN + '/b.mp4,1,9,"open\n/c.mp4,1,9,\n', "line 4: a quote is not closed"),
         (CLEAN + '/b.mp4,1,9,"open\n', "line 4: a quote is not closed"),
         ("url,start_frame,Start Frame\n/a.mp4,1,2\n", "both give `start_frame`"),
-        ("url,x,x\n/a.mp4,1,2\n", "both give `x`"),
-        ("url,x\n/a.mp4,Привет мир\n".encode("cp1251"), "line 2 is not UTF-8.*--encoding"),
-        (b"PK\x03\x04 a workbook", "save the sheet as CSV"),
+        ("url,x,x\n/a.mp4,1,2\n", "the column 'x' appears twice"),
+        (b"PK\x03\x04\x14\0 a workbook", "save the sheet as CSV"),
         (b"\0\0\0\x18ftypmp42\0\0\0\0", "not a text file"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cannot read"),
     ],
@@ -134,11 +130,27 @@ def test_a_file_that_cannot_be_read_is_refused_whole(read, content, cause):
         read(content)
 
 
-def test_a_guessed_encoding_is_said_and_can_be_overruled(read):
-    late = read(("url,x\n" + f"/a.mp4,{'x' * 5000}\n" * 60 + "/b.mp4,Müller\n").encode("cp1252"))
-    assert late.jobs[-1]["metadata"] == {"x": "Müller"}
-    assert "read as cp1252: line 62" in late.told
-    assert read("url,x\n/a.mp4,Привет\n".encode("cp1251"), encoding="cp1251").jobs[0]["metadata"] == {"x": "Привет"}
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1251", "Привет мир"),
+        ("cp1252", "Grüße aus Köln, für Müller"),
+        ("big5", "機器人拿起桌上的杯子"),
+        ("shift_jis", "ロボットがコップを持ち上げる"),
+        ("euc_kr", "로봇이 컵을 집어 듭니다"),
+    ],
+)
+def test_an_encoding_is_found_however_late_it_shows_and_is_said(read, encoding, text, pack):
+    reading = read(pack(("url,x\n" + f"/a.mp4,{'x' * 5000}\n" * 60 + f'/b.mp4,"{text}"\n').encode(encoding)))
+    assert reading.jobs[-1]["metadata"] == {"x": text}
+    assert "If that is wrong, give --encoding" in reading.told
+
+
+def test_a_stray_byte_spoils_only_its_row_of_a_named_encoding(read):
+    reading = read(CLEAN.encode() + b"/b.mp4,1,9,caf\xe9\n", encoding="utf-8")
+    assert reading.jobs == JOBS
+    assert "not in the file's encoding" in reading.errors[4]
 
 
 def test_a_clip_above_the_header_is_not_taken_for_a_title(read):

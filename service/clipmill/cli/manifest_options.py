@@ -1,6 +1,5 @@
 """The options of every command that reads a manifest."""
 
-import sys
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Annotated
@@ -52,5 +51,4 @@ def opened(
     source: str, settings: Settings, reading: ReadingOptions, *, run_here: bool = False
 ) -> AbstractContextManager[Manifest]:
     """`run_here` says that this process will open the videos itself."""
-    command = sys.argv[1:] if any(word.endswith(source) for word in sys.argv[1:]) else ()
-    return open_manifest(source, replace(reading, run_here=run_here, sources=settings.sources, command=command), warn)
+    return open_manifest(source, replace(reading, run_here=run_here, sources=settings.sources), warn)

@@ -6,21 +6,17 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from clipmill.manifests.row import invalid_row
+from clipmill.manifests.row import ColumnMapping, Unclear, invalid_row
 from clipmill.redact import redact_url
-
-if TYPE_CHECKING:
-    from clipmill.manifests.columns import ColumnMapping
 
 # How pandas, R and databases write a missing value.
 _MISSING = frozenset({"", "nan", "na", "n/a", "<na>", "null", "none", "\\n"})
 _DECIMAL = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?")
-_THREE_DECIMALS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+THREE_DECIMALS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,' ]\d{3})+(\.\d+)?")
-CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]\d)([.,]\d+)?")
-# Two words inside one pair of quotes, or a word that no list of task names would hold.
+_CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]\d)([.,]\d+)?")
 _SENTENCE = re.compile(r"""\w +\w[^'"]*['"]|\s(?:the|an?|to|up|of|in|on|into|with)\s""")
 _SWAP_MARKS = str.maketrans(".,", ",.")
 _INVISIBLE = "\ufeff\u200b\u200e\u200f"
@@ -31,7 +27,7 @@ def trimmed(text: str) -> str:
 
 
 def fields_of(
-    cells: Mapping[str, Any], layout: "ColumnMapping", decimal_mark: str | None, url: str | None = None
+    cells: Mapping[str, Any], layout: ColumnMapping, decimal_mark: str | None, url: str | None = None
 ) -> dict[str, Any]:
     """Raises JobError. Without a known `decimal_mark`, 1.000 could be one or a thousand."""
     fields: dict[str, Any] = {"url": url} if url else {}
@@ -43,15 +39,22 @@ def fields_of(
                 continue
             listed = structured(value) if field not in ("tasks", "metadata", "job_id") else None
             value = listed if isinstance(listed, list) else read_cell(column, value, field, decimal_mark)
-        elif _is_missing(value):
+        elif is_missing(value):
             continue
         elif field == "job_id" and type(value) is int:
             value = str(value)
         fields[field] = value
+        # Robot datasets have a column of this name. No list of task names holds such words.
+        if field == "tasks" and _SENTENCE.search(text := str(cells[column])):
+            raise Unclear(f"{text[:60]!r} is no name of a recipe's task; to keep it, give --column {column}=metadata")
     if "url" not in fields:
         raise invalid_row("the url is blank")
-    if extras := {key: cells[column] for column, key in layout.extras.items() if not _is_missing(cells[column])}:
-        fields["metadata"] = _merged(fields.get("metadata", {}), extras)
+    if extras := {key: cells[column] for column, key in layout.extras.items() if not is_missing(cells[column])}:
+        if not isinstance(metadata := fields.get("metadata", {}), dict):
+            raise invalid_row("metadata must be a JSON object")
+        if both := [key for key in extras if key in metadata]:
+            raise invalid_row(f"{both[0]!r} is both a column and a key of `metadata`; rename one")
+        fields["metadata"] = metadata | extras
     return fields
 
 
@@ -75,36 +78,13 @@ def structured(cell: Any) -> Any:
     return cell
 
 
-def is_sentence(cell: Any) -> bool:
-    """Whether a cell that should name tasks describes something instead, as a robot's `Pick up the cube` does."""
-    return bool(_SENTENCE.search(str(cell)))
-
-
-def is_blank(cell: object) -> bool:
-    return _is_missing(cell) or (isinstance(cell, str) and not trimmed(cell))
-
-
-def _is_missing(value: object) -> bool:
+def is_missing(value: object) -> bool:
     return value is None or (isinstance(value, float) and math.isnan(value))
-
-
-def _merged(metadata: object, extras: dict[str, Any]) -> dict[str, Any]:
-    if not isinstance(metadata, dict):
-        raise invalid_row("metadata must be a JSON object")
-    if both := [key for key in extras if key in metadata]:
-        raise invalid_row(f"{both[0]!r} is both a column and a key of `metadata`; rename one")
-    return metadata | extras
-
-
-def plain_decimal_mark(text: str) -> str | None:
-    """The mark in a number such as 0,5, which cannot be a thousands mark."""
-    match = re.fullmatch(r"\d+([.,])\d+", text)
-    return match[1] if match and not _THREE_DECIMALS.fullmatch(text) else None
 
 
 def _number(text: str, mark: str | None) -> float:
     text = unicodedata.normalize("NFKC", text)
-    if mark is None and _THREE_DECIMALS.fullmatch(text):
+    if mark is None and THREE_DECIMALS.fullmatch(text):
         raise ValueError("where the mark may be a decimal or a thousands mark; leave it out, or add a fourth decimal")
     if mark == "," or (" " in text and "," in text):
         text = text.translate(_SWAP_MARKS)
@@ -117,13 +97,13 @@ def _number(text: str, mark: str | None) -> float:
 def _whole(text: str, mark: str | None) -> int:
     if text.isdecimal() and len(text) < 20:
         return int(text)
-    if CLOCK.fullmatch(text) or not (number := _number(text, mark)).is_integer():
+    if _CLOCK.fullmatch(text) or not (number := _number(text, mark)).is_integer():
         raise ValueError("which is not a whole number; times go in start_seconds and end_seconds")
     return int(number)
 
 
 def _seconds(text: str, mark: str | None) -> float:
-    if clock := CLOCK.fullmatch(text):
+    if clock := _CLOCK.fullmatch(text):
         hours, minutes, seconds, fraction = clock.groups("0")
         whole = int(hours) * 3600 + int(minutes) * 60 + int(seconds)
         return float(f"{whole}.{fraction.lstrip('.,')}")

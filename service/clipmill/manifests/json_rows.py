@@ -12,9 +12,19 @@ from clipmill.schema.parse import DuplicateKey, unique_keys
 
 # No job is larger than this, so an array's item that is still open after it is broken.
 _AHEAD = 2 << 20
-COMMENTS = ("#", "//")
+_COMMENTS = ("#", "//")
 _BETWEEN = re.compile(r"(?:[\s,\ufeff]+|(?:#|//)[^\n]*)*")
+_VALUES = re.compile(r'\[\s*([{"\]]|$)|\{\s*\n|\{[^\n]*[\[{,]\s*\n\s+["{]')
 _DECODER = json.JSONDecoder(object_pairs_hook=unique_keys)
+
+
+def json_rows(head: Iterable[str], file: TextIO, note: Note) -> Iterator[RawRow] | None:
+    """None if the first lines are not JSON. One wrong line among them does not change the answer."""
+    content = [line for line in head if trimmed(line) and not trimmed(line).startswith(_COMMENTS)]
+    if _VALUES.match(trimmed("\n".join(content))):
+        return _values(file)
+    starts = (trimmed(line).startswith('{"' if number else "{") for number, line in enumerate(content[:5]))
+    return _lines(file, note) if any(starts) else None
 
 
 def json_row(number: int, text: str) -> RawRow:
@@ -37,15 +47,15 @@ def _not_json(error: Exception) -> str:
     return "the JSON is nested too deeply, or holds a number that is too long"
 
 
-def json_lines(lines: Iterable[str], note: Note) -> Iterator[RawRow]:
+def _lines(lines: Iterable[str], note: Note) -> Iterator[RawRow]:
     for number, line in enumerate(map(trimmed, lines), 1):
-        if line.startswith(COMMENTS):
+        if line.startswith(_COMMENTS):
             note("lines that start with # or // are comments")
         elif line:
             yield json_row(number, line)
 
 
-def json_values(file: TextIO) -> Iterator[RawRow]:
+def _values(file: TextIO) -> Iterator[RawRow]:
     """A slip in the syntax hides where the next row starts, so it ends the reading."""
     scanner = json.JSONDecoder()
     text, at, line, in_array = "", 0, 1, False

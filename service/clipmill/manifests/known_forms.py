@@ -2,31 +2,26 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import unquote_plus
 
 from clipmill.manifests.cells import read_cell, trimmed
 from clipmill.manifests.columns import ManifestColumns
-from clipmill.manifests.listing import VIDEO_SUFFIXES
+from clipmill.manifests.listing import VIDEO, video_rows
+from clipmill.manifests.nested import values_at
 from clipmill.manifests.row import Note, RawRow, invalid_row
-from clipmill.schema.job import Job
 from clipmill.schema.parse import job_from_fields
 
 _CLIP = frozenset({"schema_version", "job_id", "url", "start_frame", "end_frame", "metadata"})
 _SCENE_LIST = frozenset({"Scene Number", "Start Frame", "End Frame", "Length (frames)"})
-_INVENTORY = frozenset({"Bucket", "Key", "LastModifiedDate"})
+_OF_OUTCOMES = ("details.frames.indices", "error.code")
 # An inventory quotes every cell. After the bucket and the encoded key come a size, a date, a version or nothing.
 _INVENTORY_LINE = re.compile(
-    r'"(?!(?i:url|bucket)")[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]","[\w%+/.*~-]+"(,"[^"]*")*', re.ASCII
+    rf'"(?!(?i:url|bucket)"|[^"]*{VIDEO}")([a-z0-9.-]{{3,63}})","[\w%+/.*~-]+"(,"[^"]*")*', re.A
 )
+_NOT_CURRENT = (["false", "false"], ["false", "true"], ["true", "true"])
 _AGAINST_FORMULAS = re.compile(r"^'(?=\s*[=+\-@＝＋－＠])")
-
-
-def is_own_job(raw: RawRow) -> bool:
-    """Whether this is a line as `Job.to_json` writes it, where `recipe` can only be the job's field."""
-    starts_so = raw.text is not None and raw.text.startswith('{"schema_version":1,"url":')
-    return starts_so and isinstance(raw.cells, dict) and raw.cells.keys() <= Job.model_fields.keys()
 
 
 def keyed_rows(raw: RawRow, columns: ManifestColumns) -> list[RawRow]:
@@ -41,33 +36,25 @@ def keyed_rows(raw: RawRow, columns: ManifestColumns) -> list[RawRow]:
     return [RawRow(raw.number, {"key": key} | entry) for key, entry in entries.items()]
 
 
-def inventory_keys(lines: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """The bucket and key of each current object of an S3 inventory."""
-    for bucket, key, *rest in (cells for cells in csv.reader(lines) if len(cells) > 1):
-        # With versions, the next cells are VersionId, IsLatest and IsDeleteMarker.
-        if rest[1:3] not in (["false", "false"], ["false", "true"], ["true", "true"]):
-            yield bucket, unquote_plus(key)
+def inventory_rows(head: Iterable[str], file: Iterable[str], base: str | None, note: Note) -> Iterator[RawRow] | None:
+    """None unless it is an S3 inventory. A first line of column names would differ from the next in its first cell."""
+    found = [_INVENTORY_LINE.fullmatch(line) for line in [*filter(None, map(trimmed, head))][:5]]
+    if not all(found) or len({match[1] for match in found if match}) != 1:
+        return None
+    note("read as an S3 inventory, whose keys are URL-encoded")
+    # With versions, the next cells are VersionId, IsLatest and IsDeleteMarker.
+    current = (cells for cells in csv.reader(file) if len(cells) > 1 and cells[3:5] not in _NOT_CURRENT)
+    urls = (("" if base else f"s3://{bucket}/") + unquote_plus(key) for bucket, key, *_ in current)
+    return video_rows(urls, note)
 
 
 def adapted(cells: dict[str, Any], columns: ManifestColumns, note: Note) -> dict[str, Any]:
     """The cells as clipmill means them. Raises JobError."""
-    if "job_id" in cells and (_holds(cells, "details", "frames", "indices") or _holds(cells, "error", "code")):
+    if cells.keys() >= {"schema_version", "job_id"} and any(
+        value is not None for path in _OF_OUTCOMES for value in values_at(cells, path)
+    ):
         return _clip_of_outcome(cells, columns, note)
-    if cells.keys() >= _SCENE_LIST:
-        return _scene(cells, columns, note)
-    if cells.keys() >= _INVENTORY and isinstance(cells["Key"], str) and not columns.unquotes:
-        note("read as an S3 inventory, whose keys are URL-encoded")
-        return cells | {"Key": unquote_plus(cells["Key"])}
-    return cells
-
-
-def _holds(cells: dict[str, Any], *path: str) -> bool:
-    """Nested, as in JSON, or as the column of an export."""
-    value: Any = cells
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
-    is_outcome = "schema_version" in cells
-    return is_outcome and (value is not None or cells.get(".".join(path)) is not None)
+    return _scene(cells, columns, note) if cells.keys() >= _SCENE_LIST else cells
 
 
 def _clip_of_outcome(cells: dict[str, Any], columns: ManifestColumns, note: Note) -> dict[str, Any]:
@@ -104,13 +91,5 @@ def _scene(cells: dict[str, Any], columns: ManifestColumns, note: Note) -> dict[
         note("read as PySceneDetect's scene list: its frames are changed to count from 0")
         end, length = (read_cell(name, str(cells[name]), "end_frame", ".") for name in ("End Frame", "Length (frames)"))
         frames = {"Start Frame": end - length, "End Frame": end - 1}
-    kept = {name for name in ends - frames.keys() if not columns.is_answered(name)}
+    kept = {name for name in ends - frames.keys() if not columns.is_mapped(name)}
     return {f"metadata.{name}" if name in kept else name: value for name, value in (cells | frames).items()}
-
-
-def is_inventory(lines: Sequence[str]) -> bool:
-    """A first line of column names would differ from the second in its first cell."""
-    first = [trimmed(line) for line in lines[:5]]
-    buckets = {line.partition(",")[0].rstrip('"') for line in first}
-    is_bucket = len(buckets) == 1 and not buckets.pop().endswith(VIDEO_SUFFIXES)
-    return is_bucket and all(map(_INVENTORY_LINE.fullmatch, first))

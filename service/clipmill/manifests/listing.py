@@ -1,6 +1,7 @@
 """Rows from the videos in a folder, or under a store's prefix."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -10,6 +11,7 @@ VIDEO_SUFFIXES = (
     ".3g2", ".3gp", ".asf", ".avi", ".dv", ".f4v", ".flv", ".gif", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg",
     ".mpg", ".mts", ".mxf", ".ogv", ".rm", ".rmvb", ".ts", ".vob", ".webm", ".wmv", ".y4m",
 )  # fmt: skip
+VIDEO = rf"(?i:{'|'.join(map(re.escape, VIDEO_SUFFIXES))})"
 
 
 def files_under(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[str]:

@@ -1,12 +1,9 @@
 """Rows from a Parquet file."""
 
 import datetime
-import decimal
 import json
-import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -31,27 +28,16 @@ def parquet_rows(path: Path) -> Iterator[RawRow]:
             for number, cells in enumerate(rows, 1):
                 try:
                     decoded = {name: json.loads(cells[name] or "null") for name in as_json}
-                    yield RawRow(number, _as_json(cells | decoded))
+                    yield RawRow(number, json.loads(json.dumps(cells | decoded, default=_as_json)))
                 except UnicodeDecodeError:
                     yield RawRow(number, invalid_row("a cell holds bytes that are not text; drop that column"))
-    except (pa.ArrowException, ValueError, KeyError) as error:
+    except (pa.ArrowException, ValueError, KeyError, TypeError) as error:
         raise ConfigError(f"it cannot be read as Parquet: {error}") from None
 
 
-def _as_json(value: Any) -> Any:
-    match value:
-        case str() | int() | float() | None:
-            return value
-        case dict():
-            return {str(key): _as_json(item) for key, item in value.items()}
-        case list():
-            return [_as_json(item) for item in value]
-        case bytes():
-            return value.decode()
-        case datetime.date() | datetime.time():
-            return value.isoformat()
-        case datetime.timedelta():
-            return value.total_seconds()
-        case decimal.Decimal() | uuid.UUID():
-            return str(value)
-    raise ValueError(f"JSON has no form for a {type(value).__name__}")
+def _as_json(value: object) -> str | float:
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, datetime.timedelta):
+        return value.total_seconds()
+    return value.decode() if isinstance(value, bytes) else str(value)

@@ -25,11 +25,22 @@ class Row(NamedTuple):
     text: str | None = None
 
 
-class Reading(NamedTuple):
-    """A job, with the cells that it was made of."""
+class ColumnMapping(NamedTuple):
+    fields: dict[str, str]
+    """The job's field, by column."""
+    extras: dict[str, str]
+    """The key in the job's metadata, by column."""
 
-    cells: dict[str, Any]
-    job: Job
+    @property
+    def column_of(self) -> dict[str, str]:
+        return {field: column for column, field in self.fields.items()}
+
+
+class Unclear(JobError):
+    """The row's columns need an option, as do those of every row like it."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(Code.INVALID_JOB, Stage.PARSE, message)
 
 
 def invalid_row(message: str) -> JobError:

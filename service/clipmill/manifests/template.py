@@ -6,7 +6,7 @@ from collections.abc import Callable
 from urllib.parse import quote, unquote_plus
 
 from clipmill.errors import ConfigError
-from clipmill.manifests.cells import is_blank, trimmed
+from clipmill.manifests.cells import is_missing, trimmed
 from clipmill.manifests.row import invalid_row
 from clipmill.redact import redact_url
 
@@ -17,7 +17,6 @@ class UrlTemplate:
     """Only the syntax is that of `str.format`: a name is a column or a path, whatever characters it holds."""
 
     def __init__(self, text: str) -> None:
-        self.text = text
         try:
             self._parts = list(string.Formatter().parse(text))
             for _, name, form, conversion in self._parts:
@@ -36,7 +35,7 @@ class UrlTemplate:
         )
 
     def _written(self, name: str, value: object, form: str) -> str:
-        if is_blank(value) or isinstance(value, list | dict):
+        if is_missing(value) or isinstance(value, list | dict) or not trimmed(str(value)):
             raise invalid_row(f"--url-template needs one value of {name!r}, and this row has none or several")
         # pandas turns a column of whole numbers into floats.
         text = trimmed(str(int(value) if isinstance(value, float) and value.is_integer() else value))

@@ -8,6 +8,7 @@ from typing import Any
 from clipmill.errors import ConfigError, JobError
 from clipmill.kafka.submissions import record_size
 from clipmill.manifests import Manifest, Row
+from clipmill.manifests.row import invalid_row
 from clipmill.manifests.sample import Sample
 from clipmill.progress import counted, warn
 from clipmill.redact import identity_url
@@ -65,22 +66,18 @@ def validate(
         if warn_all or counts[kind] <= _SHOWN:
             warn(f"{manifest.name}, {manifest.unit} {number}: {text}")
 
-    def prepared(row: Row) -> Job | JobError:
-        try:
-            return prepare(row.job) if prepare and isinstance(row.job, Job) else row.job
-        except JobError as error:
-            return error
-
     def stored() -> Iterator[tuple[Any, ...]]:
         for row in counted(manifest, f"reading {manifest.name}"):
-            if not isinstance(job := prepared(row), Job):
-                report("wrong", row.number, job.message)
-            elif record_size(value := job.to_json()) > (max_bytes or float("inf")):
-                report("wrong", row.number, f"the job is {len(value):,} bytes, and the topic takes {max_bytes:,}")
-            else:
+            try:
+                if isinstance(row.job, JobError):
+                    raise row.job
+                job = prepare(row.job) if prepare else row.job
+                if record_size(value := job.to_json()) > (max_bytes or float("inf")):
+                    raise invalid_row(f"the job is {len(value):,} bytes, and the topic takes {max_bytes:,}")
                 yield row.number, job.id, job.recipe, job.url, value, hash(value)
-                continue
-            yield row.number, identity(row), None, None, None, None
+            except JobError as error:
+                report("wrong", row.number, error.message)
+                yield row.number, identity(row), None, None, None, None
 
     rows = scratch.store("manifest", stored(), number=int, id=str, recipe=str, url=str, value=bytes, content=int)
     if not rows:

@@ -12,11 +12,11 @@ from clipmill.nearest import unknown
 from clipmill.redact import identity_url
 
 MAX_NESTING = 64
-# These two never grow. A new name would refuse a released recipe's task, or take over a released manifest's column.
-V1_JOB_FIELDS = (
-    "schema_version", "url", "start_frame", "end_frame", "start_seconds", "end_seconds", "tasks", "job_id", "metadata",
-)  # fmt: skip
-RESERVED_NAMES = frozenset({*V1_JOB_FIELDS, "run_types", "details", "error", "partial_answers"})
+# A result holds its answers beside these. A new name here would refuse a stored recipe that has such a task.
+RESERVED_NAMES = frozenset({
+    "schema_version", "url", "start_frame", "end_frame", "start_seconds", "end_seconds", "tasks", "run_types", "job_id",
+    "metadata", "details", "error", "partial_answers",
+})  # fmt: skip
 _MAX_EXACT_INTEGER = 2**53 - 1
 
 

@@ -2,8 +2,7 @@
 
 import json
 
-from clipmill.manifests.manifest import open_manifest
-from clipmill.manifests.options import ReadingOptions
+from clipmill.manifests import ReadingOptions, open_manifest
 from tests.quality.outcomes import MARKUP, verified
 from tests.support.campaigns import clipmill, result
 

@@ -72,7 +72,8 @@ def _password(settings: KafkaSettings) -> str:
     try:
         with open_text(path) as file:
             password = file.read().strip()
-        password.encode()  # Bytes that were not decoded raise here.
+        # Bytes that were not decoded raise here, as does a guessed encoding, which is too doubtful for a password.
+        password.encode("utf-8" if file.encoding.lower().startswith("utf") else "ascii")
     except OSError as error:
         raise ConfigError(f"kafka.sasl_password_file {path}: {error.strerror or error}") from None
     except (ConfigError, UnicodeError, EOFError):

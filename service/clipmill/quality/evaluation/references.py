@@ -11,9 +11,8 @@ from typing import Any
 
 from clipmill.errors import ConfigError, JobError
 from clipmill.manifests.cells import fields_of, structured, trimmed
-from clipmill.manifests.columns import ColumnMapping
-from clipmill.manifests.json_rows import json_lines, json_values
-from clipmill.manifests.row import Note, RawRow, invalid_row
+from clipmill.manifests.json_rows import json_rows
+from clipmill.manifests.row import ColumnMapping, Note, RawRow, invalid_row
 from clipmill.manifests.table_rows import possible_headers, table_rows
 from clipmill.quality.evaluation.answers import levelled, wordings, words_of
 from clipmill.redact import redact_url
@@ -105,16 +104,11 @@ def _gather(rows: Iterator[RawRow], note: Note) -> list[Reference]:
 
 def _rows(text: str, note: Note) -> Iterator[RawRow]:
     lines = text.split("\n")
-    first = next((line for line in map(trimmed, lines) if line and not line.startswith(("#", "//"))), "")
-    if re.fullmatch(r"\{.*\},?", first):
-        return json_lines(lines, note)
-    if re.match(r'\{|\[\s*([{"\]]|$)', first):
-        return json_values(io.StringIO(text))
+    if rows := json_rows(lines[:50], io.StringIO(text), note):
+        return rows
     for number, line in enumerate(lines[:50], 1):
         for header in possible_headers(number, line):
             if len(header.names) > 1 and {"job_id", "url"} & {_FIELDS.get(_plain(name)) for name in header.names}:
-                if twice := [name for name in header.columns if header.names.count(name) > 1]:
-                    raise ConfigError(f"line {number}: the column {twice[0]!r} appears twice")
                 return table_rows(io.StringIO(text), header, note)
     raise ConfigError("it is neither JSON Lines nor a table with a header such as job_id,category,must_mention")
 
