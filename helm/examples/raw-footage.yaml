@@ -25,7 +25,7 @@ sink:
   enabled: true
   image: {tag: 0.2.0-slim}
   url: s3://training/results
-# When the campaign is over, run `clipmill export s3://training/labels.parquet --latest`, and upgrade with this enabled.
+# When the campaign is over, run `clipmill export s3://training/labels.parquet`, and upgrade with this enabled.
 pack:
   enabled: false
   image: {tag: 0.2.0-slim}

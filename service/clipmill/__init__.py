@@ -3,11 +3,12 @@
 from typing import TYPE_CHECKING
 
 from clipmill.errors import ClipmillError
+from clipmill.labels import labels
 from clipmill.schema.failure import Failure
 from clipmill.schema.job import Job
 from clipmill.schema.result import Result
 
-__all__ = ["Client", "ClipmillError", "Failure", "Job", "Result"]
+__all__ = ["Client", "ClipmillError", "Failure", "Job", "Result", "labels"]
 
 if TYPE_CHECKING:
     from clipmill.client import Client

@@ -6,8 +6,7 @@ import shutil
 import duckdb
 
 from clipmill import Client
-from clipmill.labels.outcomes import kafka_outcomes, read_outcomes
-from tests.support.campaigns import clipmill
+from tests.support.campaigns import clipmill, read_outcomes
 from tests.support.scripted import CAPTION, TAG
 
 MESSY = """第一批;;;;
@@ -73,7 +72,7 @@ def test_a_messy_csv_is_labelled_replayed_reconciled_and_exported(topics, worker
         ("1e5", None, 2, 3, CAPTION, TAG["primary_category"], None),
     ]
     exported = {outcome.job_id: outcome for outcome in read_outcomes(tmp_path / "labels.parquet")}
-    assert exported.keys() == {outcome.job_id for outcome in kafka_outcomes(topics.settings)}
+    assert exported.keys() == {outcome.job_id for outcome in read_outcomes(None, kafka=topics.settings)}
     for name, value in topics.environment.items():
         monkeypatch.setenv(name, value)
     assert [exported[result.job_id] == result for result in Client().results()] == [True] * 3

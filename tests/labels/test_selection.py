@@ -1,16 +1,17 @@
 """Which rows an export keeps when clips were labelled more than once."""
 
+import gc
 import json
 
 import pyarrow.parquet as pq
 import pytest
 
+from clipmill import labels
 from clipmill.errors import ConfigError
-from clipmill.labels.outcomes import read_outcomes
 from clipmill.recipes import load_recipe
 from clipmill.schema.result import Result
 from clipmill.settings.sources import SourceSettings
-from tests.support.campaigns import clipmill, result, write_jobs
+from tests.support.campaigns import clipmill, read_outcomes, result, write_jobs
 
 FAILURE = {"job_id": "failed", "url": "/a.mp4", "error": {"code": "video_unreadable", "message": "no frames"}}
 
@@ -46,14 +47,16 @@ def export(tmp_path):
 @pytest.mark.parametrize(
     ("options", "kept"),
     [
-        ("", " ".join(row["caption"] for row in PASSES)),
+        ("--history", " ".join(row["caption"] for row in PASSES)),
+        ("", "turned:new same:new once:old cleared:new audited:new"),
         ("--latest", "turned:new same:new once:old cleared:new audited:new"),
         ("--recipe new", "turned:new same:new cleared:new audited:new"),
         ("--recipe oldold --latest", "turned:old same:old once:old cleared:old audited:old"),
-        ("--without-category unsafe", "same:old same:new once:old cleared:new"),
+        ("--history --without-category unsafe", "same:old same:new once:old cleared:new"),
         ("--without-category UNSAFE --recipe old", "same:old once:old"),
-        ("--category Unsafe", "turned:new audited:old audited:new"),
-        ("--category human --latest", "same:new once:old cleared:new"),
+        ("--category Unsafe", "turned:new audited:new"),
+        ("--category Unsafe --recipe new", "turned:new audited:new"),
+        ("--category human", "same:new once:old cleared:new"),
     ],
 )
 def test_a_category_filter_goes_by_the_clips_latest_category(export, options, kept):
@@ -61,8 +64,77 @@ def test_a_category_filter_goes_by_the_clips_latest_category(export, options, ke
     assert "no outcome has" not in export.output
 
 
+@pytest.mark.parametrize(
+    ("options", "passing"),
+    [
+        (["--category", "ego", "--category", "human"], "bc"),
+        (["--flag", "retried"], "b"),
+        (["--without-flag", "retried", "--without-category", "robot"], "c"),
+        (["--min-confidence", 0.9], "a"),
+        (["--max-confidence", 0.5], "b"),
+        (["--category", "it's'; DROP TABLE x; --"], ""),
+        (["--where", "tag.primary_category = 'ego' OR details.confidence.tag > 0.8"], "ab"),
+        (["--where", """"tag.primary_category" = 'ego' -- a column of the Parquet file"""], "b"),
+        (["--where", "'retried' IN details.flags AND details.skipped IS NULL AND caption.contains('b')"], "b"),
+        (["--where", "metadata.camera = 'left' AND metadata.n > 6 AND metadata.mixed = '7'"], "c"),
+        (["--where", "true", "--min-confidence", 0.9], "a"),
+    ],
+)
+def test_an_expression_and_its_short_forms_choose_rows(export, options, passing):
+    metadata = {"camera": "left", "n": 7, "mixed": 7, "a.b": 1, "primary_category": "robot"}
+    rows = [
+        result("a", caption="a", metadata={"mixed": "x"}),
+        result("b", "ego", caption="b", confidence=0.5, flags=["retried"]),
+        result("c", "human", caption="c", confidence=None, metadata=metadata),
+    ]
+    assert export(rows, *options) == set(passing)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (
+            ["--where", "tag.primary_catgory = 'ego'"],
+            "catgory'; the nearest known one is 'tag.primary_category'",
+        ),
+        (["--where", "details.measurement.motion > 0"], "the nearest known one is 'details.measurements.motion'"),
+        (["--where", "length(captoin) > 9"], "unknown path 'captoin'; the nearest known one is 'caption'"),
+        (["--where", 'tag.primary_category = "ego"'], "unknown path 'ego'.* Text goes in single quotes"),
+        (["--where", "caption >"], "--where 'caption >': Parser Error"),
+        (["--where", "true; DROP TABLE labels"], "--where .*: Parser Error"),
+        (["--where", "caption"], "--where 'caption': Conversion Error"),
+        (["--where", "job_id IN (FROM 'https://127.0.0.1:1/a.csv')"], "--where .*httpfs"),
+        (["--limit", 1, "--per", "tga.primary_category"], "--per: unknown path .* 'tag.primary_category'"),
+        (["--per", "caption"], "--per needs --limit"),
+    ],
+)
+def test_a_wrong_expression_is_named_and_nothing_is_written(export, tmp_path, options, message):
+    with pytest.raises(ConfigError, match=message):
+        export(PASSES, *options)
+    assert not (tmp_path / "out.jsonl").exists()
+
+
+def test_a_draw_is_seeded_and_follows_the_filters(export):
+    rows = [labelled(f"{category}{n}", category) for category in ("ego", "human", "robot") for n in range(30)]
+    five = export(rows, "--limit", 5)
+    assert len(five) == 5
+    assert five < export(rows[::-1], "--limit", 9)
+    assert five != export(rows, "--limit", 5, "--seed", 1)
+    each = export(rows, "--limit", 2, "--per", "tag.primary_category", "--without-category", "human")
+    assert sorted(caption[:3] for caption in each) == ["ego", "ego", "rob", "rob"]
+
+
+def test_python_gets_a_relation_that_outlives_its_source(tmp_path):
+    source = write_jobs(tmp_path / "labels [1].jsonl", PASSES)
+    rows = labels(source, where="job_id <> 'once'").filter("tag.primary_category = 'unsafe'").order("job_id")
+    source.unlink()
+    gc.collect()
+    assert rows.df()["caption"].tolist() == ["audited:new", "turned:new"]
+    assert rows.select("details.origin.tag.recipe.name").fetchall() == [("old",), (None,)]
+
+
 def test_a_mix_of_recipes_or_models_is_told(export):
-    export(PASSES)
+    export(PASSES, "--history")
     assert "mix 2 recipes: 5 by old (oldold) on qwen, 4 by new (newnew) on qwen" in export.output
     export([result("a"), result("b", model="other")], "--latest")
     assert "mix 2 models" in export.output
@@ -86,7 +158,7 @@ def test_a_recipe_can_be_given_as_its_file_and_one_that_is_not_there_is_an_error
     (path := tmp_path / "mine.yaml").write_text("tasks: {caption: {prompt: Describe it.}}")
     mine = result("a", recipe=load_recipe(str(path)).hash, caption="mine")
     assert export([*PASSES, mine], "--recipe", path) == {"mine"}
-    with pytest.raises(ConfigError, match=r"no result has the recipe 'nwe'; they have: old \(oldold\), new"):
+    with pytest.raises(ConfigError, match=r"no result has the recipe 'nwe'; they have: new \(newnew\), old"):
         export(PASSES, "--recipe", "nwe")
 
 
@@ -109,13 +181,14 @@ def test_support_is_that_of_the_weakest_claim(export):
 def test_skipped_clips_are_left_out_unless_asked_for(export):
     rows = [labelled("a", "ego"), labelled("b", "ego"), labelled("b", None, "new", skipped="black_share")]
     assert export(rows, "--latest") == {"a:old"}
-    assert "1 row; 1 superseded, 0 filtered out, 1 skipped" in export.output
+    assert "1 row; 0 superseded, 0 filtered out, 1 skipped" in export.output
     assert export(rows, "--latest", "--skipped") == {"a:old", "b:new"}
 
 
 def test_the_output_of_label_converts_to_parquet(tmp_path):
     source, out = write_jobs(tmp_path / "labels.jsonl", [*PASSES, FAILURE]), tmp_path / "labels.parquet"
-    assert "9 rows; 0 superseded, 0 filtered out, 1 failed" in clipmill(None, "export", out, "--from", source).stdout
+    run = clipmill(None, "export", out, "--from", source, "--history")
+    assert "9 rows; 0 superseded, 0 filtered out, 1 failed" in run.stdout
     assert list(read_outcomes(out)) == [Result.model_validate(row) for row in PASSES]
     clipmill(None, "export", out, "--from", source, "--dead-letters")
     assert pq.read_table(out)["error.code"].drop_null().to_pylist() == ["video_unreadable"]
@@ -131,7 +204,7 @@ def test_a_known_recipes_columns_do_not_depend_on_the_categories_that_occur(tmp_
 
 def test_an_export_goes_to_a_store_and_is_read_from_there(s3, tmp_path):
     def run(store):
-        options = "--from", write_jobs(tmp_path / "labels.jsonl", PASSES), "--set"
+        options = "--history", "--from", write_jobs(tmp_path / "labels.jsonl", PASSES), "--set"
         clipmill(None, "export", "s3://clips/out/all.parquet", *options, f"sources.stores.s3={json.dumps(store)}")
 
     with pytest.raises(ConfigError, match=r"cannot write s3://clips/out/all\.parquet: .* 403"):

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import httpx
 
-from clipmill.labels.outcomes import read_outcomes
-from tests.support.campaigns import clipmill, write_jobs
+from tests.support.campaigns import clipmill, read_outcomes, write_jobs
 
 SINK = Path(__file__).parents[1] / "samples" / "sink-v1"
 

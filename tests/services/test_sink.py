@@ -18,13 +18,12 @@ from confluent_kafka.admin import NewPartitions
 
 from clipmill.errors import StoreDown
 from clipmill.kafka.recipes import publish_recipe
-from clipmill.labels.outcomes import read_outcomes
 from clipmill.recipes import Recipe
 from clipmill.services.sink.folder import SinkFolder
 from clipmill.services.sink.sink import Sink
 from clipmill.settings import Settings
 from clipmill.storage.output import locate
-from tests.support.campaigns import publish_results, result
+from tests.support.campaigns import publish_results, read_outcomes, result
 from tests.support.topics import wait_for
 
 

@@ -7,7 +7,7 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from clipmill.errors import ConfigError
@@ -15,17 +15,15 @@ from clipmill.kafka import Record
 from clipmill.kafka.client.records import Commit
 from clipmill.kafka.recipes import PublishedRecipes
 from clipmill.labels import known_recipes
-from clipmill.labels.columns import json_columns, nested
-from clipmill.labels.outcomes import read_outcomes
-from clipmill.labels.recipe_columns import schema_columns
-from clipmill.labels.sink_table import TableBuilder, restore, sink_schema
+from clipmill.labels.shapes import arrow_fields, schema_shape
+from clipmill.labels.sink_table import TableBuilder, sink_schema
 from clipmill.recipes import load_recipe
 from clipmill.schema.result import Result
 from clipmill.services.sink.folder import SinkFolder
 from clipmill.services.sink.segment import Segment
 from clipmill.settings import Settings
 from clipmill.storage.output import locate
-from tests.support.campaigns import clipmill, result
+from tests.support.campaigns import clipmill, read_outcomes, result
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "sink-v1"
 DEFAULT = load_recipe("default")
@@ -101,13 +99,17 @@ _JSON = st.recursive(
 )
 
 
-@given(st.dictionaries(st.sampled_from(["caption", "tag", "rest", "kafka", "recipe", "tag.sub_tags"]), _JSON))
-def test_any_answer_comes_back_as_it_was(answers):
-    builder = TableBuilder(schema := sink_schema(DEFAULT))
-    builder.add(Record("results", 0, 0, 5, None, json.dumps(answers).encode(), []))
-    row = nested(builder.table().to_pylist()[0], json_columns(schema))
-    assert restore(row) == 5
-    assert json.dumps(row, sort_keys=True) == json.dumps(answers, sort_keys=True)
+_ANSWERS = st.dictionaries(st.sampled_from(["caption", "tag", "rest", "kafka", "recipe", "tag.sub_tags"]), _JSON)
+
+
+@settings(max_examples=6, phases=["generate"])
+@given(st.lists(_ANSWERS, min_size=30, max_size=30))
+def test_any_answer_comes_back_as_it_was(tmp_path_factory, answers):
+    builder, bare = TableBuilder(sink_schema(DEFAULT)), {k: v for k, v in result("a").items() if k not in DEFAULT.tasks}
+    for offset, each in enumerate(answers):
+        builder.add(Record("results", 0, offset, 5, None, json.dumps(bare | each).encode(), []))
+    pq.write_table(builder.table(), path := tmp_path_factory.mktemp("sink") / "part.parquet")
+    assert [row.answers for row in read_outcomes(path)] == answers
 
 
 @pytest.mark.parametrize(
@@ -125,7 +127,7 @@ def test_any_answer_comes_back_as_it_was(answers):
     ],
 )
 def test_a_tasks_schema_gives_its_columns_type_or_else_json(schema, kind):
-    [field] = schema_columns(schema, "answer")
+    [field] = arrow_fields({"answer": schema_shape(schema)})
     assert (field.name, field.type, bool(field.metadata)) == ("answer", kind or pa.string(), kind is None)
 
 
@@ -173,7 +175,7 @@ def test_the_latest_in_a_folder_goes_by_time_and_not_by_file(tmp_path):
 
 def test_a_folder_of_version_1_can_be_read_and_continued():
     assert [row.job_id for row in read_outcomes(SAMPLE)] == ["a", "b"]
-    assert next(read_outcomes(SAMPLE)) == Result.model_validate(
+    assert read_outcomes(SAMPLE)[0] == Result.model_validate(
         result("a", recipe=DEFAULT.hash, metadata={"shard": 7}, novel=[1])
     )
     folder = SinkFolder(locate(SAMPLE, Settings().sources), Settings())

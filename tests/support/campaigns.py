@@ -10,8 +10,11 @@ from typer.testing import CliRunner
 
 from clipmill.cli import app
 from clipmill.kafka import Publisher
+from clipmill.labels.sources import OutcomeTable, outcome_of
 from clipmill.manifests import ReadingOptions, open_manifest
 from clipmill.schema.job import Job
+from clipmill.scratch import scratch_space
+from clipmill.settings import Settings
 
 
 class Reading:
@@ -37,6 +40,14 @@ def clipmill(topics, *arguments, stdin=None, **kafka):
         # The command has pointed the logs at a stream that is now closed.
         logging.basicConfig(handlers=handlers, level=level, force=True)
         structlog.reset_defaults()
+
+
+def read_outcomes(source, stores=None, **settings):
+    """Every outcome of a source, current or not, in its order. Without a source, those on the topics."""
+    with scratch_space() as scratch:
+        settings = Settings(**settings, **({"sources": stores} if stores else {}))
+        OutcomeTable(scratch, "outcomes").load(source, settings, dead_letters=True, partial=False)
+        return [outcome_of(doc) for (doc,) in scratch.query("SELECT doc FROM outcomes ORDER BY position")]
 
 
 def write_jobs(path, jobs):

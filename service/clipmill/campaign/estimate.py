@@ -133,8 +133,7 @@ def _fleet_rate(settings: KafkaSettings, gpus: int) -> Rate | None:
     except ClipmillError as error:
         warn(f"the fleet's rate cannot be measured: {error}")
         return None
-    labelled = survey.results - sum(survey.skipped.values())
-    seconds = (max(survey.times_ms, default=0) - min(survey.times_ms, default=0)) / 1000
+    labelled, seconds = survey.labelled, survey.seconds
     if not workers or labelled < _FEWEST_RESULTS or not seconds:
         warn(f"the fleet's rate cannot be measured: {workers} workers, {labelled:.0f} results in {RATE_SECONDS} s")
         return None

@@ -100,8 +100,8 @@ class Observer:
             seconds_left=_seconds_left(submission, workers, splitters),
             workers=workers.members,
             waiting_for={name: reason for group in groups for name, reason in group.outages.items()},
-            skipped_by_rule=_rounded(survey.skipped),
-            recipes=[RecipeCount(survey.recipe_names[key], key, n) for key, n in _rounded(survey.recipes).items()],
+            skipped_by_rule=survey.skipped,
+            recipes=[RecipeCount(*counted) for counted in survey.recipes],
             sampled=survey.sampled,
             videos=videos,
             shots=videos and workers.tally.progress(lambda origin: chosen(origin) and origin.is_shot),
@@ -210,7 +210,3 @@ def _seconds_left(submission: str | None, workers: _Group, splitters: _Group | N
     labelling = workers.seconds_for(to_run(workers, submission if videos.urgent else None) + to_come)
     splitting = splitters.seconds_for(to_run(splitters, submission))
     return None if labelling is None or splitting is None else max(labelling, splitting)
-
-
-def _rounded(counts: Mapping[str, float]) -> dict[str, int]:
-    return dict(Counter({name: round(count) for name, count in counts.items()}).most_common())

@@ -1,62 +1,63 @@
 """What a sample of the results says: their recipes, the clips that rules skipped, and the size of the rest."""
 
-from collections import defaultdict
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-from pydantic import BaseModel, ValidationError
-
+from clipmill.kafka import Record
 from clipmill.kafka.client.topics import offsets_since, topic_offsets
 from clipmill.kafka.counts import sample_records
-from clipmill.schema.result import Frames, RecipeName
+from clipmill.labels.sources import OutcomeTable
+from clipmill.labels.view import define_labels
+from clipmill.scratch import literal, scratch_space
 from clipmill.settings.kafka import KafkaSettings
 
-
-class _Details(BaseModel):
-    frames: Frames
-    recipe: RecipeName
-    skipped: str | None = None
-    submission: str | None = None
-
-
-class _Result(BaseModel):
-    """The little that is needed of a result, which is quicker to read than all of it."""
-
-    details: _Details
+_PIXELS = """
+    json_array_length(doc, '$.details.frames.indices')
+    * (doc ->> '$.details.frames.width')::BIGINT * (doc ->> '$.details.frames.height')::BIGINT
+"""
 
 
 @dataclass
 class ResultSurvey:
     """Every count is scaled up to all of the results."""
 
-    sampled: bool = False
-    results: float = 0
-    recipes: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
-    """By hash."""
-    recipe_names: dict[str, str] = field(default_factory=dict)
-    skipped: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
-    pixels: float = 0
-    """Of all the frames that the model saw."""
-    times_ms: list[int] = field(default_factory=list)
-
-    def add(self, details: _Details, timestamp_ms: int, weight: float) -> None:
-        self.sampled |= weight > 1
-        self.results += weight
-        self.recipes[details.recipe.hash] += weight
-        self.recipe_names[details.recipe.hash] = details.recipe.name
-        if details.skipped:
-            self.skipped[details.skipped] += weight
-        else:
-            self.pixels += weight * len(details.frames.indices) * details.frames.width * details.frames.height
-        self.times_ms.append(timestamp_ms)
+    sampled: bool
+    recipes: list[tuple[str, str, int]]
+    """The name and the hash of each, with its number of results."""
+    skipped: dict[str, int]
+    """The clips whose newest result is skipped, by rule."""
+    labelled: float
+    """The results that were not skipped, whether they are current or not."""
+    pixels: float
+    """Of all the frames that the model saw for those."""
+    seconds: float
+    """From the first result to the last."""
 
 
 def survey_results(settings: KafkaSettings, since_ms: int | None = None, submission: str | None = None) -> ResultSurvey:
-    topic, survey = settings.results_topic, ResultSurvey()
+    topic, weights = settings.results_topic, list[tuple[float]]()
     offsets = topic_offsets(settings, topic) if since_ms is None else offsets_since(settings, topic, since_ms)
-    for record, weight in sample_records(settings, topic, offsets):
-        with suppress(ValidationError):  # `export` and `reconcile` name a stray record.
-            details = _Result.model_validate_json(record.value or b"").details
-            if submission in (None, details.submission):
-                survey.add(details, record.timestamp_ms, weight)
-    return survey
+
+    def records() -> Iterator[Record]:
+        for record, weight in sample_records(settings, topic, offsets):
+            weights.append((weight,))
+            yield record
+
+    with scratch_space() as scratch:
+        OutcomeTable(scratch, "outcomes").add_records(records(), name_strays=False)
+        scratch.store("weights", weights, weight=float)
+        chosen = "true" if submission is None else f"(doc ->> '$.details.submission') = {literal(submission)}"
+        scratch.view("results", f"FROM outcomes JOIN weights USING (position) WHERE {chosen}")
+        define_labels(scratch, "labels", "results", merge=False)
+        counts = "SELECT {}, round(sum(weight))::BIGINT AS n FROM {} GROUP BY ALL ORDER BY n DESC, 1"
+        totals = scratch.one(f"""
+            SELECT sum(weight) FILTER (skipped IS NULL), sum(weight * {_PIXELS}) FILTER (skipped IS NULL),
+                (max(ms) - min(ms)) / 1000
+            FROM results
+        """)
+        return ResultSurvey(
+            any(weight > 1 for (weight,) in weights),
+            [*scratch.query(counts.format("recipe, recipe_hash", "results"))],
+            dict(scratch.query(counts.format("skipped", "labels WHERE skipped IS NOT NULL"))),
+            *(total or 0 for total in totals),
+        )

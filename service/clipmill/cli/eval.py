@@ -11,14 +11,14 @@ from typing import Annotated
 import typer
 
 from clipmill.cli import new_app, options
-from clipmill.labels.outcomes import kafka_outcomes, timed_outcomes
-from clipmill.progress import counted, warn
+from clipmill.labels.reading import open_labels
+from clipmill.labels.selection import Selection
+from clipmill.progress import warn
 from clipmill.quality.evaluation import comparing, scoring, tables
-from clipmill.quality.evaluation.matching import in_time_order, match
+from clipmill.quality.evaluation.matching import match
 from clipmill.quality.evaluation.references import read_references
 from clipmill.quality.evaluation.scenes import LOOKS
 from clipmill.recipes import load_recipe
-from clipmill.storage.output import locate
 
 _REFERENCES = "Reference labels, as JSON Lines or CSV."
 _RESULTS = "The output of `label`, an export or a sink's folder, on a disk or in a store."
@@ -56,11 +56,8 @@ def score(
     """
     settings = options.configure(config, overrides)
     wanted = read_references(references, encoding, warn)
-    if results is None:
-        found = match(wanted, counted(kafka_outcomes(settings.kafka), "reading"))
-    else:
-        timed = timed_outcomes(locate(results, settings.sources))
-        found = match(wanted, in_time_order(counted(timed, "reading"), wanted))
+    with open_labels(results, settings, Selection(skipped=True), failures=True) as labels:
+        found = match(wanted, labels.outcomes())
     if not found:
         warn(f"no outcome fits any reference; check that names such as {wanted[0].clip!r} are those in the results")
     scored = scoring.score(wanted, found)
@@ -86,10 +83,12 @@ def compare(
     Lists the largest differences first. With --references, it also says which run is better.
     """
     wanted = read_references(references, encoding, warn) if references else []
-    stores = options.configure(config, overrides).sources
-    places = [locate(source, stores) for source in (before, after)]
-    runs = (in_time_order(counted(timed_outcomes(place), f"reading {place}")) for place in places)
-    comparison = comparing.compare(next(runs), next(runs), wanted)
+    settings, everything = options.configure(config, overrides), Selection(skipped=True)
+    with (
+        open_labels(before, settings, everything, failures=True) as old,
+        open_labels(after, settings, everything, failures=True) as new,
+    ):
+        comparison = comparing.compare(old.outcomes(), new.outcomes(), wanted)
     if not comparison.in_both:
         warn("the runs share no job_id; a default id changes with the URL, the range and the tasks")
     if as_json:

@@ -1,4 +1,4 @@
-"""`clipmill export`: write results to one file."""
+"""`clipmill export`: write the labels to one file."""
 
 from pathlib import PurePath
 from typing import Annotated
@@ -6,15 +6,16 @@ from typing import Annotated
 import typer
 
 from clipmill.cli import new_app, options
-from clipmill.cli.filter_options import with_filters
-from clipmill.labels import ExportFormat, Filters, export
+from clipmill.cli.selection_options import with_selection
+from clipmill.labels.export import ExportFormat, export
+from clipmill.labels.selection import Selection
 from clipmill.storage.output import locate
 
 app = new_app()
 
 
 @app.command()
-@with_filters
+@with_selection
 def main(
     out: Annotated[
         str, typer.Argument(metavar="OUT", help="The path or store URL to write, ending in .parquet, .jsonl or .csv.")
@@ -28,10 +29,13 @@ def main(
             help="Read the output of `label`, an export or a sink's folder, instead of Kafka.",
         ),
     ] = None,
-    latest: Annotated[
-        bool, typer.Option("--latest", help="Write only each clip's latest result, whatever its recipe and model.")
+    history: Annotated[
+        bool,
+        typer.Option(
+            "--history/--latest", help="Write a row for each recipe and model of a clip, instead of one a clip."
+        ),
     ] = False,
-    filters: Filters,
+    selection: Selection,
     dead_letters: Annotated[
         bool,
         typer.Option(
@@ -41,8 +45,8 @@ def main(
     config: options.Config = None,
     overrides: options.Overrides = None,
 ) -> None:
-    """Writes the latest result for each combination of clip, recipe and model. A row must pass all the filters that you
-    give. The file appears only once it is complete.
+    """Writes one row for each clip, with the newest answer to each task. A row must pass all the filters that you give.
+    The file appears only once it is complete.
     """
     try:
         form = ExportFormat(PurePath(out).suffix.lower().removeprefix("."))
@@ -50,5 +54,5 @@ def main(
         raise typer.BadParameter(f"{PurePath(out).name!r} must end in .parquet, .jsonl or .csv") from None
     settings = options.configure(config, overrides)
     file = locate(out, settings.sources)
-    tally = export(source, file, form, settings, filters, latest=latest, dead_letters=dead_letters)
+    tally = export(source, file, form, settings, selection, history=history, dead_letters=dead_letters)
     print(f"{file}: {tally}")

@@ -7,10 +7,10 @@ from typing import Annotated
 import typer
 
 from clipmill.cli import new_app, options
-from clipmill.cli.filter_options import with_filters
+from clipmill.cli.selection_options import with_selection
 from clipmill.dataset import Options, Part, SetFormat, pack
 from clipmill.dataset.layout import FAILED
-from clipmill.labels import Filters
+from clipmill.labels.selection import Selection
 from clipmill.progress import tally
 from clipmill.video.cut import Encoding, Preset
 
@@ -36,7 +36,7 @@ def _rate(text: str) -> Fraction:
 
 
 @app.command()
-@with_filters
+@with_selection
 def main(
     labels: Annotated[
         str, typer.Argument(metavar="LABELS", help="The output of `label`, an export or a sink's folder.")
@@ -90,7 +90,7 @@ def main(
         str,
         typer.Option(metavar="I/N", help="Do only part I of N, counted from 0, to share the work among N machines."),
     ] = "0/1",
-    filters: Filters,
+    selection: Selection,
     config: options.Config = None,
     overrides: options.Overrides = None,
 ) -> None:
@@ -103,7 +103,7 @@ def main(
         )
     encoding = Encoding(size, fps, crf, preset, sound, crop_borders)
     chosen = Options(form, encoding, shard_size, validation, split_by, drop_duplicates, text)
-    packed = pack(labels, out, chosen, filters, _part(part), options.configure(config, overrides))
+    packed = pack(labels, out, chosen, selection, _part(part), options.configure(config, overrides))
     print(f"{labels}: {packed.labels}" + (f"; {packed.duplicates:,} near-duplicates" if drop_duplicates else ""))
     print(f"{out}: {packed.clips:,} packed" + (f", {packed.resumed:,} of them earlier" if packed.resumed else ""))
     if packed.failed:

@@ -11,6 +11,7 @@ import typer
 
 from clipmill.campaign.status import Observer
 from clipmill.cli import campaign_options, manifest_options, new_app, options
+from clipmill.cli.selection_options import Partial
 from clipmill.labels.reconcile import Account, Counts, reconcile
 from clipmill.labels.reconcile_sources import Evidence
 from clipmill.manifests import ReadingOptions
@@ -45,6 +46,7 @@ def main(
     sample: campaign_options.SampleSize = None,
     seed: campaign_options.Seed = 0,
     as_json: Annotated[bool, typer.Option("--json", help="Print the counts as JSON.")] = False,
+    partial: Partial = False,
     *,
     reading: ReadingOptions,
     config: options.Config = None,
@@ -57,7 +59,7 @@ def main(
         raise typer.BadParameter("--missing would overwrite the manifest or the labels")
     settings = options.configure(config, overrides)
     with manifest_options.opened(source, settings, reading) as manifest:
-        evidence = Evidence(settings, recipe, labels)
+        evidence = Evidence(settings, recipe, labels, partial=partial)
         account = reconcile(manifest, evidence, missing, Sample(sample, seed) if sample else None)
     shown = (*_ALWAYS, "stale") if recipe else _ALWAYS
     counts = {name: value for name, value in dataclasses.asdict(account).items() if value or name in shown}

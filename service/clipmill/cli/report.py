@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from clipmill.cli import new_app, options
-from clipmill.labels.outcomes import kafka_outcomes, read_outcomes
+from clipmill.labels.reading import open_labels
+from clipmill.labels.selection import Selection
 from clipmill.quality.report.report import write_report
 from clipmill.storage.output import locate
 
@@ -40,8 +41,9 @@ def report(
     if name and name.lower().endswith(_HTML):
         raise typer.BadParameter(f"the argument is the results to read; to write {name!r}, give it with --out")
     settings = options.configure(config, overrides)
-    outcomes = kafka_outcomes(settings.kafka) if results is None else read_outcomes(results, settings.sources)
     page = locate(out, settings.sources)
-    survey = write_report(outcomes, name, page, settings, sample=sample, thumbnails=thumbnails)
+    page.check_writable()
+    with open_labels(results, settings, Selection(skipped=True), failures=True) as labels:
+        survey = write_report(labels.outcomes(), name, page, settings, sample=sample, thumbnails=thumbnails)
     skipped = f", {survey.skipped:,} skipped" if survey.skipped else ""
     print(f"{page}: {survey.results:,} results{skipped} and {survey.failures:,} failures; {len(survey.picks):,} shown")

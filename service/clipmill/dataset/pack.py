@@ -12,8 +12,10 @@ from clipmill.dataset.cutting import ShardCutter
 from clipmill.dataset.layout import CARD, DUPLICATES, FAILED, INDEX, PackedSet
 from clipmill.dataset.plan import Options, Plan
 from clipmill.errors import ConfigError
-from clipmill.labels import Filters, Tally, select
+from clipmill.labels.reading import Labels, Tally
+from clipmill.labels.selection import Selection
 from clipmill.progress import counted, meter
+from clipmill.schema.result import Result
 from clipmill.scratch import scratch_space
 from clipmill.settings import Settings
 from clipmill.storage.output import locate
@@ -38,13 +40,15 @@ class Packed:
     shards_left: int  # to other parts
 
 
-def pack(labels: str, out: str, options: Options, filters: Filters, part: Part, settings: Settings) -> Packed:
+def pack(labels: str, out: str, options: Options, selection: Selection, part: Part, settings: Settings) -> Packed:
     packed = PackedSet(locate(out, settings.sources), options.format)
     with scratch_space() as scratch:
-        with select(labels, settings, filters) as selection:
-            if not selection.tally.chosen:
-                raise ConfigError(f"{labels} leaves nothing to pack ({selection.tally}); check it and the filters")
-            plan = Plan(counted(selection.results(), "planning", selection.tally.chosen), options, scratch)
+        chosen = Labels(scratch, labels, settings, selection)
+        if not chosen.tally.chosen:
+            raise ConfigError(f"{labels} leaves nothing to pack ({chosen.tally}); check it and the filters")
+        chosen.warn_of_a_mix()
+        results = (outcome for outcome in chosen.outcomes() if isinstance(outcome, Result))
+        plan = Plan(counted(results, "planning", chosen.tally.chosen), options, scratch)
         packed.claim(plan.description)
         mine = part.of(len(plan.shards))
         with meter("packing", sum(plan.shards[place].clips for place in mine)) as progress:
@@ -56,7 +60,7 @@ def pack(labels: str, out: str, options: Options, filters: Filters, part: Part, 
             _finish(packed, plan, options)
     counts = cutter.counts
     new, resumed = counts.pop("packed", 0), counts.pop("resumed", 0)
-    return Packed(selection.tally, plan.dropped, new + resumed, resumed, counts, len(left))
+    return Packed(chosen.tally, plan.dropped, new + resumed, resumed, counts, len(left))
 
 
 def _finish(packed: PackedSet, plan: Plan, options: Options) -> None:

@@ -1,7 +1,35 @@
-"""Hand the labels to training: choose among the outcomes, and write them as one file."""
+"""A clip's labels are the newest answer to each task. One DuckDB view holds that rule, and every reader queries it."""
 
-from clipmill.labels.export import ExportFormat, export
-from clipmill.labels.filters import Filters
-from clipmill.labels.selection import Selection, Tally, select
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-__all__ = ["ExportFormat", "Filters", "Selection", "Tally", "export", "select"]
+if TYPE_CHECKING:
+    import duckdb
+
+
+def labels(
+    source: str | Path | None = None,
+    *,
+    where: str | None = None,
+    limit: int | None = None,
+    per: str | None = None,
+    seed: int = 0,
+    recipe: str | Path | None = None,
+    skipped: bool = False,
+    history: bool = False,
+    partial: bool = False,
+    config: str | Path | None = None,
+) -> "duckdb.DuckDBPyRelation":
+    """One row for each clip, from a file of results, a sink's folder or, without a source, Kafka.
+
+    The keywords are the flags of `clipmill export`, and `config` is a YAML file of settings. The rows lie under TMPDIR
+    for as long as the relation, or one made from it, is in use. Raises ClipmillError.
+    """
+    # Every decoder process imports this package, and none of them needs DuckDB.
+    from clipmill.labels.reading import labels_relation
+    from clipmill.labels.selection import Selection
+    from clipmill.settings.load import load_settings
+
+    named = None if recipe is None else str(recipe)
+    chosen = Selection(where=where, limit=limit, per=per, seed=seed, recipe=named, skipped=skipped, partial=partial)
+    return labels_relation(source, load_settings(Path(config) if config else None, []), chosen, history=history)

@@ -1,18 +1,31 @@
-"""Write the selected outcomes as one file."""
+"""Write the chosen rows as one file."""
 
+import base64
 from enum import StrEnum
-from typing import Any
+from pathlib import Path
 
-from pydantic_core import from_json
+import duckdb
+import pyarrow as pa
 
-from clipmill.labels.columns import ExportColumns
-from clipmill.labels.filters import Filters
-from clipmill.labels.recipe_columns import recipe_columns
-from clipmill.labels.selection import Tally, select
-from clipmill.labels.writers import write_csv, write_parquet
-from clipmill.progress import counted
+from clipmill.errors import ConfigError
+from clipmill.labels.reading import Labels, Tally, open_labels
+from clipmill.labels.selection import Selection
+from clipmill.labels.shapes import JSON, Shape, arrow_field
+from clipmill.labels.sources import EXPORT_KEY, EXPORT_VERSION
+from clipmill.labels.typed import nested, table_columns, transformed, value_at
+from clipmill.scratch import identifier, literal
 from clipmill.settings import Settings
 from clipmill.storage.output import Location
+
+# In a table, partial answers go in the same columns as whole ones.
+_TABULAR = """
+    CASE WHEN code IS NULL THEN doc ELSE to_json(
+        map_concat(fields(json_extract(doc, '$.partial_answers')), map_without(fields(doc), ['partial_answers']))
+    )::VARCHAR END
+"""
+_FORMULA = r"^([\t\r]|[\s\pZ\x0b\x1c-\x1f\x85]*[=+\-@＝＋－＠])"
+# Where commas do not separate, a spreadsheet may also start a cell after a semicolon, a tab or a line break.
+_INNER_FORMULA = r'([;\t\r\n])("*(?:[=@]|[+-]\S))'
 
 
 class ExportFormat(StrEnum):
@@ -26,40 +39,75 @@ def export(
     out: Location,
     form: ExportFormat,
     settings: Settings,
-    filters: Filters,
+    selection: Selection,
     *,
-    latest: bool = False,
+    history: bool = False,
     dead_letters: bool = False,
 ) -> Tally:
-    """See `select`."""
-    columns = ExportColumns()
-
-    def learn(row: dict[str, Any]) -> None:
-        if form is not ExportFormat.JSONL:
-            columns.learn(_tabular(row))
-
     out.check_writable()
     with (
         out.writing() as partial,
-        select(source, settings, filters, latest=latest, dead_letters=dead_letters, on_row=learn) as selection,
+        open_labels(source, settings, selection, failures=dead_letters, history=history) as labels,
     ):
-        if form is ExportFormat.PARQUET:
-            for recipe in selection.recipes().values():
-                columns.expect(recipe_columns(recipe))
-        values = counted(selection.values(), "writing", selection.tally.chosen)
+        labels.warn_of_a_mix()
         if form is ExportFormat.JSONL:
-            with partial.open("wb") as file:
-                # JSON holds a line break only as white space.
-                file.writelines(value.replace(b"\n", b"") + b"\n" for value in values)
+            # JSON holds a line break only as white space.
+            lines = "replace(replace(doc, chr(10), ''), chr(13), '')"
+            _copy(
+                labels,
+                f"SELECT {lines} FROM {labels.name}",
+                partial,
+                out,
+                "FORMAT csv, HEADER false, QUOTE '', ESCAPE ''",
+            )
         else:
-            write = write_parquet if form is ExportFormat.PARQUET else write_csv
-            write(partial, (_tabular(from_json(value)) for value in values), columns)
-    return selection.tally
+            _write_table(labels, partial, out, form, dead_letters=dead_letters)
+    return labels.tally
 
 
-def _tabular(row: dict[str, Any]) -> dict[str, Any]:
-    """In a table, partial answers go in the same columns as whole ones."""
-    if "error" not in row:
-        return row
-    answers: dict[str, Any] = row.get("partial_answers", {})
-    return answers | {name: value for name, value in row.items() if name != "partial_answers"}
+def _write_table(labels: Labels, path: Path, out: Location, form: ExportFormat, *, dead_letters: bool) -> None:
+    labels.scratch.view("tabular", f"SELECT {_TABULAR} AS doc FROM {labels.name}")
+    columns = table_columns(labels.shape("tabular" if dead_letters else None))
+    rows, schema = transformed("tabular", nested(columns)), pa.schema(arrow_field(*column) for column in columns)
+    if form is ExportFormat.CSV:
+        cells = [_csv_cell(value_at(steps), kind) for steps, kind in columns]
+        names = [name for (name,) in labels.scratch.query(f"SELECT {_no_formula(f'unnest({literal(schema.names)})')}")]
+        names[0] = "\ufeff" + names[0]  # Without the byte-order mark, Excel garbles all but ASCII.
+        options = r"FORMAT csv, NEW_LINE '\r\n'"
+    else:
+        cells, names = [value_at(steps) + "::VARCHAR" * (kind == JSON) for steps, kind in columns], schema.names
+        # Arrow's own description of the file says which columns hold JSON.
+        arrow = base64.b64encode(schema.with_metadata({EXPORT_KEY: EXPORT_VERSION}).serialize()).decode()
+        marks = f"{{'ARROW:schema': '{arrow}', '{EXPORT_KEY.decode()}': '{EXPORT_VERSION.decode()}'}}"
+        options = (
+            f"FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, ROW_GROUP_SIZE_BYTES '64MB', KV_METADATA {marks}"
+        )
+    selected = ", ".join(f"{cell} AS {identifier(name)}" for cell, name in zip(cells, names, strict=True))
+    _copy(labels, f"SELECT {selected} FROM {rows}", path, out, options)
+
+
+def _copy(labels: Labels, sql: str, path: Path, out: Location, options: str) -> None:
+    try:
+        labels.scratch.database.execute(f"COPY ({sql}) TO ? (USE_TMP_FILE false, {options})", [str(path.absolute())])
+    except duckdb.IOException as error:
+        if path.name not in str(error):
+            raise
+        reason = str(error).rpartition(": ")[2].partition('"')[0]
+        raise ConfigError(f"cannot write {out}: {reason}") from None
+
+
+def _csv_cell(value: str, kind: Shape) -> str:
+    if isinstance(kind, list):
+        items = f"[coalesce(to_json(item)::VARCHAR, 'null') FOR item IN {value}]"
+        return _no_formula(f"'[' || array_to_string({items}, ', ') || ']'")
+    if kind == "BOOLEAN":
+        return f"CASE {value} WHEN true THEN 'True' WHEN false THEN 'False' END"
+    return _no_formula(f"{value}::VARCHAR") if kind in ("VARCHAR", JSON) else value
+
+
+def _no_formula(text: str) -> str:
+    """The inner pattern runs twice, since one match may end where the next begins."""
+    text = rf"regexp_replace({text}, {literal(_FORMULA)}, '''\1')"
+    for _ in range(2):
+        text = rf"regexp_replace({text}, {literal(_INNER_FORMULA)}, '\1''\2', 'g')"
+    return text

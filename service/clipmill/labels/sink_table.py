@@ -7,8 +7,7 @@ import pyarrow as pa
 from pydantic_core import from_json, to_json
 
 from clipmill.kafka import Record
-from clipmill.labels.columns import json_columns, json_field
-from clipmill.labels.recipe_columns import recipe_columns, schema_columns
+from clipmill.labels.shapes import arrow_fields, json_columns, json_field, recipe_shape, schema_shape
 from clipmill.recipes import Recipe
 from clipmill.schema.job import RESERVED_NAMES
 from clipmill.schema.result import Details
@@ -31,8 +30,9 @@ _FITS: dict[Any, _Fits] = {
 
 
 def sink_schema(recipe: Recipe) -> Any:
-    own = [field for field in recipe_columns(recipe) if field.name.partition(".")[0] not in _TAKEN]
-    details = [f for f in schema_columns(Details.model_json_schema(), "details") if f.name != "details.confidence"]
+    own = [field for field in arrow_fields(recipe_shape(recipe)) if field.name.partition(".")[0] not in _TAKEN]
+    details = arrow_fields({"details": schema_shape(Details.model_json_schema())})
+    details = [field for field in details if field.name not in ("details.confidence", "details.origin")]
     fields = [*_FIRST, *own, json_field("metadata"), *details, json_field("rest"), *_RECORD]
     return pa.schema(fields, metadata={SINK_KEY: SINK_VERSION})
 
@@ -107,18 +107,3 @@ def _place(values: dict[str, Any], tree: dict[str, Any], cells: dict[str, Any], 
         else:
             rest[key] = value
     return rest
-
-
-def restore(row: dict[str, Any]) -> int:
-    """Turn a row whose columns are nested again into its result. Returns its record's timestamp."""
-    timestamp_ms: int = row.pop("kafka", {}).get("timestamp_ms", 0)
-    _merge(row.pop("rest", {}), row)
-    return timestamp_ms
-
-
-def _merge(rest: dict[str, Any], row: dict[str, Any]) -> None:
-    for key, value in rest.items():
-        if key in row:
-            _merge(value, row[key])
-        else:
-            row[key] = value

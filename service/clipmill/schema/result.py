@@ -91,6 +91,14 @@ class CheckedClaim(OpenModel):
     )
 
 
+class AnswerOrigin(OpenModel):
+    """The result that an answer came from."""
+
+    recipe: RecipeName
+    model: ModelName
+    labelled_at: str | None = None
+
+
 class Details(OpenModel):
     """All that the service adds to the answers."""
 
@@ -114,6 +122,7 @@ class Details(OpenModel):
     skipped: str | None = _omitted_if_empty("The recipe's `skip` rule that matched. Such a result has no answers.")
     labelled_at: str | None = _omitted_if_empty("An ISO 8601 time in UTC.")
     submission: str | None = _omitted_if_empty("The name of the submission that held the job.")
+    origin: dict[str, AnswerOrigin] = _omitted_if_empty("By task, in a row made from several results.", {})
 
 
 class Result(OpenModel):

@@ -16,13 +16,6 @@ def latest(earlier: Outcome | None, later: Outcome) -> Outcome:
     return earlier if isinstance(earlier, Result) and not isinstance(later, Result) else later
 
 
-def in_time_order(timed: Iterable[tuple[Outcome, int]], references: Sequence[Reference] = ()) -> list[Outcome]:
-    """A sink's files are in no order of time. With references, holds only the outcomes that one of them fits."""
-    fitting = _index(references)
-    wanted = (pair for pair in timed if not references or fitting(pair[0]))
-    return [outcome for outcome, _ in sorted(wanted, key=lambda pair: pair[1])]
-
-
 def match(references: Sequence[Reference], outcomes: Iterable[Outcome]) -> dict[Reference, Outcome]:
     """Holds only the outcomes that match. Raises ConfigError for a reference that fits two clips."""
     fitting = _index(references)

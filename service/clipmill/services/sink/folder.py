@@ -16,7 +16,7 @@ from clipmill.kafka import Record
 from clipmill.kafka.dlq.letters import json_object
 from clipmill.kafka.results import result_of
 from clipmill.labels.known_recipes import known_recipes
-from clipmill.labels.outcomes import SINK_STATE
+from clipmill.labels.sink_listing import SINK_STATE
 from clipmill.labels.sink_table import TableBuilder, sink_schema, union_schema
 from clipmill.recipes import load_recipe
 from clipmill.settings import Settings

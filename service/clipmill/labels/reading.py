@@ -1,0 +1,186 @@
+"""From a source and a selection to the view of the chosen rows, which is what every reader of results queries."""
+
+import os
+import weakref
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from pathlib import Path
+
+import duckdb
+
+from clipmill.errors import ConfigError
+from clipmill.labels.expression import evaluate
+from clipmill.labels.known_recipes import known_recipes, local_recipes
+from clipmill.labels.makers import made_by, makers_of, mix_of
+from clipmill.labels.selection import Selection, draw, short_forms
+from clipmill.labels.shapes import JSON, Shape, columns, either, recipe_shape, schema_shape
+from clipmill.labels.sources import OutcomeTable, outcome_of
+from clipmill.labels.typed import learn_shape, nested, structure, transformed
+from clipmill.labels.view import define_labels
+from clipmill.progress import rows, warn
+from clipmill.recipes import Recipe, load_recipe
+from clipmill.schema.failure import Outcome
+from clipmill.schema.result import Details
+from clipmill.scratch import Scratch, literal, scratch_space
+from clipmill.settings import Settings
+
+_MOST_LISTED = 8
+
+
+@dataclass(frozen=True)
+class Tally:
+    chosen: int
+    superseded: int
+    """Outcomes of which nothing is current."""
+    filtered: int
+    skipped: int
+    failures: int
+    """Jobs without a result, unless they were asked for."""
+
+    def __str__(self) -> str:
+        text = f"{rows(self.chosen)}; {self.superseded:,} superseded, {self.filtered:,} filtered out"
+        if self.skipped:
+            text += f", {self.skipped:,} skipped by their recipe (--skipped keeps them)"
+        return f"{text}, {self.failures:,} failed" if self.failures else text
+
+
+class Labels:
+    """Reads the source once, and defines the view `name` in the scratch database. Doubts go to stderr.
+
+    The view has the columns of `view.with_keys`, with the whole row as JSON in `doc`. The selection sees only what is
+    current: an old `human` does not stand in for a new `unsafe`. `failures` keeps the jobs that have no result.
+    """
+
+    def __init__(
+        self,
+        scratch: Scratch,
+        source: str | Path | None,
+        settings: Settings,
+        selection: Selection,
+        *,
+        name: str = "labels",
+        failures: bool = False,
+        history: bool = False,
+    ) -> None:
+        self.scratch, self.name = scratch, name
+        self._settings, self._published, self._selection = settings, source is None, selection
+        outcomes = OutcomeTable(scratch, f"{name}_outcomes")
+        outcomes.load(source, settings, dead_letters=failures, partial=selection.partial)
+        self._all = outcomes.name
+        superseded = define_labels(scratch, f"{name}_current", self._of_recipe(), history=history)
+        kept = f"{'true' if failures else 'code IS NULL'} AND {'true' if selection.skipped else 'skipped IS NULL'}"
+        scratch.view(self._kept, f"FROM {name}_current WHERE {kept}")
+        self._choose(of_one_recipe=history or selection.recipe is not None)
+        current, failed, skipped = scratch.one(f"SELECT count(*), count(code), count(skipped) FROM {name}_current")
+        failed, skipped = 0 if failures else failed, 0 if selection.skipped else skipped
+        [chosen] = scratch.one(f"SELECT count(*) FROM {name}")
+        [others] = scratch.one(f"SELECT (SELECT count(*) FROM {self._all}) - (SELECT count(*) FROM {name}_wanted)")
+        self.tally = Tally(chosen, superseded, others + current - chosen - failed - skipped, skipped, failed)
+
+    @property
+    def _kept(self) -> str:
+        return f"{self.name}_kept"
+
+    def outcomes(self, sql: str | None = None) -> Iterator[Outcome]:
+        """Those in the first column of a query, or all. For the few rows that Python shows or cuts."""
+        return (
+            outcome_of(row[0]) for row in self.scratch.query(sql or f"SELECT doc FROM {self.name} ORDER BY position")
+        )
+
+    def warn_of_a_mix(self) -> None:
+        if shares := mix_of(makers_of(self.scratch, self.name)):
+            counts = {"recipes": len({made[1] for made in shares}), "models": len({made[2:] for made in shares})}
+            mixed = " and ".join(f"{count} {kind}" for kind, count in counts.items() if count > 1)
+            listed = ", ".join(f"{count:,} by {maker}" for maker, count in shares.most_common(_MOST_LISTED))
+            more = ", and more" if len(shares) > _MOST_LISTED else ""
+            warn(f"the rows mix {mixed}: {listed}{more}; --recipe HASH keeps one recipe's answers")
+
+    @cached_property
+    def recipes(self) -> list[Recipe]:
+        """Those of the rows' recipes that are known."""
+        hashes = {made.recipe_hash for makers in makers_of(self.scratch, self._kept) for made in makers}
+        return [*known_recipes(self._settings, hashes, published=self._published).values()]
+
+    def shape(self, table: str | None = None) -> Shape:
+        """Of every row before the filters, or of a table made from them, and of all that their recipes can answer."""
+        shape = self._shape if table is None else learn_shape(self.scratch, table)
+        return reduce(either, (_typed(recipe_shape(recipe)) for recipe in self.recipes), shape)
+
+    @cached_property
+    def _shape(self) -> Shape:
+        return learn_shape(self.scratch, self._kept)
+
+    def _of_recipe(self) -> str:
+        wanted, condition = f"{self.name}_wanted", "true"
+        if (given := self._selection.recipe) is not None:
+            recipe = load_recipe(given).hash if os.path.isfile(given) else given  # noqa: PTH113 (it may be too long)
+            there = {made[:2] for makers in makers_of(self.scratch, self._all) for made in makers}
+            if there and not any(recipe in pair for pair in there):
+                listed = ", ".join(f"{name} ({digest})" for name, digest in sorted(there))
+                raise ConfigError(f"no result has the recipe {given!r}; they have: {listed}")
+            condition = f"code IS NOT NULL OR {made_by(literal(recipe))}"
+        self.scratch.view(wanted, f"FROM {self._all} WHERE {condition}")
+        return wanted
+
+    def _choose(self, *, of_one_recipe: bool) -> None:
+        scratch, name, selection, clips = self.scratch, self.name, self._selection, self._kept
+        if of_one_recipe and selection.tests_categories:
+            define_labels(scratch, clips := f"{name}_clips", self._all)
+
+        def defined() -> list[str]:
+            recipes = [*local_recipes(self._settings), *self.recipes]
+            return [category for each in recipes for task in each.tasks.values() for category in task.categories or ()]
+
+        def evaluated(flag: str, text: str, kind: str) -> str:
+            shape = either({"details": _typed(schema_shape(Details.model_json_schema()))}, self.shape())
+            evaluate(scratch, table := f"{name}_{flag}", self._kept, shape, f"--{flag}", text, kind)
+            return table
+
+        conditions = short_forms(scratch, name, self._kept, clips, selection, defined)
+        if selection.where is not None:
+            conditions.append(
+                f"position IN (SELECT position FROM {evaluated('where', selection.where, 'BOOLEAN')} WHERE value)"
+            )
+        if not conditions and selection.limit is None:
+            return scratch.view(name, f"FROM {self._kept}")
+        chosen = f"SELECT position, job_id FROM {self._kept} WHERE {' AND '.join(conditions) or 'true'}"
+        if selection.per is not None:
+            chosen = f"FROM ({chosen}) JOIN {evaluated('per', selection.per, 'VARCHAR')} USING (position)"
+        chosen = f"SELECT position FROM ({chosen})" if selection.limit is None else draw(f"({chosen})", selection)
+        scratch.table(f"{name}_chosen", chosen)
+        return scratch.view(name, f"FROM {self._kept} SEMI JOIN {name}_chosen USING (position)")
+
+
+def _typed(shape: Shape) -> Shape:
+    """Less what a schema leaves open, which the values decide."""
+    return nested((path, kind) for path, kind in columns(shape) if kind != JSON)
+
+
+@contextmanager
+def open_labels(
+    source: str | Path | None,
+    settings: Settings,
+    selection: Selection,
+    *,
+    failures: bool = False,
+    history: bool = False,
+) -> Iterator[Labels]:
+    """With a scratch database of their own."""
+    with scratch_space() as scratch:
+        yield Labels(scratch, source, settings, selection, failures=failures, history=history)
+
+
+def labels_relation(
+    source: str | Path | None, settings: Settings, selection: Selection, *, history: bool
+) -> duckdb.DuckDBPyRelation:
+    """Objects are structs, so that the paths of `--where` work on it too."""
+    with ExitStack() as stack:
+        labels = stack.enter_context(open_labels(source, settings, selection, history=history))
+        shape = labels.shape()
+        typed = structure({key: shape[key] for key in sorted(shape, key=lambda key: key == "details")})
+        connection = labels.scratch.database.cursor()
+        relation = connection.sql(f"SELECT typed.* FROM {transformed(labels.name, typed)}")
+        weakref.finalize(connection, stack.pop_all().close)
+    return relation
