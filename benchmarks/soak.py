@@ -28,7 +28,7 @@ from tests.support.web import WebServer, refuses
 from tests.support.workers import Workers
 
 _SESSION_SECONDS = 6
-_EVENTS = ("a commit failed", "a source is down", "the engine is unavailable")  # to show that the faults were felt
+_EVENTS = ("a commit failed", "an outage began", "the engine is unavailable")  # to show that the faults were felt
 # The smallest clip whose frames still leave the decoder as a mapped file, as real ones do.
 _RECIPE = "{schema_version: 1, extends: economy, sampling: {min_frames: 2, min_pair_tokens: 25}}"
 

@@ -70,16 +70,17 @@ async def test_the_canary_stops_a_misconfigured_start(root):
     assert engine.closed
 
 
-async def test_an_engine_that_goes_wrong_later_fails_no_job_of_the_streak(root, video):
+@pytest.mark.parametrize("count", [1, 8])
+async def test_an_engine_that_goes_wrong_later_fails_no_job(root, video, count):
     engine = ScriptedEngine()
     async with pipeline_for(root, engine, canary=True, backoff_seconds=60) as pipeline:
         engine.script = says_nothing
-        jobs = [pipeline.label(Job(url=video, start_frame=n)) for n in range(8)]
+        jobs = [pipeline.label(Job(url=video, start_frame=n)) for n in range(count)]
         outcomes = await asyncio.gather(*jobs, return_exceptions=True)
-    assert [type(outcome) for outcome in outcomes] == [EngineDead] * 8
+    assert [type(outcome) for outcome in outcomes] == [EngineDead] * count
 
 
-async def test_a_streak_of_bad_clips_fails_once_the_canary_has_passed(root, video):
+async def test_bad_clips_fail_once_the_canary_has_passed(root, video):
     canaries = 0
 
     async def only_the_canary_passes(request):
@@ -89,7 +90,8 @@ async def test_a_streak_of_bad_clips_fails_once_the_canary_has_passed(root, vide
 
     async with pipeline_for(root, ScriptedEngine(only_the_canary_passes), canary=True, backoff_seconds=60) as pipeline:
         outcomes = await asyncio.gather(*(pipeline.label(Job(url=video, start_frame=n)) for n in range(1, 6)))
-    assert ([outcome.error.code for outcome in outcomes], canaries) == (["answer_invalid"] * 5, 2)
+    assert [outcome.error.code for outcome in outcomes] == ["answer_invalid"] * 5
+    assert canaries >= 2
 
 
 async def test_jobs_wait_for_a_missing_root_while_others_run(root, video, tmp_path):

@@ -7,12 +7,13 @@ import tempfile
 import threading
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from clipmill import Job, Result
-from clipmill.pipeline import circuit_breaker
+from clipmill.pipeline import source_health
 from clipmill.pipeline.progress import Progress
 from tests.support.pipelines import pipeline_for, until
 from tests.support.scripted import ScriptedEngine
@@ -27,13 +28,15 @@ def tiny(root):
 
 @pytest.fixture
 def host(tiny):
-    """A web server or a store. Without a `fault`, it serves every file that is not named `missing` or `broken`."""
+    """A web server or a store. Without a `fault`, it serves every file that is not `missing`, `private` or `broken`."""
 
     def respond(request):
         if server.fault:
             server.fault(request)
         elif "missing" in request.path or "clipmill-probe" in request.path:
             refuses(404, "NoSuchKey")(request)
+        elif "private" in request.path:
+            refuses(403, "AccessDenied")(request)
         elif "broken" in request.path:
             refuses(500, "InternalError")(request)
         else:
@@ -111,7 +114,7 @@ async def test_jobs_pass_through_a_known_outage_without_a_request_and_it_outlast
 
 
 @pytest.mark.parametrize("kind", ["s3", "http"])
-@pytest.mark.parametrize(("name", "code"), [("broken", "source_unavailable"), ("missing", "source_not_found")])
+@pytest.mark.parametrize(("name", "code"), [("broken", "source_unavailable"), ("private", "source_denied")])
 async def test_a_run_of_bad_files_before_the_first_good_one_costs_only_itself(worker, host, kind, name, code):
     async with worker(source_attempts=2, max_unwitnessed_failures=5) as pipeline:
         await all_wait(bad := start(pipeline, host.place[kind], name, 20), host.place[kind])
@@ -119,12 +122,18 @@ async def test_a_run_of_bad_files_before_the_first_good_one_costs_only_itself(wo
         assert await codes(bad) == {code: 20}
 
 
-async def test_one_missing_file_needs_no_witness_and_200_in_a_row_need_one(worker, root, tiny):
-    async with worker() as pipeline:
-        assert await codes(start(pipeline, root, "lone", 1)) == {"source_not_found": 1}
-        await pipeline.label(Job(url=str(tiny)))
-        assert await codes(tasks := start(pipeline, root, "missing", 200)) == {"source_not_found": 200}
+async def test_a_file_that_is_missing_from_a_folder_or_bucket_that_is_there_needs_no_witness(worker, host, root):
+    async with worker(max_unwitnessed_failures=5) as pipeline:
+        tasks = start(pipeline, root, "missing", 20) | start(pipeline, "s3://clips", "missing", 20)
+        assert await codes(tasks) == {"source_not_found": 40}
         assert not any(progress.waiting_since for progress in tasks.values())
+
+
+async def test_a_few_refusals_need_no_witness_and_many_wait_but_not_for_ever(worker, host):
+    async with worker(max_unwitnessed_failures=5, give_up_seconds=1) as pipeline:
+        assert await codes(few := start(pipeline, "s3://clips", "private", 5)) == {"source_denied": 5}
+        assert await codes(many := start(pipeline, "s3://clips", "private-too", 5)) == {"source_denied": 5}
+    assert [bool(progress.waiting_since) for progress in (few | many).values()] == [False] * 5 + [True] * 5
 
 
 async def test_a_file_is_not_blamed_for_an_outage_that_ended_before_the_witness_was_read(worker, host):
@@ -165,12 +174,45 @@ async def test_a_lone_job_waits_for_an_empty_mount_point(worker, tmp_path):
 async def test_a_worker_without_a_result_stops_failing_jobs_and_says_why(worker, tiny):
     async with worker() as pipeline:
         tasks = start(pipeline, "/elsewhere", "clip", 50)
-        await until(lambda: pipeline.load().waiting == 20)
+        await all_wait(tasks, "a first result")
         [reason] = pipeline.load().outages.values()
         assert "sources.local_roots" in reason and "MAX_UNWITNESSED_FAILURES" in reason
-        assert sum(task.done() for task in tasks) == 30
         await pipeline.label(Job(url=str(tiny)))
         assert (await codes(tasks), pipeline.load().outages) == ({"source_forbidden": 50}, {})
+
+
+async def test_jobs_that_waited_for_a_first_result_are_tried_again(worker, host, tiny, monkeypatch):
+    def resolve(name, *rest, **named):
+        if offline:
+            raise socket.gaierror(socket.EAI_NONAME, "no")
+        return real("127.0.0.1", *rest, **named)
+
+    real, offline = socket.getaddrinfo, True
+    monkeypatch.setattr(socket, "getaddrinfo", resolve)
+    async with worker(networks=["127.0.0.1/32"], max_unwitnessed_failures=2, source_attempts=2) as pipeline:
+        tasks = {}
+        for number in range(6):
+            tasks |= start(pipeline, f"http://host{number}.test:{host.server_port}", "good", 1)
+        await until(lambda: "a first result" in pipeline.load().outages)
+        offline = False
+        assert await codes(tasks) == {"result": 6}
+
+
+async def test_jobs_wait_for_a_mount_that_hangs(worker, tiny, root, monkeypatch):
+    async def hanging(real, *arguments):
+        await mounted.wait()
+        return await real(*arguments)
+
+    mounted = asyncio.Event()
+    monkeypatch.setattr(source_health, "_SUSPECT_SECONDS", 0.1)
+    async with worker(sources={"timeout_seconds": 0.2}) as pipeline:
+        for name in ("peek", "decode"):
+            monkeypatch.setattr(pipeline._pool, name, partial(hanging, getattr(pipeline._pool, name)))
+        tasks = {asyncio.create_task(pipeline.label(Job(url=str(tiny)), progress := Progress())): progress}
+        await all_wait(tasks, str(root))
+        assert "has not answered" in pipeline.load().outages[str(root)]
+        mounted.set()
+        assert await codes(tasks) == {"result": 1}
 
 
 async def test_a_scratch_disk_that_fails_is_not_blamed_on_the_host(worker, host, tiny, tmp_path, monkeypatch):
@@ -274,7 +316,7 @@ async def test_a_throttled_file_is_named_and_leaves_its_host_one_job_at_a_time(w
 
 
 async def test_jobs_that_hang_on_a_stalled_host_give_up_their_slots_and_then_wait(worker, host, monkeypatch):
-    monkeypatch.setattr(circuit_breaker, "_QUIET_SECONDS", 0.1)
+    monkeypatch.setattr(source_health, "_QUIET_SECONDS", 0.1)
     released = threading.Event()
     host.fault = lambda request: released.wait() and refuses(503)(request)
     async with worker(sources={"timeout_seconds": 1.5}) as pipeline:

@@ -53,6 +53,24 @@ def test_jobs_wait_for_a_remote_engine_and_for_a_missing_store(topics, workers):
     assert not topics.dead_letters()
 
 
+def test_a_new_worker_gives_every_bad_job_its_dead_letter(topics, workers):
+    (broken := workers.video.with_name("broken.mp4")).write_text("<html>Not found</html>")
+    plainly_bad = [{"url": str(broken), "job_id": f"broken-{n}"} for n in range(35)]
+    plainly_bad += [{"url": str(broken.with_name(f"missing-{n}.mp4"))} for n in range(35)]
+    sent = topics.submit(*plainly_bad)
+    first = workers.start()
+    assert topics.settle() == Counter(sent)
+    assert first.stop() == 0
+
+    # These look like a wrong setting, so they wait first.
+    sent += topics.submit(*({"url": f"/elsewhere/{n}.mp4"} for n in range(35)))
+    second = workers.start(pipeline__give_up_seconds=1)
+    assert topics.settle() == Counter(sent)
+    assert second.events("an outage began")
+    codes = Counter(headers_of(letter)["clipmill.error.code"] for letter in topics.dead_letters())
+    assert codes == {"video_unreadable": 35, "source_not_found": 35, "source_forbidden": 35}
+
+
 class Videos(http.server.SimpleHTTPRequestHandler):
     def do_GET(self):
         self.send_error(403) if "Expires=1&" in self.path else super().do_GET()

@@ -71,6 +71,22 @@ def test_no_shot_is_lost_or_doubled_when_splitters_are_killed(topics, workers, s
     )
 
 
+def test_a_splitter_with_a_wrong_root_keeps_its_backlog_for_one_with_the_right_root(topics, workers, start):
+    video, splitter = reel(workers.video.with_name("good.mp4"), 1), topics.settings.splitter
+    topics.submit(*({"url": video, "job_id": f"video-{n}"} for n in range(60)), topic=splitter.jobs_topic)
+    workers.settings |= {"pipeline__backoff_seconds": 0.1, "worker__drain_seconds": 0}
+    right, workers.settings["sources__local_roots"] = workers.settings["sources__local_roots"], ["/elsewhere"]
+    wrong = start()
+    wrong.wait_for_event("an outage began")
+    assert "sources.local_roots" in wrong.events("an outage began")[0]["reason"]
+    workers.settings["sources__local_roots"] = right
+    assert wrong.stop() == 0
+
+    start()
+    wait_for(lambda: len(topics.read_all(splitter.results_topic)) + len(topics.dead_letters()) >= 60)
+    assert not topics.dead_letters()
+
+
 def test_a_submission_is_followed_from_videos_to_urgent_shots_and_a_bad_video_is_replayed(topics, workers, start):
     good, broken = reel(workers.video.with_name("good.mp4"), 2), workers.video.with_name("broken.mp4")
     broken.write_text("<html>Not found</html>")

@@ -1,7 +1,7 @@
 """Get a span's frames: fetched ahead, decoded within the memory bound, and retried as each fault deserves."""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -12,9 +12,8 @@ import structlog
 from clipmill.clip import Clip, Span, Split
 from clipmill.concurrency import Backoff, Capacity
 from clipmill.errors import Code, JobError
-from clipmill.pipeline.blame import SourceRetries
-from clipmill.pipeline.circuit_breaker import CircuitBreaker
-from clipmill.pipeline.progress import Load, Progress, Step, count_steps
+from clipmill.pipeline.guard import Canary, Guard
+from clipmill.pipeline.progress import Progress, Step
 from clipmill.settings import Settings
 from clipmill.storage.fetcher import Fetched
 from clipmill.video import DecoderPool
@@ -44,10 +43,14 @@ def _size(decoded: Clip | Split) -> int:
 
 
 class FrameLoader:
-    def __init__(self, pool: DecoderPool, settings: Settings) -> None:
+    """With `unattended`, jobs wait out an outage as a worker's do, even in a pool that may read anything."""
+
+    def __init__(
+        self, pool: DecoderPool, settings: Settings, canary: Canary | None = None, *, unattended: bool = False
+    ) -> None:
         self._pool = pool
         self._settings = settings.pipeline
-        self._breaker = CircuitBreaker(pool, settings)
+        self.guard = Guard(pool, settings, canary, attended=pool.read_anything and not unattended)
         self.memory = Capacity(settings.pipeline.max_frame_bytes)
 
     @asynccontextmanager
@@ -82,17 +85,10 @@ class FrameLoader:
 
         return await self._with_retries(url, run, progress, batch, whole)
 
-    def load(self, jobs: Iterable[Progress]) -> Load:
-        """The load of these jobs, as if there were no engine. Safe to call from any thread."""
-        jobs = [*jobs]
-        outages = self._breaker.outages({name for job in jobs if (name := job.waiting_for)})
-        return Load(count_steps(jobs), self.memory.used, True, self._breaker.stores_down, outages)
-
     async def close(self) -> None:
-        await self._breaker.close()
+        await self.guard.close()
 
     async def _with_retries(self, url: str, work: _Work[_T], progress: Progress, batch: int | None, whole: bool) -> _T:
-        source = SourceRetries(self._breaker, self._settings, url, progress, attended=self._pool.read_anything)
         # A retry belongs to no batch, so that it does not meet what an earlier try left open.
         batches = iter([batch])
         failures = Counter[Code]()
@@ -111,7 +107,9 @@ class FrameLoader:
                 progress.move(Step.BACKING_OFF)
             return retrying
 
-        return await Backoff(self._settings.backoff_seconds).retry(partial(source.run, attempt), again)
+        return await Backoff(self._settings.backoff_seconds).retry(
+            partial(self.guard.read, url, attempt, progress), again
+        )
 
     async def _decode(
         self, request: DecodeRequest, progress: Progress, batch: int | None, fetched: Fetched | None

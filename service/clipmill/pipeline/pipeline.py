@@ -4,6 +4,7 @@ import asyncio
 import traceback
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from typing import NoReturn, Self
 
 import structlog
@@ -16,7 +17,6 @@ from clipmill.errors import ClipmillError, Code, EngineDead, JobError, Stage
 from clipmill.pipeline import canary
 from clipmill.pipeline.batching import Batcher
 from clipmill.pipeline.budget import read_metadata
-from clipmill.pipeline.first_result import FirstResult
 from clipmill.pipeline.gpus import gpus_used, log_kv_cache, share_gpus
 from clipmill.pipeline.job_recipes import JobRecipes
 from clipmill.pipeline.labeller import Labeller
@@ -61,11 +61,8 @@ class Pipeline:
         self._on_nvdec = settings.decode.nvdec_processes or 0
         self._pool.allow_file(canary.CLIP)
         self._batcher = Batcher(self._settings.batch_size, self._settings.batch_wait_seconds)
-        self._loader = FrameLoader(self._pool, settings)
-        self._first_result = FirstResult(self._settings)
+        self._loader = FrameLoader(self._pool, settings, partial(canary.check_canary, self._outcome, self._recipe))
         self._witness: Clip | None = None
-        self._canary = canary.Canary(self._outcome, self._settings, self._recipe)
-        self._jobs: set[Progress] = set()
         self._open = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
@@ -73,15 +70,14 @@ class Pipeline:
             await stack.enter_async_context(self._pool)
             log.info("the decoders are ready", processes=self._pool.processes, on_nvdec=self._on_nvdec)
             stack.push_async_callback(self._bare_engine.close)
-            stack.push_async_callback(self._loader.close)
             stack.push_async_callback(self._engine.close)
-            stack.push_async_callback(self._canary.close)
+            stack.push_async_callback(self._loader.close)
             model = await self._engine.start()
             self.recipes = JobRecipes(self._recipe, model)
             log_kv_cache(self._bare_engine, self._engine_settings, self.recipes.planner(self._recipe))
             self._labeller = Labeller(self._loader, TaskRunner(self._engine, model))
             self.max_jobs = self._settings.max_jobs or self._bare_engine.capacity + 2 * self._pool.processes
-            await first_of(self._canary.check(), self.watch())
+            await first_of(self._loader.guard.check_canary(), self.watch())
             log.info("the pipeline is ready", model=model.name, recipe=self._recipe.name, max_jobs=self.max_jobs)
             self._open = stack.pop_all()
         return self
@@ -94,20 +90,14 @@ class Pipeline:
 
         `published` is the recipe that the job names, if that is neither built in nor the pipeline's own.
         """
-        self._jobs.add(progress := progress or Progress())
+        progress = progress or Progress()
         with structlog.contextvars.bound_contextvars(job_id=job.id):
             try:
-                outcome = await self._outcome(job, progress, published)
-                await self._canary.review(outcome, own_recipe=job.recipe in (None, self._recipe.hash))
-                if not self._pool.read_anything:
-                    await self._first_result.review(outcome, progress)
+                return await self._loader.guard.run(partial(self._outcome, job, progress, published), progress)
             except asyncio.CancelledError as cancelled:
                 # A task group leaves this in a cycle, which would hold the clip until a full garbage collection.
                 traceback.clear_frames(cancelled.__traceback__)
                 raise
-            finally:
-                self._jobs.remove(progress)
-            return outcome
 
     async def watch(self) -> NoReturn:
         """Raises EngineDead when the engine dies or stalls, whether or not jobs are in flight."""
@@ -115,8 +105,8 @@ class Pipeline:
 
     def load(self) -> Load:
         """Safe to call from any thread."""
-        load, engine = self._loader.load([*self._jobs]), self._engine.outage
-        outages = {**({"the engine": engine} if engine else {}), **self._first_result.outages, **load.outages}
+        load, engine = self._loader.guard.load(self._loader.memory.used), self._engine.outage
+        outages = {**({"the engine": engine} if engine else {}), **load.outages}
         return replace(load, engine_available=self._engine.available, outages=outages)
 
     async def _witness_clip(self) -> Clip | None:

@@ -1,19 +1,27 @@
-"""What is known of one source: a bucket, a host or a local root."""
+"""One bucket, host or local root: how many jobs may read it at once, and whether it works."""
 
 import asyncio
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from clipmill.concurrency import Capacity, FreshResult
-from clipmill.errors import Code, JobError, StoreDown
-from clipmill.pipeline.progress import Progress
-from clipmill.storage.source import fetch_error, origin
+from clipmill.errors import Code, JobError, Stage, StoreDown
+from clipmill.pipeline.circuit_breaker import CircuitBreaker
+from clipmill.pipeline.progress import Progress, Step
+from clipmill.storage.source import Throttled, origin
+from clipmill.video import DecoderPool
 
 Trouble = JobError | StoreDown
 _WITNESSES = 3
-_CANDIDATES = 2000
+_MOST_AHEAD = 64  # enough to hide a distant store's latency
+# Jobs give up their slots when their source has been silent for the first time. After the second, it is tested.
+_QUIET_SECONDS, _SUSPECT_SECONDS = 3, 10
+
+
+class _Silent(JobError):
+    """The source hangs."""
 
 
 def is_refusal(trouble: Trouble | None) -> bool:
@@ -21,81 +29,74 @@ def is_refusal(trouble: Trouble | None) -> bool:
     return isinstance(trouble, JobError) and trouble.code in (Code.SOURCE_NOT_FOUND, Code.SOURCE_DENIED)
 
 
-@dataclass(eq=False)
-class Outage:
-    reason: str
-    since: float = field(default_factory=time.time)
-    ended: asyncio.Event = field(default_factory=asyncio.Event)
-    not_before: float = 0  # as Retry-After asks
-    no_such_host: bool = False
-    waiting: int = 0
-    last_wanted: float = field(default_factory=time.monotonic)
-    untried: int = 0
-    _candidates: deque[str] = field(default_factory=lambda: deque(maxlen=_CANDIDATES))
-
-    def add_candidate(self, url: str) -> None:
-        """Any waiting job's file may be the one to show that the source works."""
-        self._candidates.appendleft(url)
-        self.untried = min(self.untried + 1, _CANDIDATES)
-
-    def take_candidates(self, most: int) -> list[str]:
-        """The newest first, and then all in turn."""
-        urls = [self._candidates[at] for at in range(min(most, len(self._candidates)))]
-        self._candidates.rotate(-len(urls))
-        self.untried = max(self.untried - len(urls), 0)
-        return urls
-
-
-@dataclass(eq=False)
-class Attempt:
-    """One try of one job. Its timeout has no deadline until the try is interrupted."""
-
-    url: str
-    progress: Progress
-    timeout: asyncio.Timeout
-    has_turn: bool = False
-
-
 class SourceHealth:
-    """A `configured` source is a store's bucket or a local root, which a worker never gives up."""
-
-    def __init__(
-        self, name: str, peek: Callable[[str], Awaitable[None]], peek_seconds: float, at_once: int, *, configured: bool
-    ) -> None:
-        self.name = name
-        self.configured = configured
-        self.remote = origin(name) is not None
-        self.turns = Capacity(at_once)
+    def __init__(self, breaker: CircuitBreaker, pool: DecoderPool, peek_seconds: float) -> None:
+        self.breaker = breaker
         self.witnesses = deque[str](maxlen=_WITNESSES)  # files that were read, the latest first
         self.check = FreshResult(self._check_witnesses)
-        self.unwitnessed = 0  # jobs that were refused while there was no witness
-        self.outage: Outage | None = None
-        self.outages = 0
-        self.throttled = ""  # how it last asked for fewer requests
-        self.attempts: set[Attempt] = set()
-        self.heard_at = 0.0
-        self.watched = False
-        self._peek = peek
-        self._peek_seconds = peek_seconds
+        self._remote = origin(breaker.name) is not None
+        self._peek, self._peek_seconds = pool.peek, peek_seconds
+        self._at_once = max(16, 2 * pool.processes)
+        self._turns = Capacity(self._at_once if self._remote else 1 << 30)
+        self._readers: dict[asyncio.Timeout, Progress] = {}
+        self._heard_at = 0.0
         self._stuck: asyncio.Future[None] | None = None
-        self.silence = fetch_error(Code.SOURCE_UNAVAILABLE, f"{name} has not answered in {peek_seconds:g} s")
 
-    def add_witness(self, url: str) -> None:
+    @asynccontextmanager
+    async def turn(self, url: str, progress: Progress) -> AsyncIterator[None]:
+        """Wait for a turn at the source. Raises JobError if it stops answering."""
+        if not self._readers:
+            self._heard_at, self._watch = time.monotonic(), asyncio.create_task(self._watch_silence(url))
+        if self._remote and not self.breaker.is_open:
+            progress.move(Step.FETCHING)
+        self._readers[interrupt := asyncio.timeout(None)] = progress
+        try:
+            async with interrupt:
+                await self._turns.take(1)
+                try:
+                    yield
+                finally:
+                    self._turns.give_back(1)
+                    self._heard_at = time.monotonic()
+        except TimeoutError:
+            if interrupt.expired():
+                raise self._silence() from None
+            raise
+        finally:
+            del self._readers[interrupt]
+            if not self._readers:
+                self._watch.cancel()
+
+    async def trial(self, url: str, progress: Progress) -> None:
+        """Close the breaker if the start of the file can be read, or raise what went wrong."""
+        if trouble := await self._look_at(url):
+            raise trouble
+        self.note_success(url)
+        self.breaker.close()
+        progress.move(Step.FETCHING)
+
+    def note_success(self, url: str) -> None:
         if url not in self.witnesses:
             self.witnesses.appendleft(url)
+        if self._remote:
+            self._turns.limit = min(self._turns.limit + 1, self._at_once + _MOST_AHEAD)
 
-    async def peek(self, url: str) -> Trouble | None:
-        """Read the start of a file, and say what went wrong: `silence` if it hung."""
+    def slow_down(self, error: Trouble) -> None:
+        if self._remote:
+            self._turns.limit = max(min(self._turns.limit, self._at_once) // (1 + isinstance(error, Throttled)), 1)
+
+    async def _look_at(self, url: str) -> Trouble | None:
+        """Read the start of a file without a decoder, and say what went wrong."""
         if self._stuck and not self._stuck.done():
-            return self.silence
+            return self._silence()
         reading = asyncio.ensure_future(self._peek(url))
         reading.add_done_callback(lambda done: done.cancelled() or done.exception())
         try:
             async with asyncio.timeout(self._peek_seconds):
-                await (reading if self.remote else asyncio.shield(reading))
+                await (reading if self._remote else asyncio.shield(reading))
         except TimeoutError:
             self._stuck = reading  # a read from a dead mount cannot be cancelled, and each would keep a thread
-            return self.silence
+            return self._silence()
         except (JobError, StoreDown) as trouble:
             return trouble
         return None
@@ -103,12 +104,31 @@ class SourceHealth:
     async def _check_witnesses(self) -> Trouble | None:
         """One witness may have been deleted, or its link may have expired, so a refusal leads to the next."""
         for url in [*self.witnesses]:
-            if not is_refusal(trouble := await self.peek(url)):
+            if not is_refusal(trouble := await self._look_at(url)):
                 break
         return trouble
 
-    def interrupt(self, *, running_too: bool) -> None:
-        """End the tries that wait for a turn, and perhaps the others."""
-        for attempt in self.attempts:
-            if (running_too or not attempt.has_turn) and not attempt.timeout.expired():
-                attempt.timeout.reschedule(0)
+    async def _watch_silence(self, url: str) -> None:
+        """Keep jobs that hang on a silent source from holding slots and decoders."""
+        test: asyncio.Task[None] | None = None
+        async with asyncio.TaskGroup() as tests:
+            while True:
+                await asyncio.sleep(0.2)
+                silence = time.monotonic() - self._heard_at
+                for progress in self._readers.values():
+                    if silence > _QUIET_SECONDS and progress.step is Step.FETCHING:
+                        progress.move(Step.BACKING_OFF)
+                # Without a witness, a remote read ends by its own time limit. One from a dead mount has none.
+                if silence > _SUSPECT_SECONDS and (self.witnesses or not self._remote) and (not test or test.done()):
+                    test = tests.create_task(self._interrupt_if_silent([*self.witnesses, url][0]))
+
+    async def _interrupt_if_silent(self, url: str) -> None:
+        if isinstance(await self._look_at(url), _Silent):
+            for interrupt in self._readers:
+                if not interrupt.expired():
+                    interrupt.reschedule(0)
+        await asyncio.sleep(_SUSPECT_SECONDS)
+
+    def _silence(self) -> _Silent:
+        message = f"{self.breaker.name} has not answered in {self._peek_seconds:g} s"
+        return _Silent(Code.SOURCE_UNAVAILABLE, Stage.FETCH, message)

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from typing import NoReturn
 
 import structlog
@@ -15,6 +16,7 @@ from clipmill.kafka.client.records import SUBMISSION_HEADER, VIDEO_HEADER, Recor
 from clipmill.kafka.consumer.outcomes import Ending, FollowUp
 from clipmill.kafka.submissions import job_batches
 from clipmill.pipeline import Load
+from clipmill.pipeline.canary import CLIP, check_canary
 from clipmill.pipeline.loader import FrameLoader
 from clipmill.pipeline.progress import Progress
 from clipmill.redact import redact_url
@@ -33,10 +35,11 @@ class Splitting:
         self.kafka = settings.kafka.splitter
         self._settings = settings
         self._pool = DecoderPool(settings.sources, settings.decode.model_copy(update={"nvdec_processes": 0}))
-        self._loader = FrameLoader(self._pool, settings)
+        self._pool.allow_file(CLIP)
+        self._loader = FrameLoader(self._pool, settings, partial(check_canary, self._split))
         # The next video is fetched meanwhile. More would only keep videos from other splitters.
-        self.max_jobs = 2 * self._pool.processes
-        self._jobs: set[Progress] = set()
+        # With under four, too few could wait for the guard to see that all fail alike.
+        self.max_jobs = max(2 * self._pool.processes, 4)
         self._urgent_topic = settings.kafka.jobs_topic
 
     def check(self) -> None:
@@ -57,26 +60,16 @@ class Splitting:
 
     @asynccontextmanager
     async def started(self) -> AsyncIterator[None]:
-        async with self._pool:
-            try:
-                yield
-            finally:
-                await self._loader.close()
+        async with self._pool, AsyncExitStack() as stack:
+            stack.push_async_callback(self._loader.close)
+            await self._loader.guard.check_canary()
+            yield
 
     async def handle(self, job: Job, record: Record, progress: Progress) -> Ending:
-        self._jobs.add(progress)
-        try:
-            span = Span.of(job)
-            found = await self._loader.run(
-                job.url, FindShots(self._settings.split, span), progress, whole=span == Span()
-            )
-            shots, seconds = shot_jobs(job, found)
-        except JobError as error:
-            return Failure.of(job, error)
-        except ValueError as error:
-            return Failure.of(job, JobError(Code.INVALID_JOB, Stage.PARSE, f"its shots would be no jobs: {error}"))
-        finally:
-            self._jobs.remove(progress)
+        outcome = await self._loader.guard.run(partial(self._split, job, progress), progress)
+        if isinstance(outcome, Failure):
+            return outcome
+        shots, seconds = outcome
         topic = (
             self._urgent_topic if record.source.topic == self.kafka.urgent_topic else self._settings.kafka.jobs_topic
         )
@@ -89,9 +82,18 @@ class Splitting:
         result = SplitResult(job_id=job.id, url=redact_url(job.url), shots=[shot.id for shot in shots], seconds=seconds)
         return FollowUp([message for batch in batches for message in batch], result)
 
+    async def _split(self, job: Job, progress: Progress | None = None) -> tuple[list[Job], dict[str, float]] | Failure:
+        try:
+            work = FindShots(self._settings.split, span := Span.of(job))
+            return shot_jobs(job, await self._loader.run(job.url, work, progress or Progress(), whole=span == Span()))
+        except JobError as error:
+            return Failure.of(job, error)
+        except ValueError as error:
+            return Failure.of(job, JobError(Code.INVALID_JOB, Stage.PARSE, f"its shots would be no jobs: {error}"))
+
     async def watch(self) -> NoReturn:
         while True:
             await asyncio.sleep(3600)
 
     def load(self) -> Load:
-        return self._loader.load([*self._jobs])
+        return self._loader.guard.load(0)

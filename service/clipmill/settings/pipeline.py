@@ -19,14 +19,12 @@ class PipelineSettings(Section):
     source_attempts: PositiveInt = 6
     """Tries for a file that is unavailable while its source serves others."""
     give_up_seconds: NonNegativeFloat = 6 * 3600
-    """How long jobs wait for a failing web host, before one last try. They wait for a store without limit."""
+    """How long jobs wait for a failing web host, or for a first success. They wait for a store without limit."""
     max_unwitnessed_failures: PositiveInt = 30
-    """How many jobs may fail in the same way while their source, or the worker, has had no success. Later jobs wait."""
+    """How many jobs may be refused while their source, or the worker, has had no success. Later jobs wait."""
     backoff_seconds: PositiveFloat = 1.0
     """The first wait before a retry. It doubles each time, up to 30 times this."""
     canary: bool = True
-    """Label a built-in clip at start-up and after a streak of failures, and stop if that clip fails."""
-    canary_streak: PositiveInt = 5
-    """How many failures in a row make a streak. Only those that could be the worker's own fault count."""
+    """Run a built-in clip at start-up and after a failure that could be the worker's own, and stop if it fails."""
     stall_seconds: PositiveFloat = 900
     """An engine that finishes nothing for this long, with requests waiting, has stalled."""

@@ -5,11 +5,12 @@ import os
 import stat
 import time
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
-from clipmill.errors import Code, JobError, StoreDown
-from clipmill.storage.source import FILE_URL, fetch_error, random_fingerprint
+from clipmill.errors import Code, JobError, Stage, StoreDown
+from clipmill.storage.source import FILE_URL, NoSuchFile, fetch_error, random_fingerprint
 
 # File times move in ticks, so a file this fresh could be written again and keep its times.
 _SETTLE_SECONDS = 2
@@ -115,8 +116,16 @@ def root_trouble(root: Path) -> str | None:
         return "is missing"
 
 
+def _holds_files(folder: Path) -> bool:
+    """A bare mount point may hold hidden files, or empty folders."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        return any(entry.is_file() and not entry.name.startswith(".") for entry in entries)
+    return False
+
+
 def _failure(path: Path, error: OSError) -> JobError:
     if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP):
-        return fetch_error(Code.SOURCE_NOT_FOUND, f"there is no file {path}")
+        kind = NoSuchFile if _holds_files(path.parent) else JobError
+        return kind(Code.SOURCE_NOT_FOUND, Stage.FETCH, f"there is no file {path}")
     code = Code.SOURCE_DENIED if isinstance(error, PermissionError) else Code.SOURCE_UNAVAILABLE
     return fetch_error(code, f"cannot read {path}: {error.strerror}")

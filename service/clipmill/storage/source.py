@@ -61,6 +61,10 @@ class NoSuchHost(JobError):
     """The name servers say that the name does not exist."""
 
 
+class NoSuchFile(JobError):
+    """The file is missing from a bucket or a folder that is plainly there."""
+
+
 def status_error(status: int, message: str, seconds: float = 0, *, throttled: bool = False) -> JobError:
     """The error for an HTTP status that brings no video. `seconds` is its Retry-After."""
     code = code_of_status(status)

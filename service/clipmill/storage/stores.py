@@ -16,11 +16,11 @@ import httpx
 import obstore
 from obstore.exceptions import BaseError, GenericError
 
-from clipmill.errors import Code, JobError, StoreDown
+from clipmill.errors import Code, JobError, Stage, StoreDown
 from clipmill.settings.sources import SourceSettings, StoreSettings
 from clipmill.storage.clients import NoCredentials, make_client
 from clipmill.storage.remote import RangeResponse
-from clipmill.storage.source import fetch_error, retry_after, status_error
+from clipmill.storage.source import NoSuchFile, fetch_error, retry_after, status_error
 from clipmill.storage.web import Web
 
 _BUCKET = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,253}[A-Za-z0-9])?")
@@ -140,6 +140,8 @@ class Store:
         if (refusal.status != 404 or self.settings.probe) and not throttled and "out)" not in refusal.word:
             await self.probe(bucket)
         message = f"the store {self.name!r} answered {refusal} for {key!r} in the bucket {bucket}"
+        if refusal.word in ("NoSuchKey", "BlobNotFound"):
+            return NoSuchFile(Code.SOURCE_NOT_FOUND, Stage.FETCH, message)
         return status_error(refusal.status or 500, message, refusal.retry_after, throttled=throttled)
 
     async def probe(self, bucket: str | None = None) -> Refusal | None:
