@@ -6,15 +6,13 @@ import time
 from dataclasses import replace
 
 import pytest
-from prometheus_client import CollectorRegistry
 
 from clipmill.errors import ConfigError, EngineDead
 from clipmill.kafka.consumer.consumer import Backlog
 from clipmill.pipeline import Load
 from clipmill.recipes import load_recipe
 from clipmill.services import Phase, Worker, WorkerStatus
-from clipmill.services.endpoints import endpoints
-from clipmill.services.health import probes
+from clipmill.services.health import health_server
 from clipmill.services.labelling import Labelling
 from clipmill.settings import Settings
 from devtools.broker import free_port
@@ -27,7 +25,9 @@ WELL = WorkerStatus(Phase.RUNNING, 0, Backlog(broker_reachable=True), LOAD)
 
 
 def serving(settings, status):
-    return endpoints(settings.http, probes(settings, status), CollectorRegistry())
+    worker = Worker(settings, None)
+    worker.status = status
+    return health_server(settings.http, worker)
 
 
 def verdicts(address):
@@ -105,7 +105,7 @@ async def test_a_stalled_engine_fails_the_health_check_while_closing_it_hangs(wo
         settings, Labelling(settings, load_recipe(settings.recipe), Stalled(lambda request: asyncio.sleep(3600)))
     )
     workers.topics.submit(workers.job("any"))
-    with serving(settings, worker.status):
+    with health_server(settings.http, worker):
         running = asyncio.create_task(worker.run())
         await closing.wait()
         # This call blocks the event loop, which the probes do not need.

@@ -1,14 +1,13 @@
 """`clipmill sink`: write results into Parquet files as they come."""
 
-import signal
-from contextlib import nullcontext
+import asyncio
 from typing import Annotated
 
 import typer
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
 from clipmill.cli import new_app, options
-from clipmill.services.endpoints import endpoints
+from clipmill.services.service import serve
 from clipmill.services.sink.sink import Sink
 from clipmill.storage.output import locate
 
@@ -46,8 +45,4 @@ def main(
     roll_bytes = _size(roll_size)
     settings = options.configure(config, overrides)
     sink = Sink(locate(url, settings.sources), settings, roll_bytes, roll_seconds)
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: sink.stop())
-    probes = {"/healthz": sink.health, "/readyz": sink.readiness}
-    with endpoints(settings.http, probes, sink.metrics.registry) if http else nullcontext():
-        raise typer.Exit(0 if sink.run() else 1)
+    raise typer.Exit(serve(sink, lambda: asyncio.to_thread(sink.run), settings.http if http else None))

@@ -15,6 +15,8 @@ def splitter(config: Config = None, overrides: Overrides = None) -> None:
     """
     from clipmill.services.service import serve
     from clipmill.services.splitting import Splitting
+    from clipmill.services.worker import Worker
 
     settings = configure(config, overrides)
-    raise typer.Exit(serve(settings, Splitting(settings)))
+    service = Worker(settings, Splitting(settings))
+    raise typer.Exit(serve(service, service.run, settings.http))

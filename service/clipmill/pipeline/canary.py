@@ -17,12 +17,10 @@ _CAPTION = "A red square is on a white background. It slides to the right."
 async def check_canary(run: Callable[[Job], Awaitable[object]], recipe: Recipe | None = None) -> None:
     """Raises EngineDead if the clip fails twice in a row. A sampled answer may be bad once."""
     given = {task.given: _CAPTION for task in (recipe.tasks.values() if recipe else ()) if task.given}
+    job = Job(url=str(CLIP), job_id="canary", metadata=given or None)
     with structlog.contextvars.bound_contextvars(job_id="canary"):
-        for _ in range(2):
-            if not isinstance(
-                outcome := await run(Job(url=str(CLIP), job_id="canary", metadata=given or None)), Failure
-            ):
-                return
+        if not isinstance(await run(job), Failure) or not isinstance(outcome := await run(job), Failure):
+            return
     raise EngineDead(
         f"the canary, a built-in clip, failed with {outcome.error.code}: {outcome.error.message}. "
         "Check the decoders, the engine and the recipe. For a stand-in model, set CLIPMILL_PIPELINE__CANARY=false"

@@ -8,12 +8,23 @@ from clipmill.engines import Engine
 from clipmill.errors import JobError
 from clipmill.kafka.client.records import Record
 from clipmill.pipeline import Load, Pipeline
+from clipmill.pipeline.gpus import share_gpus
 from clipmill.pipeline.progress import Progress
-from clipmill.recipes import Recipe
+from clipmill.recipes import Recipe, load_recipe
 from clipmill.schema.failure import Failure, Outcome
 from clipmill.schema.job import Job
 from clipmill.services.recipe_cache import RecipeCache
+from clipmill.services.service import serve
+from clipmill.services.worker import Worker
 from clipmill.settings import Settings
+
+
+def run_worker(settings: Settings, *, engine: Engine | None = None) -> int:
+    """See `serve`."""
+    recipe = load_recipe(settings.recipe)
+    settings = share_gpus(settings, recipe)
+    worker = Worker(settings, Labelling(settings, recipe, engine))
+    return serve(worker, worker.run, settings.http)
 
 
 class Labelling:

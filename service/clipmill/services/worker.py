@@ -19,10 +19,14 @@ from clipmill.kafka.consumer.outcomes import Ending
 from clipmill.kafka.consumer.scheduler import Scheduler
 from clipmill.schema.failure import Failure
 from clipmill.schema.result import Result
+from clipmill.services.catalogue import Metric
 from clipmill.services.handler import Handler
+from clipmill.services.metrics import Metrics
+from clipmill.services.retention import follow_retention
 from clipmill.services.runner import JobRunner
 from clipmill.services.status import Phase, WorkerStatus
 from clipmill.settings import Settings
+from clipmill.video import DecoderPool
 
 _LAST_COMMIT_SECONDS = 10
 _JOIN_BACKOFF_SECONDS = 0.2
@@ -33,16 +37,13 @@ log = structlog.get_logger()
 
 
 class Worker:
-    """`on_outcome` is called on the event loop for each outcome, once it is known to be committed."""
+    """Takes jobs from Kafka through a handler. It is a splitter too."""
 
     _consumer: JobConsumer
     _runner: JobRunner
 
-    def __init__(
-        self, settings: Settings, handler: Handler, on_outcome: Callable[[Ending], None] | None = None
-    ) -> None:
+    def __init__(self, settings: Settings, handler: Handler) -> None:
         self._settings = settings
-        self._on_outcome = on_outcome
         self._handler = handler
         # One thread of its own: Kafka's calls block, must not overlap, and must not queue behind the engine's.
         self._kafka_thread = ThreadPoolExecutor(1, thread_name_prefix="consumer")
@@ -51,10 +52,25 @@ class Worker:
         self._backlog = Backlog()
         self._starting: asyncio.Task[None] | None = None
         self._drain_until: float | None = None
+        self._metrics = Metrics()
+        self._metrics.follow(self.status)
+        self._metrics.set(Metric.DECODERS, DecoderPool(settings.sources, settings.decode).processes)
+        self.registry = self._metrics.registry
 
     def status(self) -> WorkerStatus:
         """Safe to call from any thread."""
         return WorkerStatus(self._phase, self._last_turn, self._backlog, self._handler.load())
+
+    def health(self) -> tuple[bool, str]:
+        # A loop that stands still for this long has lost its partitions.
+        reason = self.status().why_unhealthy(self._settings.kafka.max_poll_interval_ms / 1000)
+        return reason is None, reason or "ok"
+
+    def readiness(self) -> tuple[bool, str]:
+        """A source that is down leaves the worker ready for the others, and is named on a line of its own."""
+        status = self.status()
+        ready, text = (False, reason) if (reason := status.why_not_ready()) else self.health()
+        return ready, "\n".join([text, *(f"waiting for {name}: {why}" for name, why in status.outages.items())])
 
     def stop(self) -> None:
         """Take no more jobs, and give those in flight time to finish. A second call ends that time."""
@@ -66,20 +82,23 @@ class Worker:
         elif self._phase is Phase.RUNNING:
             self._phase = Phase.DRAINING
 
-    async def run(self) -> None:
+    async def run(self) -> bool:
         """Serve until `stop`. Raises EngineDead or another ClipmillError, with unfinished jobs left pending."""
         async with AsyncExitStack() as stack:
             stack.callback(self._kafka_thread.shutdown, wait=False)
+            retention = follow_retention(self._handler.kafka, partial(self._metrics.set, Metric.RETENTION_SECONDS))
+            stack.callback(asyncio.create_task(retention).cancel)
             self._starting = asyncio.create_task(self._start(stack))
             try:
                 await self._starting
             except asyncio.CancelledError:
                 if self._drain_until is None:
                     raise
-                return
+                return True
             finally:
                 self._starting = None
             await self._serve()
+        return True
 
     async def _start(self, stack: AsyncExitStack) -> None:
         await in_background(self._handler.check)
@@ -141,8 +160,7 @@ class Worker:
     def _report(self) -> None:
         for encoded in self._consumer.take_published():
             _log_ending(encoded.outcome, encoded.record)
-            if self._on_outcome is not None:
-                self._on_outcome(encoded.outcome)
+            self._metrics.count(encoded.outcome)
         self._last_turn, self._backlog = time.monotonic(), self._consumer.backlog()
 
     async def _kafka(self, call: Callable[..., _T], *arguments: object) -> _T:

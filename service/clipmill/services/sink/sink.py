@@ -42,6 +42,7 @@ class Sink:
         self._retry_at = 0.0
         self._last_turn = time.monotonic()
         self.metrics = SinkMetrics(lambda: max((batch.age for batch in [*self._batches.values()]), default=0))
+        self.registry = self.metrics.registry
         view = settings.kafka.model_copy(update={"jobs_topic": self._topic, "group_id": self._folder.group})
         self._member = Member(view, self._taken_away.update, self._taken_away.update)
         log.info("the sink has started", folder=str(location), topic=self._topic, group=self._folder.group)
