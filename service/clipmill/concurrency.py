@@ -88,6 +88,10 @@ async def first_of(*coroutines: Coroutine[Any, Any, _T]) -> _T:
 
 async def in_background(work: Callable[[], _T]) -> _T:
     """Like `asyncio.to_thread`, but a process that is told to stop need not wait for a model to finish loading."""
+    return await asyncio.wrap_future(in_daemon_thread(work))
+
+
+def in_daemon_thread(work: Callable[[], _T]) -> Future[_T]:
     future: Future[_T] = Future()
     future.set_running_or_notify_cancel()
 
@@ -98,7 +102,7 @@ async def in_background(work: Callable[[], _T]) -> _T:
             future.set_exception(error)
 
     threading.Thread(target=run, name="background", daemon=True).start()
-    return await asyncio.wrap_future(future)
+    return future
 
 
 class Capacity:

@@ -75,8 +75,8 @@ def test_a_store_that_cannot_be_listed_past_an_odd_key_names_it():
 
 
 def test_a_listing_goes_on_after_a_busy_spell_but_not_for_ever(monkeypatch):
-    monkeypatch.setattr(listing, "_PAUSES", (0, 0))
-    with scripted(VIDEOS, [503, 503, 200, 503, 503, 503]) as settings:
+    with scripted(VIDEOS, [503, 503, 200, 503]) as settings:
         assert list(list_store(settings, "s3://clips/v/", pytest.fail)) == [f"s3://clips/{key}" for key in VIDEOS]
+    monkeypatch.setattr(listing, "_RETRY_SECONDS", 0.2)
     with scripted(VIDEOS, [503] * 99) as settings, pytest.raises(ConfigError, match="answered 503"):
         list(list_store(settings, "s3://clips/v/", pytest.fail))

@@ -8,7 +8,6 @@ import pytest
 
 from clipmill.errors import ConfigError, StoreDown
 from clipmill.settings.sources import SourceSettings
-from clipmill.storage import output
 from clipmill.storage.output import locate
 
 
@@ -47,13 +46,12 @@ def test_of_those_who_create_a_file_at_once_all_see_one_winner(folder):
         assert len(set(pool.map(create, range(8)))) == 1
 
 
-def test_a_store_that_does_not_answer_is_down(monkeypatch):
-    monkeypatch.setattr(output, "_PAUSES", (0,))
+def test_a_store_that_does_not_answer_is_down():
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         store = {"endpoint": f"http://127.0.0.1:{closed.getsockname()[1]}", "anonymous": True}
         with pytest.raises(StoreDown, match="cannot write s3://clips/a"):
-            locate("s3://clips/a", SourceSettings(stores={"s3": store})).write_bytes(b"a")
+            locate("s3://clips/a", SourceSettings(stores={"s3": store}), retrying=False).write_bytes(b"a")
 
 
 @pytest.mark.parametrize(

@@ -44,5 +44,5 @@ def main(
     """Writes each result exactly once, and runs until SIGTERM. Several sinks can share one folder."""
     roll_bytes = _size(roll_size)
     settings = options.configure(config, overrides)
-    sink = Sink(locate(url, settings.sources), settings, roll_bytes, roll_seconds)
+    sink = Sink(locate(url, settings.sources, retrying=False), settings, roll_bytes, roll_seconds)
     raise typer.Exit(serve(sink, lambda: asyncio.to_thread(sink.run), settings.http if http else None))

@@ -24,17 +24,23 @@ class NoCredentials(Exception):
     pass
 
 
-def make_client(store: StoreSettings, bucket: str) -> Client:
+def make_client(
+    store: StoreSettings, bucket: str, retry_seconds: float = 0, stall_seconds: float = STALL_SECONDS
+) -> Client:
+    """It retries a 5xx, a 429 or a lost connection for `retry_seconds`. With 0, the caller does the waiting."""
     options: dict[str, Any] = {
         "skip_signature": store.anonymous,
         "client_options": {
             "allow_http": (store.endpoint or "").startswith("http:"),
             "connect_timeout": timedelta(seconds=CONNECT_SECONDS),
-            "read_timeout": timedelta(seconds=STALL_SECONDS),
+            "read_timeout": timedelta(seconds=stall_seconds),
             "timeout": timedelta(hours=1),  # a clip has a limit of its own
         },
-        # One quick retry covers a kept connection that has gone stale. The pipeline does the waiting.
-        "retry_config": {"max_retries": 1, "retry_timeout": timedelta(seconds=2)},
+        # One quick retry covers a kept connection that has gone stale.
+        "retry_config": {
+            "max_retries": 1000 if retry_seconds else 1,
+            "retry_timeout": timedelta(seconds=retry_seconds or 2),
+        },
     }
     key_id, secret = _reveal(store.access_key_id), _reveal(store.secret_access_key)
     if store.kind == "gcs":
@@ -52,7 +58,8 @@ def make_client(store: StoreSettings, bucket: str) -> Client:
         raise NoCredentials
     # Without its second name, the endpoint would lose to AWS_ENDPOINT_URL_S3.
     given = _given(endpoint=endpoint, aws_endpoint_url_s3=endpoint, region=store.region)
-    return S3Store(bucket, virtual_hosted_style_request=virtual, **options, **given)
+    # OSS has no bulk delete of S3's form, and files are deleted one at a time anyway.
+    return S3Store(bucket, virtual_hosted_style_request=virtual, disable_bulk_delete=True, **options, **given)
 
 
 def _has_no_aws_credentials() -> bool:

@@ -2,14 +2,13 @@
 
 import os
 import re
-import time
 from collections.abc import Callable, Iterator
 
 from clipmill.errors import ConfigError, JobError
 from clipmill.settings.sources import SourceSettings, StoreSettings
 from clipmill.storage.stores import FAILURES, Refusal, Store, Stores, check_key
 
-_PAUSES = (0.5, 1, 2, 4, 8, 16)
+_RETRY_SECONDS = 30
 # What obstore says of a key that it cannot represent.
 _ODD_KEY = re.compile(r'invalid path: .*?(?:Path|parsing Path) "(.*?)"(?: contained|:)', re.DOTALL)
 
@@ -38,25 +37,18 @@ def list_store(settings: SourceSettings, url: str, note: Callable[[str], None]) 
 
 
 def _keys(store: Store, bucket: str, folder: str, failure: str) -> Iterator[str]:
-    """Stores list in the order of their keys, so after a failure the listing goes on from the last one."""
-    last, pauses = None, iter(_PAUSES)
-    while True:
-        try:
-            for page in store.client(bucket).list(folder or None, offset=last, chunk_size=1000):
-                yield from (entry["path"] for entry in page)
-                last, pauses = page[-1]["path"], iter(_PAUSES)
-            return
-        except FAILURES as error:
-            odd, refusal = _ODD_KEY.search(str(error)), Refusal.of(error)
-        if odd and store.settings.kind == "s3":
-            yield from _raw_s3_keys(store.settings, bucket, folder, last, failure)
-            return
-        if odd:
-            raise ConfigError(f"{failure} holds the key {odd[1]!r}, which ends a listing; rename it, or use a manifest")
-        passing = refusal.status == 429 or (refusal.status or 0) >= 500 or (last and refusal.status is None)
-        if not passing or (pause := next(pauses, None)) is None:
-            raise ConfigError(f"{failure} answered {refusal}")
-        time.sleep(pause)
+    last = None
+    try:
+        for page in store.client(bucket, _RETRY_SECONDS).list(folder or None, chunk_size=1000):
+            yield from (entry["path"] for entry in page)
+            last = page[-1]["path"]
+    except FAILURES as error:
+        if not (odd := _ODD_KEY.search(str(error))):
+            raise ConfigError(f"{failure} answered {Refusal.of(error)}") from None
+        if store.settings.kind != "s3":
+            advice = "which ends a listing; rename it, or use a manifest"
+            raise ConfigError(f"{failure} holds the key {odd[1]!r}, {advice}") from None
+        yield from _raw_s3_keys(store.settings, bucket, folder, last, failure)
 
 
 def _raw_s3_keys(store: StoreSettings, bucket: str, folder: str, after: str | None, failure: str) -> Iterator[str]:
@@ -74,7 +66,7 @@ def _raw_s3_keys(store: StoreSettings, bucket: str, folder: str, after: str | No
     config = Config(
         signature_version=UNSIGNED if store.anonymous else "s3v4",
         s3={"addressing_style": store.addressing},
-        retries={"mode": "standard", "max_attempts": len(_PAUSES)},
+        retries={"mode": "standard", "max_attempts": 6},
     )
     endpoint = store.endpoint or os.environ.get("AWS_ENDPOINT")  # a variable that only obstore knows
     region = store.region or os.environ.get("AWS_REGION")

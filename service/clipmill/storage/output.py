@@ -2,8 +2,8 @@
 
 import os
 import secrets
+import shutil
 import tempfile
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -11,17 +11,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self, TypeVar
 
+from clipmill.concurrency import in_daemon_thread
 from clipmill.errors import ClipmillError, ConfigError, JobError, StoreDown
 from clipmill.redact import redact_url
 from clipmill.settings.sources import SourceSettings
 from clipmill.storage.atomic import whole_file
 from clipmill.storage.clients import Client
 from clipmill.storage.local import local_path
-from clipmill.storage.source import FILE_URL, origin
+from clipmill.storage.source import FILE_URL, STALL_SECONDS, origin
 from clipmill.storage.stores import FAILURES, Refusal, Store, Stores, check_key
 
 _Answer = TypeVar("_Answer")
-_PAUSES = (0.5, 2)
+_RETRY_SECONDS, _UPLOAD_RETRY_SECONDS = 30, 180
+# How many parts each try of an upload sends at once. S3 drops a part that starves beside the others.
+_PARTS_AT_ONCE = (4, 1, 1, 1)
 _PART_BYTES = 8 << 20
 _MOST_PARTS = 10_000
 
@@ -33,8 +36,11 @@ class Location(ABC):
     def __truediv__(self, name: str) -> Self: ...
 
     @abstractmethod
-    def writing(self) -> AbstractContextManager[Path]:
-        """An empty local file to fill. If the block succeeds, it appears here, whole. Folders are made as needed."""
+    def writing(self, *, keep: bool = True) -> AbstractContextManager[Path]:
+        """An empty local file to fill. If the block succeeds, it appears here, whole. Folders are made as needed.
+
+        With `keep`, a finished file that cannot be uploaded stays on the disk, and the error says where.
+        """
 
     @abstractmethod
     def create(self, content: bytes) -> None:
@@ -60,15 +66,18 @@ class Location(ABC):
             return path.read_bytes()
 
     def write_bytes(self, content: bytes) -> None:
-        with self.writing() as path:
+        with self.writing(keep=False) as path:
             path.write_bytes(content)
 
     def check_writable(self) -> None:  # noqa: B027
         """For a file that will take long to make. On a disk, `writing` itself fails at once."""
 
 
-def locate(url: str | Path, settings: SourceSettings) -> Location:
-    """A path, a `file:` URL, or `scheme://bucket/key` in one of `sources.stores`. Nothing is touched yet."""
+def locate(url: str | Path, settings: SourceSettings, *, retrying: bool = True) -> Location:
+    """A path, a `file:` URL, or `scheme://bucket/key` in one of `sources.stores`. Nothing is touched yet.
+
+    Without `retrying`, a store that is down raises StoreDown at once, for a caller that tries again by itself.
+    """
     url = str(url)
     if origin(url) is None:
         local = FILE_URL.fullmatch(url)
@@ -86,7 +95,7 @@ def locate(url: str | Path, settings: SourceSettings) -> Location:
             check_key(key)
     except JobError as error:
         raise ConfigError(f"{redact_url(url)}: {error}") from None
-    return _InStore(store, scheme, bucket, key)
+    return _InStore(store, scheme, bucket, key, retrying)
 
 
 @contextmanager
@@ -107,7 +116,7 @@ class _OnDisk(Location):
     def __truediv__(self, name: str) -> Self:
         return replace(self, path=self.path / name)
 
-    def writing(self) -> AbstractContextManager[Path]:
+    def writing(self, *, keep: bool = True) -> AbstractContextManager[Path]:
         self._make_folder()
         return whole_file(self.path)
 
@@ -152,6 +161,7 @@ class _InStore(Location):
     scheme: str
     bucket: str
     key: str
+    retrying: bool
 
     def __str__(self) -> str:
         return f"{self.scheme}://{self.bucket}/{self.key}"
@@ -159,20 +169,18 @@ class _InStore(Location):
     def __truediv__(self, name: str) -> Self:
         return replace(self, key=f"{self.key}/{name}".lstrip("/"))
 
-    def _request(self, doing: str, request: Callable[[Client], _Answer]) -> _Answer:
-        """Raises ConfigError if the store refuses, and StoreDown if it does not answer."""
-        pauses = iter(_PAUSES)
-        while True:
-            try:
-                return request(self.store.client(self.bucket))
-            except FAILURES as error:
-                refusal = Refusal.of(error)
-            message = f"cannot {doing} {self}: the store {self.store.name!r} answered {refusal}"
-            if (refusal.status or 500) < 500 and refusal.status not in (408, 409, 429):
-                raise ConfigError(message)
-            if (pause := next(pauses, None)) is None:
-                raise StoreDown(message)
-            time.sleep(pause)
+    def _request(self, doing: str, request: Callable[[Client], _Answer], upload_bytes: int = 0) -> _Answer:
+        """Raises ConfigError if the store refuses, and StoreDown if obstore's retries get no better answer."""
+        retry_seconds = self.retrying * (_UPLOAD_RETRY_SECONDS if upload_bytes else _RETRY_SECONDS)
+        # The time limit on an answer also covers the sending, so it grows with what is sent: by 30 s for each MiB.
+        stall_seconds = STALL_SECONDS * (1 + -(-upload_bytes // (1 << 20)))
+        try:
+            client = self.store.client(self.bucket, retry_seconds, stall_seconds)
+            return in_daemon_thread(lambda: request(client)).result()  # obstore itself is deaf to Ctrl-C
+        except FAILURES as error:
+            refusal = Refusal.of(error)
+        kind = StoreDown if refusal.may_pass else ConfigError
+        raise kind(f"cannot {doing} {self}: the store {self.store.name!r} answered {refusal}")
 
     @contextmanager
     def _local_file(self) -> Iterator[Path]:
@@ -182,23 +190,49 @@ class _InStore(Location):
             yield path
 
     @contextmanager
-    def writing(self) -> Iterator[Path]:
+    def writing(self, *, keep: bool = True) -> Iterator[Path]:
         with _disk_errors(f"make {self} in {tempfile.gettempdir()}"), self._local_file() as path:
             yield path
-            part = max(_PART_BYTES, path.stat().st_size // _MOST_PARTS + 1)
-            self._request("write", lambda client: client.put(self.key, path, chunk_size=part, max_concurrency=4))
+            try:
+                self._upload(path)
+            except ClipmillError as error:
+                if not (keep and self.retrying):
+                    raise
+                kept = shutil.move(path, tempfile.mkdtemp(prefix="clipmill-kept-"))
+                raise type(error)(f"{error}. The finished file is kept as {kept}") from None
+
+    def _upload(self, path: Path) -> None:
+        size = path.stat().st_size
+        part = max(_PART_BYTES, size // _MOST_PARTS + 1)
+
+        def put(client: Client) -> None:
+            for tries, at_once in enumerate(_PARTS_AT_ONCE, 1):
+                try:
+                    client.put(self.key, path, chunk_size=part, max_concurrency=at_once)
+                    return
+                except FAILURES as error:
+                    # S3 sends this with the status 400, which obstore does not retry.
+                    if Refusal.of(error).word != "RequestTimeout" or tries == len(_PARTS_AT_ONCE):
+                        raise
+
+        self._request("write", put, min(size, part * _PARTS_AT_ONCE[0]))
 
     def create(self, content: bytes) -> None:
         def put(client: Client) -> None:
             try:
                 client.put(self.key, content, mode="create")
-            except FAILURES:
-                # Either the file exists, or this store has no conditional writes.
+            except FAILURES as error:
+                if not Refusal.of(error).is_unsupported:
+                    raise
                 if not self.is_file():
                     client.put(self.key, content)
 
         if not self.is_file():  # Some stores ignore the condition.
-            self._request("write", put)
+            try:
+                self._request("write", put)
+            except ClipmillError:
+                if not self.is_file():  # Otherwise another has won.
+                    raise
 
     @contextmanager
     def reading(self) -> Iterator[Path]:

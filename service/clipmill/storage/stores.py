@@ -68,6 +68,14 @@ class Refusal:
         """Whether a store that works could answer so."""
         return self.status == 404 or (self.status == 403 and self.word in _MAY_NOT_READ) or self.word in _NO_SUCH_NAME
 
+    @property
+    def may_pass(self) -> bool:
+        return (self.status or 500) >= 500 or self.status in (408, 409, 429) or self.word == "RequestTimeout"
+
+    @property
+    def is_unsupported(self) -> bool:
+        return self.status == 501 or self.word == "NotImplemented"
+
     def __str__(self) -> str:
         return f"{self.status or ''} {self.word}".strip()
 
