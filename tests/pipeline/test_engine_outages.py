@@ -52,8 +52,16 @@ async def test_jobs_wait_while_the_server_fails_all_video(remote, server, video,
 
 
 async def test_a_job_that_alone_gets_502_ends_with_the_status_and_the_message(remote, server, video):
+    of_canary = []
+
+    def fail_other_tags(body):
+        return (
+            Reply(502, "upstream reset") if "response_format" in body and body not in of_canary else answer_well(body)
+        )
+
+    server.answer = lambda body: of_canary.append(body) or answer_well(body)
     async with remote as pipeline:
-        server.answer = lambda body: Reply(502, "upstream reset") if "response_format" in body else answer_well(body)
+        server.answer = fail_other_tags
         failure, *others = await asyncio.gather(*map(pipeline.label, [Job(url=video, end_frame=1), *clips(video, 3)]))
     assert (failure.error.code, {type(outcome) for outcome in others}) == ("engine_error", {Result})
     assert "502: upstream reset" in failure.error.message

@@ -77,7 +77,7 @@ def test_an_upload_may_take_longer_than_a_silent_read(proxy, monkeypatch):
     monkeypatch.setattr(output, "_UPLOAD_RETRY_SECONDS", 0.1)
     proxy.fault = lambda request: time.sleep(1.5)
     proxy.file.write_bytes(content := os.urandom(7 << 20))
-    with pytest.raises(StoreDown, match="timed ?out"):
+    with pytest.raises(StoreDown, match=r"timed ?out"):
         locate(proxy.url, proxy.settings, retrying=False).check_writable()
     proxy.fault = lambda _: None
     assert proxy.file.read_bytes() == content
