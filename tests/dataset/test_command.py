@@ -247,6 +247,24 @@ def test_it_takes_the_latest_result_and_exports_filters(tmp_path, results):
     assert rows == [(IDS[0], "Newer.", 32, 5), (IDS[2], results[2].caption, 32, 5)]
 
 
+@pytest.mark.parametrize("form", ["jsonl", "parquet"])
+def test_a_second_pass_changes_neither_the_text_nor_the_category_nor_what_is_unsafe(tmp_path, results, form):
+    def second(result, **answers):
+        details = result.details.model_dump() | {"labelled_at": "2026-02-01T00:00:00+00:00"}
+        return Result(**result.model_dump(exclude={*result.answers}) | answers | {"details": details})
+
+    first = [changed(one, {"labelled_at": "2026-01-01T00:00:00+00:00"}) for one in results[:3]]
+    first[1] = changed(first[1], tag={"primary_category": "unsafe", "sub_tags": {}})
+    first[2] = changed(first[2], caption=None, tag=None, summary="Its own.", scene=TAGS[1])
+    later = [
+        second(one, **more) for more in ({"mood": "Calm."}, {"light": {"primary_category": "dim"}}) for one in first
+    ]
+    clipmill(None, "export", tmp_path / f"all.{form}", "--from", write_labels(tmp_path, [*first, *later]))
+    clipmill(None, "pack", tmp_path / f"all.{form}", "--out", tmp_path / "out", "--without-category", "unsafe")
+    rows = [(row["job_id"], row["text"], row["category"]) for row in index(tmp_path)]
+    assert rows == [(IDS[0], results[0].caption, "robot"), (IDS[2], "Its own.", "physics")]
+
+
 def test_a_near_duplicate_is_dropped_in_favour_of_the_larger_clip(tmp_path, results):
     ffmpeg("-i", results[0].url, "-s", "128x128", "-crf", 28, tmp_path / "larger.mp4")
     older = changed(results[1], {"video": None, "measurements": None}, job_id="older")

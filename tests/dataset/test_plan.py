@@ -1,13 +1,17 @@
 """The split into train and validation."""
 
+import hashlib
+import tempfile
 from pathlib import Path
 
 import pytest
 
-from clipmill.dataset.plan import Options, Plan
+from clipmill.dataset.plan import Options, Plan, _source
 from clipmill.errors import ConfigError
+from clipmill.labels.reading import open_labels
+from clipmill.labels.selection import Selection
 from clipmill.schema.result import Result
-from clipmill.scratch import scratch_space
+from clipmill.settings import Settings
 
 RESULT = Result.model_validate_json((Path(__file__).parents[1] / "samples" / "result-v1.json").read_bytes())
 
@@ -18,10 +22,12 @@ def splits(clips, **options):
         RESULT.model_copy(update={"job_id": str(number), "url": url, "metadata": metadata})
         for number, (url, metadata) in enumerate(clips)
     ]
-    with scratch_space() as scratch:
-        plan = Plan(results, Options(shard_size=7, **options), scratch)
-        shards = plan.clips(range(len(plan.shards)))
-        found = {result.job_id: shard.split for shard, results in shards for result in results}
+    with tempfile.NamedTemporaryFile(suffix=".jsonl") as file:
+        Path(file.name).write_bytes(b"\n".join(result.to_json() for result in results))
+        with open_labels(file.name, Settings(), Selection()) as labels:
+            plan = Plan(labels, Options(shard_size=7, **options))
+            shards = plan.clips(range(len(plan.shards)))
+            found = {result.job_id: shard.split for shard, results in shards for result in results}
     return [found[result.job_id] for result in results]
 
 
@@ -30,6 +36,18 @@ def test_the_share_is_kept_and_a_source_stays_on_its_side_as_the_set_grows():
     grown = splits(clips, validation=0.1)
     assert grown.count("validation") == pytest.approx(200, abs=40)
     assert splits(clips[:500], validation=0.1) == grown[:500]
+
+
+def test_a_side_is_drawn_from_the_sha256_of_the_sources_name_or_of_its_groups():
+    def side(name):
+        return "validation" if int.from_bytes(hashlib.sha256(name.encode()).digest()) % 2**56 < 2**55 else "train"
+
+    forms = "s3://b/{}.mp4|s3://b//a%20{}|http://h:80/{}#t| https://h/视{} |file://h/{}x|./{}.mp4|/a//{}b/|3x://a/{}b"
+    urls = [form.format(number) for form in forms.split("|") for number in range(12)]
+    assert splits([(url, None) for url in urls], validation=0.5) == [side(_source(url)) for url in urls]
+    values = [True, False, 0, *(each for n in range(9) for each in (n, n / 3, f'视"{n}', [n, "a"], {"n": n}))]
+    clips = [(f"/{number}.mp4", {"a.b": value}) for number, value in enumerate(values)]
+    assert splits(clips, validation=0.5, split_by="a.b") == [side(str(value)) for value in values]
 
 
 def test_one_file_under_several_spellings_is_one_source():

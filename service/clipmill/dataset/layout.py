@@ -61,7 +61,7 @@ class PackedSet:
         self._state = out / _STATE
         self._names_in = cache(lambda folder: [*(out / folder).files()])
 
-    def claim(self, plan: Row) -> None:
+    def claim(self, plan: Row, long_digest: Callable[[], str]) -> None:
         """Store the plan. Raises ConfigError if the folder has another, since their shards would mix."""
         file = self._state / "plan.json"
         # Look twice, since another part may have begun meanwhile.
@@ -74,6 +74,8 @@ class PackedSet:
             raise ConfigError(f"{file} is damaged; give another --out") from None
         if begun.get("schema_version") != VERSION:
             raise ConfigError(f"{self.out} was packed in version {begun.get('schema_version')}; upgrade clipmill")
+        if len(str(begun.get("labels"))) > len(plan["labels"]):
+            plan = plan | {"labels": long_digest()}
         others = [
             "other labels or filters" if name == "labels" else f"{name.replace('_', '-')} {json.dumps(begun.get(name))}"
             for name in plan

@@ -12,11 +12,9 @@ from clipmill.dataset.cutting import ShardCutter
 from clipmill.dataset.layout import CARD, DUPLICATES, FAILED, INDEX, PackedSet
 from clipmill.dataset.plan import Options, Plan
 from clipmill.errors import ConfigError
-from clipmill.labels.reading import Labels, Tally
+from clipmill.labels.reading import Tally, open_labels
 from clipmill.labels.selection import Selection
 from clipmill.progress import counted, meter
-from clipmill.schema.result import Result
-from clipmill.scratch import scratch_space
 from clipmill.settings import Settings
 from clipmill.storage.output import locate
 
@@ -42,14 +40,12 @@ class Packed:
 
 def pack(labels: str, out: str, options: Options, selection: Selection, part: Part, settings: Settings) -> Packed:
     packed = PackedSet(locate(out, settings.sources), options.format)
-    with scratch_space() as scratch:
-        chosen = Labels(scratch, labels, settings, selection)
+    with open_labels(labels, settings, selection) as chosen:
         if not chosen.tally.chosen:
             raise ConfigError(f"{labels} leaves nothing to pack ({chosen.tally}); check it and the filters")
         chosen.warn_of_a_mix()
-        results = (outcome for outcome in chosen.outcomes() if isinstance(outcome, Result))
-        plan = Plan(counted(results, "planning", chosen.tally.chosen), options, scratch)
-        packed.claim(plan.description)
+        plan = Plan(chosen, options)
+        packed.claim(plan.description, plan.long_digest)
         mine = part.of(len(plan.shards))
         with meter("packing", sum(plan.shards[place].clips for place in mine)) as progress:
             cutter = ShardCutter(packed, options, settings, progress.update)

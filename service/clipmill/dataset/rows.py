@@ -36,15 +36,21 @@ def key_of(job_id: str) -> str:
     return f"{readable}--{hashlib.sha256(job_id.encode()).hexdigest()[:24]}"
 
 
+def _answers(result: Result, usual: str) -> dict[str, Any]:
+    """The usual task comes first, and then the first pass's. A table's columns do not keep that order."""
+    times = {task: made.labelled_at or "" for task, made in result.details.origin.items()}
+    return dict(sorted(result.answers.items(), key=lambda item: (item[0] != usual, times.get(item[0], ""))))
+
+
 def text_of(result: Result, task: str | None) -> str:
     """That task's answer. With no task, the caption, or else the first answer that is text."""
-    texts = {name: answer for name, answer in result.answers.items() if isinstance(answer, str)}
-    return texts.get(task or "caption", "" if task else next(iter(texts.values()), ""))
+    texts = {name: answer for name, answer in _answers(result, "caption").items() if isinstance(answer, str)}
+    return texts.get(task, "") if task else next(iter(texts.values()), "")
 
 
 def row_of(result: Result, cut: Cut, text_task: str | None) -> Row:
     details = result.details
-    categories = (answer.get("primary_category") for answer in result.answers.values() if isinstance(answer, dict))
+    categories = (each.get("primary_category") for each in _answers(result, "tag").values() if isinstance(each, dict))
     return {
         "schema_version": VERSION,
         "key": key_of(result.job_id),
