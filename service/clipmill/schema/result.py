@@ -33,7 +33,7 @@ class WindowResult(OpenModel):
 
 class ModelName(OpenModel):
     name: str
-    revision: str | None = Field(description="Null where a remote engine does not say.")
+    revision: str | None = Field(default=None, description="Null where a remote engine does not say.")
 
 
 class RecipeName(OpenModel):
