@@ -1,4 +1,4 @@
-"""`make demo`: split a reel, caption its shots, catch a false sentence, replay a dead letter, and write the report."""
+"""`make demo`: split a reel, caption it, catch a false sentence, replay a dead letter, add a task, and export."""
 
 import argparse
 import contextlib
@@ -41,6 +41,13 @@ AUDIT = {
     "end_seconds": 2,
     "metadata": {"caption": f"A large cartoon rabbit is on a grassy hill. {PLANTED}"},
 }
+SECOND_PASS = """\
+sampling: {max_frames: 2, min_frames: 2}
+tasks:
+  light:
+    prompt: Is this scene in daylight or in the dark? Answer in one short sentence.
+    generation: {max_tokens: 48}
+"""
 # Any of these that the environment already sets is left as it is.
 ENGINES = {
     "vllm": {"CLIPMILL_ENGINE__MODEL": "Qwen/Qwen3-VL-2B-Instruct", "CLIPMILL_ENGINE__TENSOR_PARALLEL_SIZE": "1"},
@@ -115,6 +122,12 @@ def introduce_audit() -> None:
     )
 
 
+def introduce_second_pass(folder: Path) -> str:
+    say("A second pass asks one more thing about each shot, with a recipe whose only task is `light`.")
+    (recipe := folder / "light.yaml").write_text(SECOND_PASS)
+    return str(recipe)
+
+
 @contextlib.contextmanager
 def running_worker(log: Path) -> Iterator[Callable[[], None]]:
     """Yields a check that ends the demo if the worker has."""
@@ -143,7 +156,7 @@ def follow(shown: list[Outcome], total: int, check_worker: Callable[[], None]) -
                 show(outcome)
 
 
-def through_kafka(broker: Broker, folder: Path, shots: list[Fields]) -> list[Outcome]:
+def through_kafka(broker: Broker, folder: Path, shots: list[Fields]) -> None:
     late = folder / "carphone.mp4"
     os.environ.update(
         CLIPMILL_KAFKA__BOOTSTRAP_SERVERS=broker.address,
@@ -169,13 +182,16 @@ def through_kafka(broker: Broker, folder: Path, shots: list[Fields]) -> list[Out
         shutil.copy(SAMPLES / "carphone_pristine.mp4", late)
         run("dlq", "replay", "--job-id", "carphone")
         follow(shown, len(shown) + 1, check_worker)
-    return list({outcome.job_id: outcome for outcome in shown}.values())
+        submit("second-pass", shots, "--recipe", introduce_second_pass(folder))
 
 
-def without_kafka(folder: Path, shots: list[Fields]) -> list[Outcome]:
+def without_kafka(folder: Path, shots: list[Fields]) -> Path:
     outcomes = label(folder, shots)
     introduce_audit()
-    return outcomes + label(folder, [AUDIT], "--set", "recipe=audit")
+    outcomes += label(folder, [AUDIT], "--set", "recipe=audit")
+    outcomes += label(folder, shots, "--set", f"recipe={introduce_second_pass(folder)}")
+    (results := folder / "results.jsonl").write_bytes(b"".join(outcome.to_json() + b"\n" for outcome in outcomes))
+    return results
 
 
 def label(folder: Path, jobs: list[Fields], *options: str) -> list[Outcome]:
@@ -194,11 +210,15 @@ def write_manifest(manifest: Path, jobs: list[Fields]) -> Path:
     return manifest
 
 
-def write_report(folder: Path, outcomes: list[Outcome], page: Path) -> None:
-    labels = folder / "labels.jsonl"
-    labels.write_bytes(b"".join(outcome.to_json() + b"\n" for outcome in outcomes))
-    say("Every clip has a result. The report shows each caption beside the frames that the model saw.")
-    run("report", str(labels), "--out", str(page))
+def export(folder: Path, source: list[str], shots: list[Fields]) -> Path:
+    say("The export has one row for each clip, with the answers of both passes.")
+    run("export", str(labels := folder / "labels.jsonl"), "--dead-letters", *source)
+    rows = [json.loads(line) for line in labels.read_bytes().splitlines()]
+    for row in sorted(rows, key=lambda row: row["job_id"]):
+        print(f"  {row['job_id']}: {row['error']['code'] if 'error' in row else ', '.join(Result(**row).answers)}")
+    if any("error" in row for row in rows) or sum({"caption", "light"} <= row.keys() for row in rows) < len(shots):
+        sys.exit("\nNot every clip got its answers.")
+    return labels
 
 
 def main() -> None:
@@ -234,12 +254,13 @@ def main() -> None:
             broker = stack.enter_context(Broker())
         except NoBroker as error:
             say(f"{error}. So this runs `clipmill label`, which is the same pipeline without Kafka.")
-            outcomes = without_kafka(folder, shots)
+            source = ["--from", str(without_kafka(folder, shots))]
         else:
-            outcomes = through_kafka(broker, folder, shots)
-        if not outcomes or any(isinstance(outcome, Failure) for outcome in outcomes):
-            sys.exit("\nNot every clip got a result.")
-        write_report(folder, outcomes, page)
+            through_kafka(broker, folder, shots)
+            source = []
+        labels = export(folder, source, shots)
+        say("The report shows each clip's answers beside the frames that the model saw.")
+        run("report", str(labels), "--out", str(page))
     say("Next: `make demo VIDEO=path/to/video.mp4` takes your own video, and docs/tutorial.md goes on to a packed set.")
     print(f"\nOpen the report in a browser: {page.as_uri()}")
 

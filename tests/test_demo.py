@@ -36,6 +36,7 @@ def demo(environment, folder):
     run = subprocess.run(command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
     assert run.stdout.endswith(f"{(folder / 'report.html').as_uri()}\n")
+    assert "shot-1: caption, light\n  shot-2: caption, light\n  shot-3: caption, light\n" in run.stdout
     page = (folder / "report.html").read_text()
     assert PLANTED in page and "shot-3" in page and page.count("data:image/") >= 4
     return " ".join(run.stdout.split())
