@@ -77,8 +77,8 @@ class Scratch:
         """Add wide rows, such as whole results, to a table of compressed files. Returns the new rows, for a FROM."""
         (folder := self.folder / name).mkdir(exist_ok=True)
         self._parts += 1
-        options = "FORMAT parquet, COMPRESSION lz4, DICTIONARY_SIZE_LIMIT 256, ROW_GROUP_SIZE_BYTES '24MB'"
-        self.database.execute(f"COPY ({sql}) TO ? ({options})", [str(folder / f"{self._parts:09}")])
+        options = "COMPRESSION zstd, COMPRESSION_LEVEL -5, DICTIONARY_SIZE_LIMIT 256, ROW_GROUP_SIZE_BYTES '24MB'"
+        self.database.execute(f"COPY ({sql}) TO ? (FORMAT parquet, {options})", [str(folder / f"{self._parts:09}")])
         if name not in self._appended:
             self._appended.add(name)
             self.view(name, f"FROM {_files(folder, '*')}")

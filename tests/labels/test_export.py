@@ -4,6 +4,7 @@ import csv
 import json
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pyarrow as pa
@@ -145,6 +146,14 @@ def test_text_never_becomes_a_spreadsheet_formula(tmp_path, caption, cell):
     with path.open(encoding="utf-8-sig", newline="") as file:
         [row] = csv.DictReader(file)
     assert (row["caption"], row["metadata.n"], row["details.frames.indices"]) == (cell, "-1", "[7, 22]")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-8-sig", "cp1251"])
+def test_results_that_were_saved_again_are_read_rightly_or_refused(tmp_path, encoding):
+    row = result("a", caption="Робот поднимает чашку со стола и ставит её на полку.")
+    (path := tmp_path / "labels.jsonl").write_text(json.dumps(row, ensure_ascii=False) + "\n", encoding, newline="\r\n")
+    with nullcontext() if "utf" in encoding else pytest.raises(ConfigError, match="not UTF-8"):
+        assert read_outcomes(path) == [Result(**row)]
 
 
 def test_exports_of_version_1_can_be_read_and_are_still_what_is_written(tmp_path):

@@ -65,9 +65,20 @@ def test_a_pass_without_frames_keeps_what_was_measured_and_a_check_keeps_the_ans
     first = result("a")
     first["details"]["video"] = {"width": 640}
     blind = {"frames": {"indices": [], "seconds": [], "width": 0, "height": 0}, "claims": {"caption": []}}
+    assert "claims" not in merged(first, later("a", "other", blind))["details"], "of a caption that it left out"
+    blind["checked_by"] = {"caption": "judge"}
     row = merged(first, later("a", "judge", blind))
     assert (row["caption"], row["details"]["claims"]) == (first["caption"], {"caption": []})
     assert (row["details"]["frames"], row["details"]["video"]) == (first["details"]["frames"], {"width": 640})
+
+
+def test_an_answer_of_a_named_model_is_credited_to_it(merged):
+    named = {"models": {"large": {"name": "org/large", "revision": "1"}}, "written_by": {"mood": "org/large"}}
+    details = merged(later("a", "two", named, mood="Calm.", light="Dim."), later("a", "last", caption="A."))["details"]
+    assert {task: made["model"]["name"] for task, made in details["origin"].items()} == {
+        **{"mood": "org/large", "light": "qwen", "caption": "qwen"}
+    }
+    assert details.items() >= named.items()
 
 
 TASKS = ("caption", "tag", "mood", "light")
@@ -89,6 +100,7 @@ def random_outcome(dice, job_id, number):
         "confidence": {task: number / 1e4 for task in answered if dice.random() < 0.5},
         "flags": sorted({flag for flags in owned.values() for flag in flags} | {f"of-clip-{number}"}),
         **({"claims": {task: [{"text": str(number), "support": 0.5}] for task in checked}} if checked else {}),
+        **({"checked_by": dict.fromkeys(checked, f"judge {number}")} if checked else {}),
         **({"answer_flags": owned} if owned else {}),
         **({} if tasks else {"skipped": "motion"}),
     }
@@ -121,6 +133,7 @@ def plain_model(outcomes):
     made = ("recipe", "model", "labelled_at")
     optional = {
         "claims": by_task("claims", checks),
+        "checked_by": by_task("checked_by", checks),
         "answer_flags": {task: flags for task, flags in owned.items() if flags},
         "origin": {task: {key: row["details"][key] for key in made} for task, row in answers.items()},
     }

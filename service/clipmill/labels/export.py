@@ -1,6 +1,7 @@
 """Write the chosen rows as one file."""
 
 import base64
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 
@@ -11,17 +12,18 @@ from clipmill.errors import ConfigError
 from clipmill.labels.reading import Labels, Tally, open_labels
 from clipmill.labels.selection import Selection
 from clipmill.labels.shapes import JSON, Shape, arrow_field
+from clipmill.labels.sink_listing import SINK_STATE
 from clipmill.labels.sources import EXPORT_KEY, EXPORT_VERSION
 from clipmill.labels.typed import nested, table_columns, transformed, value_at
 from clipmill.scratch import identifier, literal
 from clipmill.settings import Settings
-from clipmill.storage.output import Location
+from clipmill.storage.output import Location, locate
 
 # In a table, partial answers go in the same columns as whole ones.
 _TABULAR = """
-    CASE WHEN code IS NULL THEN doc ELSE to_json(
-        map_concat(fields(json_extract(doc, '$.partial_answers')), map_without(fields(doc), ['partial_answers']))
-    )::VARCHAR END
+    CASE WHEN code IS NULL THEN doc ELSE '{' || concat_ws(',',
+        members(nullif(doc -> '$.partial_answers', 'null')), members(json_merge_patch(doc, '{"partial_answers": null}'))
+    ) || '}' END
 """
 _FORMULA = r"^([\t\r]|[\s\pZ\x0b\x1c-\x1f\x85]*[=+\-@＝＋－＠])"
 # Where commas do not separate, a spreadsheet may also start a cell after a semicolon, a tab or a line break.
@@ -44,6 +46,7 @@ def export(
     history: bool = False,
     dead_letters: bool = False,
 ) -> Tally:
+    _refuse_a_sinks_folder(out, settings)
     out.check_writable()
     with (
         out.writing() as partial,
@@ -63,6 +66,17 @@ def export(
         else:
             _write_table(labels, partial, out, form, dead_letters=dead_letters)
     return labels.tally
+
+
+def _refuse_a_sinks_folder(out: Location, settings: Settings) -> None:
+    """pandas, for one, reads every file in such a folder."""
+    folder = str(out) if "://" in str(out) else str(Path(str(out)).resolve())
+    while (folder := folder.rpartition("/")[0]) and not folder.endswith("/"):
+        markers = {}
+        with suppress(ConfigError):  # The credentials may cover only a part of the bucket.
+            markers = (locate(folder, settings.sources) / SINK_STATE / "topics").files()
+        if markers:
+            raise ConfigError(f"{out} is inside a sink's folder, where its rows would count twice; write it elsewhere")
 
 
 def _write_table(labels: Labels, path: Path, out: Location, form: ExportFormat, *, dead_letters: bool) -> None:

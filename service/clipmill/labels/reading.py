@@ -131,7 +131,9 @@ class Labels:
 
         def defined() -> list[str]:
             recipes = [*local_recipes(self._settings), *self.recipes]
-            return [category for each in recipes for task in each.tasks.values() for category in task.categories or ()]
+            return [
+                category for each in recipes for task in each.tasks.values() for category in task.kind.category_names
+            ]
 
         def evaluated(flag: str, text: str, kind: str) -> str:
             shape = either({"details": _typed(schema_shape(Details.model_json_schema()))}, self.shape())

@@ -48,7 +48,7 @@ def recipe_shape(recipe: Recipe) -> Shape:
     """Of each answer, and of the confidence of each category."""
     schemas = {name: task.answer_schema for name, task in recipe.tasks.items()}
     answers = {name: "VARCHAR" if schema is None else schema_shape(schema) for name, schema in schemas.items()}
-    scored = {name: "DOUBLE" for name, task in recipe.tasks.items() if task.categories}
+    scored = {name: "DOUBLE" for name, task in recipe.tasks.items() if task.kind.scored}
     return answers | {"details": {"confidence": scored}}
 
 

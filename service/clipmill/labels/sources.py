@@ -124,7 +124,7 @@ class OutcomeTable:
 
     def _add_lines(self, path: Path) -> None:
         number = 1
-        with open_text(path) as file, meter("reading results") as progress:
+        with open_text(path, note=_refuse_encoding) as file, meter("reading results") as progress:
             while block := (file.read(_BATCH_BYTES) + file.readline()).encode(errors="surrogateescape"):
                 ends = np.flatnonzero(np.frombuffer(block, np.uint8)[:-1] == ord("\n")) + 1
                 offsets = np.concatenate([[0], ends, [len(block)]])
@@ -149,13 +149,16 @@ class OutcomeTable:
         for link, path in zip(links, paths, strict=True):
             link.symlink_to(path.resolve())
         column = {name: f"c{number}" for number, name in enumerate(schema.names)}
+        rows = f"read_parquet({literal(map(str, links))}, hive_partitioning = false) t({', '.join(column.values())})"
+        of_sink = SINK_KEY in (schema.metadata or {})
         try:
+            has_rest = of_sink and self._scratch.one(f"SELECT count({column['rest']}) FROM {rows}")[0] > 0
             self._append(f"""
-                SELECT {outcome_json(schema, of_sink=SINK_KEY in (schema.metadata or {}))} AS doc,
+                SELECT {outcome_json(schema, of_sink=of_sink, has_rest=has_rest)} AS doc,
                     {column.get("kafka.offset", "file_row_number + 1")} AS place,
                     {column.get("kafka.timestamp_ms", "NULL")} AS ms,
                     (file_index::BIGINT << 32) + file_row_number AS number
-                FROM read_parquet({literal(map(str, links))}, hive_partitioning = false) t({", ".join(column.values())})
+                FROM {rows}
             """)
         except (duckdb.InvalidInputException, duckdb.InternalException, TypeError) as error:
             raise ConfigError(f"it is damaged ({error}); {_EXPECTED}") from None
@@ -204,6 +207,11 @@ def _parquet_schema(path: Path) -> Any:
         if (version := marks.get(key, known)) != known:
             raise ConfigError(f"it is a version {version.decode()} {kind}; upgrade clipmill")
     return schema.with_metadata({SINK_KEY: SINK_VERSION} if SINK_KEY in marks else {})
+
+
+def _refuse_encoding(_guess: str) -> None:
+    """JSON is Unicode, so another encoding could only be guessed from damage, and would garble every caption."""
+    raise ConfigError("it holds bytes that are not UTF-8; save it as UTF-8, or delete its last line if that is cut off")
 
 
 def _batches(records: Iterable[Record]) -> Iterator[list[Record]]:

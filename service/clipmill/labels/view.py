@@ -5,15 +5,20 @@ all that is current, and its text passes through untouched. Only the others are 
 """
 
 import json
+from collections.abc import Iterable
 
 from clipmill.clip import Flag
 from clipmill.schema.job import RESERVED_NAMES
 from clipmill.scratch import Scratch, literal
 
+# `members` is an object's text without its braces, or null, so that objects can be joined without parsing them again.
 MACROS = """
+    CREATE OR REPLACE MACRO members(j) AS nullif((j::VARCHAR)[2:-2], '');
+    CREATE OR REPLACE MACRO member(key, j) AS to_json(key)::VARCHAR || ':' || j::VARCHAR;
+    CREATE OR REPLACE MACRO value_of(j, key) AS json_extract(j, '/' || replace(replace(key, '~', '~0'), '/', '~1'));
+    CREATE OR REPLACE MACRO only_members(j, keys) AS
+        nullif(array_to_string([member(key, value_of(j, key)) FOR key IN keys], ','), '');
     CREATE OR REPLACE MACRO fields(j) AS coalesce(json_transform(j, '"MAP(VARCHAR, JSON)"'), MAP {});
-    CREATE OR REPLACE MACRO map_only(m, keys) AS map_from_entries([e FOR e IN map_entries(m) IF e.key IN keys]);
-    CREATE OR REPLACE MACRO map_without(m, keys) AS map_from_entries([e FOR e IN map_entries(m) IF e.key NOT IN keys]);
     CREATE OR REPLACE MACRO texts(j) AS coalesce(json_transform(j, '["VARCHAR"]'), []);
 """
 _MAKER = "STRUCT(recipe STRUCT(name VARCHAR, hash VARCHAR), model STRUCT(name VARCHAR, revision VARCHAR))"
@@ -31,10 +36,10 @@ _KEYS = {
 }
 _RESERVED = literal(sorted(RESERVED_NAMES))
 # The keys of `details` that go with a task's answer, with its claims, and with the frames that the model saw.
-_OF_ANSWER = ("confidence", "origin")
-_OF_CLAIMS = ("claims",)
+_OF_ANSWER = ("confidence", "written_by")
+_OF_CLAIMS = ("claims", "checked_by")
 _OF_FRAMES = ("frames", "video", "measurements", "windows")
-_BY_TASK = (*_OF_ANSWER, *_OF_CLAIMS)
+_MERGED = (*_OF_ANSWER, *_OF_CLAIMS, "origin", "models", "flags", "answer_flags")
 _NEWEST_FIRST = "ms DESC, place DESC, position DESC"
 
 
@@ -89,18 +94,20 @@ def _holdings(rows: str) -> str:
     A null is no answer. An answer replaces the claims of the one before, and so does a check that repeats no answer.
     """
     return f"""
-        SELECT * EXCLUDE (answers, seen), list_sort(list_distinct(
-            answers || ['claims.' || task FOR task IN answers || coalesce(json_keys(seen[1]), [])]
-            || if(seen[2] IS NULL, [], ['details.frames']) || ['details.rest']
-        )) AS holds
+        SELECT * EXCLUDE (pairs, seen), [pair[1] FOR pair IN pairs IF pair[2] = 'NULL'] AS blanks,
+            [pair[1] FOR pair IN pairs IF pair[2] <> 'NULL'] AS answers,
+            list_concat(
+                answers, ['claims.' || task FOR task IN list_concat(answers, json_keys(seen[1]))],
+                if(seen[2] IS NULL, ['details.rest'], ['details.rest', 'details.frames'])
+            ) AS holds
         FROM (
             SELECT position, place, ms, job_id, code, recipe_hash, model, revision,
                 start_frame || '-' || end_frame || ' ' || url AS footage,
                 [
-                    pair[1] FOR pair IN list_zip(json_keys(doc), json_type(doc, '$.*'))
-                    IF pair[2] <> 'NULL' AND pair[1] NOT IN {_RESERVED} AND code IS NULL
-                ] AS answers,
-                json_extract(doc, ['$.details.claims', '$.details.frames.indices[0]']) AS seen
+                    pair FOR pair IN list_zip(json_keys(doc), json_type(doc, '$.*'))
+                    IF pair[1] NOT IN {_RESERVED} AND code IS NULL
+                ] AS pairs,
+                json_extract(doc, ['$.details.checked_by', '$.details.frames.indices[0]']) AS seen
             FROM {rows}
         )
     """
@@ -118,88 +125,104 @@ def _current_parts(repeats: str, clip: str) -> str:
             QUALIFY footage IS NOT DISTINCT FROM first(footage) OVER ({newest_first})
                 AND row_number() OVER (PARTITION BY {clip}, footage, holds ORDER BY {_NEWEST_FIRST}) = 1
         ), won AS (
-            SELECT position, newest, age, [held FOR held IN holds IF held NOT IN coalesce(taken, [])] AS won FROM (
-                SELECT position, holds, first(position) OVER w AS newest, row_number() OVER w AS age,
+            SELECT position, newest, age, blanks, [held FOR held IN holds IF held NOT IN coalesce(taken, [])] AS won
+            FROM (
+                SELECT position, holds, blanks, first(position) OVER w AS newest, row_number() OVER w AS age,
                     flatten(list(holds) OVER (w ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)) AS taken
                 FROM of_the_newest_clip WINDOW w AS ({newest_first})
             )
         )
-        SELECT position, newest, won, row_number() OVER w AS part,
-            count(*) OVER (w ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING) AS parts
+        SELECT position, newest, won, blanks, row_number() OVER w AS part,
+            count(*) OVER (PARTITION BY newest) AS parts,
+            bool_or(age > 1 AND 'details.frames' IN won) OVER (PARTITION BY newest) AS older_saw
         FROM won WHERE won <> [] WINDOW w AS (PARTITION BY newest ORDER BY age)
     """
 
 
 def _pieces(outcomes: str, parts: str) -> str:
-    """What each part gives to its row, as JSON objects to be laid over each other.
+    """What each part gives to its row.
 
     A result without `details.answer_flags` does not say whose a flag is, so it goes with each task that could have it.
     """
-    by_task = [
-        f"map_only(fields(details['{key}']), {'checked' if key in _OF_CLAIMS else 'won'}) AS {key}" for key in _BY_TASK
-    ]
+    read = [*_MERGED, "recipe", "model", "labelled_at"]
+    paths = literal(["$.metadata", *(f"$.details.{key}" for key in read)])
+    tasks = dict.fromkeys(_OF_ANSWER, "answered") | dict.fromkeys(_OF_CLAIMS, "checked")
+    by_task = [f"if({key} IS NULL, NULL, only_members({key}, {whose})) AS {key}" for key, whose in tasks.items()]
     text_flags = literal([Flag.SHORT_ANSWER, Flag.REPETITIVE_ANSWER, Flag.COPIED_PROMPT])
     return f"""
         WITH opened AS (
-            SELECT newest, part, place, ms, won, fields(doc) AS top, fields(top['details']) AS details,
-                [held[8:] FOR held IN won IF starts_with(held, 'claims.')] AS checked,
-                texts(details['flags']) AS flags, map_without(top, {_RESERVED}) AS answers
+            SELECT newest, part, place, ms, job_id, url, start_frame, end_frame, doc, won, blanks, older_saw,
+                [held FOR held IN won IF '.' NOT IN held] AS answered,
+                list_distinct([held[8:] FOR held IN won IF starts_with(held, 'claims.')]) AS checked,
+                json_extract(doc, {paths}) AS j
             FROM {outcomes} JOIN (FROM {parts} WHERE parts > 1) USING (position)
+        ), named AS (
+            SELECT *, j[1] AS metadata, {", ".join(f"j[{n}] AS {key}" for n, key in enumerate(read, 2))} FROM opened
         ), flagged AS (
-            SELECT *, CASE WHEN flags = [] THEN [] WHEN 'answer_flags' IN details THEN flatten([
-                [{{'task': e.key, 'flag': flag}} FOR flag IN texts(e.value)]
-                FOR e IN map_entries(fields(details['answer_flags']))
+            SELECT *, CASE WHEN flags = '[]' THEN [] WHEN answer_flags IS NOT NULL THEN flatten([
+                [{{'task': task, 'flag': flag}} FOR flag IN texts(value_of(answer_flags, task))]
+                FOR task IN json_keys(answer_flags)
             ]) ELSE flatten([
-                [{{'task': e.key, 'flag': flag}} FOR flag IN flags IF flag = '{Flag.RETRIED}'
-                    OR flag = '{Flag.UNSUPPORTED_CLAIM}' AND e.key IN fields(details['claims'])
-                    OR flag IN {text_flags} AND json_type(e.value) = 'VARCHAR'
-                ] FOR e IN map_entries(answers)
-            ]) END AS owned FROM opened
+                [{{'task': task, 'flag': flag}} FOR flag IN texts(flags) IF flag = '{Flag.RETRIED}'
+                    OR flag = '{Flag.UNSUPPORTED_CLAIM}' AND value_of(claims, task) IS NOT NULL
+                    OR flag IN {text_flags} AND json_type(value_of(doc, task)) = 'VARCHAR'
+                ] FOR task IN json_keys(doc) IF task NOT IN {_RESERVED}
+            ]) END AS owned FROM named
         )
-        SELECT newest, part, place, ms,
-            CASE WHEN part = 1 THEN map_without(map_only(top, {_RESERVED}), ['metadata', 'details']) END AS head,
-            fields(top['metadata']) AS metadata,
-            map_from_entries([e FOR e IN map_entries(answers) IF e.value IS NULL]) AS blanks,
-            map_only(answers, won) AS answers,
-            CASE WHEN part = 1 THEN map_without(details, {literal([*_BY_TASK, "answer_flags"])}) END AS rest,
-            CASE WHEN 'details.frames' IN won THEN map_only(details, {literal(_OF_FRAMES)}) END AS seen,
-            map_from_entries([
-                (task, to_json(map_only(details, ['recipe', 'model', 'labelled_at'])))
-                FOR task IN won IF '.' NOT IN task
-            ]) AS own_origin,
+        SELECT newest, part, place, ms, metadata, models, blanks, answered, only_members(doc, answered) AS answers,
+            CASE WHEN part = 1 THEN members(to_json(struct_pack(job_id, url, start_frame, end_frame))) END AS head,
+            CASE WHEN part = 1 THEN members(json_merge_patch(doc -> '$.details', if(
+                older_saw, {_without((*_MERGED, *_OF_FRAMES))}, {_without(_MERGED)}
+            ))) END AS rest,
+            CASE WHEN part > 1 AND 'details.frames' IN won THEN only_members(doc -> '$.details', {literal(_OF_FRAMES)})
+                END AS seen,
             {", ".join(by_task)},
-            [o FOR o IN owned IF list_contains(if(o.flag = '{Flag.UNSUPPORTED_CLAIM}', checked, won), o.task)]
+            nullif(array_to_string([member(task, coalesce(value_of(origin, task)::VARCHAR, '{{' || concat_ws(',',
+                member('recipe', recipe), member('labelled_at', labelled_at), member('model', coalesce([
+                    m FOR m IN json_extract(models, '$.*') IF (m -> 'name') = value_of(written_by, task)
+                ][1], model))
+            ) || '}}')) FOR task IN answered], ','), '') AS origin,
+            [o FOR o IN owned IF list_contains(if(o.flag = '{Flag.UNSUPPORTED_CLAIM}', checked, answered), o.task)]
                 AS answer_flags,
-            [flag FOR flag IN flags IF flag NOT IN [o.flag FOR o IN owned]] AS clip_flags
+            [flag FOR flag IN texts(flags) IF flag NOT IN [o.flag FOR o IN owned]] AS clip_flags
         FROM flagged
     """
+
+
+def _without(keys: Iterable[str]) -> str:
+    """A JSON merge patch that removes them."""
+    return f"{literal(json.dumps(dict.fromkeys(keys)))}::JSON"
 
 
 def _merged(pieces: str, most: int) -> str:
     """Joins, and not an aggregate of lists, since DuckDB can spill only the former to disk."""
     joins = [f"LEFT JOIN (FROM {pieces} WHERE part = {n}) p{n} USING (newest)" for n in range(2, most + 1)]
 
-    def each(*columns: str) -> str:
-        return ", ".join(f"p{n}.{column}" for column in columns for n in range(most, 0, -1))
+    def each(column: str) -> str:
+        return ", ".join(column.replace("#", f"p{n}") for n in range(most, 0, -1))
 
-    by_task = [f"'{key}': to_json(map_concat({each(*['own_origin'] * (key == 'origin'), key)}))" for key in _BY_TASK]
+    def joined(key: str) -> str:
+        inner = f"concat_ws(',', {each(f'#.{key}')})"
+        return f"""'"{key}":{{' || {inner if key == "confidence" else f"nullif({inner}, '')"} || '}}'"""
+
     return f"""
-        SELECT newest AS position, place, ms, to_json(map_concat(head, answers, MAP {{'details': to_json(map_concat(
-            details,
-            map_from_entries([e FOR e IN map_entries(by_task) IF e.value::VARCHAR <> '{{}}' OR e.key = 'confidence']),
-            MAP {{'flags': to_json(list_sort(list_distinct(clip_flags || [o.flag FOR o IN owned])))}},
-            CASE WHEN owned <> [] THEN MAP {{'answer_flags': to_json(map_from_entries([
-                (task, list_sort([o.flag FOR o IN owned IF o.task = task]))
-                FOR task IN list_sort(list_distinct([o.task FOR o IN owned]))
-            ]))}} END
-        ))}}))::VARCHAR AS doc
-        FROM (
-            SELECT newest, p1.place, p1.ms,
-                map_concat(p1.head, MAP {{'metadata': nullif(to_json(map_concat({each("metadata")})), '{{}}')}})
-                    AS head,
-                map_concat({each("blanks", "answers")}) AS answers, map_concat(p1.rest, {each("seen")}) AS details,
-                MAP {{{", ".join(by_task)}}} AS by_task,
-                list_concat({each("answer_flags")}) AS owned, list_concat({each("clip_flags")}) AS clip_flags
-            FROM (FROM {pieces} WHERE part = 1) p1 {" ".join(joins)}
-        )
+        SELECT newest AS position, p1.place, p1.ms,
+            list_concat({each("#.answer_flags")}) AS owned, list_concat({each("#.answered")}) AS tasks,
+            '{{"schema_version":1,' || concat_ws(',', p1.head,
+                member('metadata', coalesce(nullif(to_json(map_concat({each("fields(#.metadata)")})), '{{}}'), 'null')),
+                {each("#.answers")}, nullif(array_to_string([
+                    member(task, 'null') FOR task IN list_distinct(list_concat({each("#.blanks")})) IF task NOT IN tasks
+                ], ','), '')
+            ) || ',"details":{{' || concat_ws(',', {each("#.seen")}, p1.rest,
+                {", ".join(map(joined, (*_OF_ANSWER, *_OF_CLAIMS, "origin")))},
+                member('models', nullif(to_json(map_concat({each("fields(#.models)")})), '{{}}')),
+                member('flags', to_json(list_sort(list_distinct(
+                    list_concat({each("#.clip_flags")}, [o.flag FOR o IN owned])
+                )))),
+                CASE WHEN owned <> [] THEN member('answer_flags', to_json(map_from_entries([
+                    (task, list_sort([o.flag FOR o IN owned IF o.task = task]))
+                    FOR task IN list_sort(list_distinct([o.task FOR o IN owned]))
+                ]))) END
+            ) || '}}}}' AS doc
+        FROM (FROM {pieces} WHERE part = 1) p1 {" ".join(joins)}
     """
