@@ -1,5 +1,5 @@
-#   docker build --tag clipmill:0.2.0 .                      the worker, with vLLM
-#   docker build --tag clipmill:0.2.0-slim --target slim .   for a remote engine, and for the other commands
+#   docker build --tag clipmill:0.3.0 .                      the worker, with vLLM
+#   docker build --tag clipmill:0.3.0-slim --target slim .   for a remote engine, and for the other commands
 
 # The version that tests/vllm runs on.
 ARG VLLM_IMAGE=vllm/vllm-openai:v0.33.0

@@ -2,7 +2,7 @@
 name: clipmill
 
 x-clipmill: &clipmill
-  image: clipmill:0.2.0
+  image: clipmill:0.3.0
   pull_policy: never
   init: true
   env_file:

@@ -121,7 +121,7 @@ autoscaling:
   triggerMetadata: {}
 
 # The next three run on CPU nodes, and each has its own nodeSelector, tolerations and affinity. Its `image` overrides
-# keys of the one above, as in `{tag: 0.2.0-slim}`, and its `env` is added to the one above.
+# keys of the one above, as in `{tag: 0.3.0-slim}`, and its `env` is added to the one above.
 
 # Cuts the videos of `clipmill submit --split` into shots (docs/reference/shots.md).
 splitter:

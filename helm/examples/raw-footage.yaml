@@ -19,16 +19,16 @@ monitoring: {podMonitor: true, alerts: true}
 
 splitter:
   enabled: true
-  image: {tag: 0.2.0-slim}
+  image: {tag: 0.3.0-slim}
   autoscaling: {enabled: true}
 sink:
   enabled: true
-  image: {tag: 0.2.0-slim}
+  image: {tag: 0.3.0-slim}
   url: s3://training/results
 # When the campaign is over, run `clipmill export s3://training/labels.parquet`, and upgrade with this enabled.
 pack:
   enabled: false
-  image: {tag: 0.2.0-slim}
+  image: {tag: 0.3.0-slim}
   labels: s3://training/labels.parquet
   out: s3://training/shards
   parts: 16

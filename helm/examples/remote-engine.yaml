@@ -1,7 +1,7 @@
 # Workers without GPUs, on the slim image, with a recipe of their own.
 # docs/reference/engines.md has the flags that their `vllm serve` needs.
 image:
-  tag: 0.2.0-slim
+  tag: 0.3.0-slim
 
 settings:
   kafka:
