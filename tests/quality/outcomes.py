@@ -20,3 +20,9 @@ def measured(job_id, skipped=None, **numbers):
         outcome["details"] |= {"skipped": skipped, "confidence": {}}
         del outcome["caption"], outcome["tag"]
     return outcome
+
+
+def second_pass(job_id, **answers):
+    outcome = result(job_id, confidence=None, recipe="bbbb")
+    del outcome["caption"], outcome["tag"]
+    return outcome | answers

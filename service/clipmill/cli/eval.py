@@ -11,14 +11,17 @@ from typing import Annotated
 import typer
 
 from clipmill.cli import new_app, options
-from clipmill.labels.reading import open_labels
+from clipmill.cli.selection_options import with_selection
+from clipmill.errors import ConfigError
+from clipmill.labels.reading import Labels, open_labels
 from clipmill.labels.selection import Selection
 from clipmill.progress import warn
 from clipmill.quality.evaluation import comparing, scoring, tables
-from clipmill.quality.evaluation.matching import match
+from clipmill.quality.evaluation.matching import match, selected
 from clipmill.quality.evaluation.references import read_references
 from clipmill.quality.evaluation.scenes import LOOKS
 from clipmill.recipes import load_recipe
+from clipmill.scratch import scratch_space
 
 _REFERENCES = "Reference labels, as JSON Lines or CSV."
 _RESULTS = "The output of `label`, an export or a sink's folder, on a disk or in a store."
@@ -39,6 +42,7 @@ def _in_any_locale() -> None:
 
 
 @app.command()
+@with_selection
 def score(
     references: Annotated[Path, typer.Argument(metavar="REFERENCES", help=_REFERENCES)],
     results: Annotated[
@@ -47,6 +51,8 @@ def score(
     worst: _Worst = 10,
     as_json: _Json = False,
     encoding: _Encoding = None,
+    *,
+    selection: Selection,
     config: options.Config = None,
     overrides: options.Overrides = None,
 ) -> None:
@@ -56,18 +62,21 @@ def score(
     """
     settings = options.configure(config, overrides)
     wanted = read_references(references, encoding, warn)
-    with open_labels(results, settings, Selection(skipped=True), failures=True) as labels:
-        found = match(wanted, labels.outcomes())
+    with open_labels(results, settings, dataclasses.replace(selection, skipped=True), failures=True) as labels:
+        if not (wanted := selected(wanted, labels, labels.name)):
+            raise ConfigError(f"the selection keeps no clip that {references} has a reference for; widen it")
+        found = match(wanted, labels)
     if not found:
         warn(f"no outcome fits any reference; check that names such as {wanted[0].clip!r} are those in the results")
     scored = scoring.score(wanted, found)
     if as_json:
-        _print_json(scored)
+        _print(_json(scored), "\n")
     else:
         tables.print_score(scored, worst)
 
 
 @app.command()
+@with_selection
 def compare(
     before: Annotated[str, typer.Argument(metavar="BEFORE", help=_RESULTS)],
     after: Annotated[str, typer.Argument(metavar="AFTER", help="Another run of the same jobs.")],
@@ -75,6 +84,8 @@ def compare(
     worst: _Worst = 10,
     as_json: _Json = False,
     encoding: _Encoding = None,
+    *,
+    selection: Selection,
     config: options.Config = None,
     overrides: options.Overrides = None,
 ) -> None:
@@ -83,18 +94,20 @@ def compare(
     Lists the largest differences first. With --references, it also says which run is better.
     """
     wanted = read_references(references, encoding, warn) if references else []
-    settings, everything = options.configure(config, overrides), Selection(skipped=True)
-    with (
-        open_labels(before, settings, everything, failures=True) as old,
-        open_labels(after, settings, everything, failures=True) as new,
-    ):
-        comparison = comparing.compare(old.outcomes(), new.outcomes(), wanted)
-    if not comparison.in_both:
-        warn("the runs share no job_id; a default id changes with the URL, the range and the tasks")
-    if as_json:
-        _print_json(comparison)
-    else:
-        tables.print_comparison(comparison, worst)
+    settings, selection = options.configure(config, overrides), dataclasses.replace(selection, skipped=True)
+    with scratch_space() as scratch:
+        old = Labels(scratch, before, settings, selection, name="old_run", failures=True)
+        new = Labels(scratch, after, settings, selection, name="new_run", failures=True)
+        comparison = comparing.compare(old, new, wanted)
+        if not comparison.in_both:
+            warn("the runs share no job_id; a default id changes with the URL, the range and the tasks")
+        if as_json:
+            _print(_json(comparison).removesuffix("}"), ', "differences": [')
+            for number, difference in enumerate(comparing.differences(scratch)):
+                _print(", " if number else "", difference)
+            _print("]}\n")
+        else:
+            tables.print_comparison(comparison, map(json.loads, comparing.differences(scratch, worst)))
 
 
 @app.command()
@@ -126,6 +139,9 @@ def probes(
     warn(f"  clipmill eval score {references} {results}")
 
 
-def _print_json(value: scoring.Score | comparing.Comparison) -> None:
-    text = json.dumps({"schema_version": 1, **dataclasses.asdict(value)}, ensure_ascii=False)
-    sys.stdout.buffer.write(text.encode(errors="backslashreplace") + b"\n")
+def _json(value: scoring.Score | comparing.Comparison) -> str:
+    return json.dumps({"schema_version": 1, **dataclasses.asdict(value)}, ensure_ascii=False)
+
+
+def _print(*texts: str) -> None:
+    sys.stdout.buffer.write("".join(texts).encode(errors="backslashreplace"))

@@ -1,14 +1,17 @@
 """`clipmill report`: one HTML page to look at results."""
 
+from dataclasses import replace
 from pathlib import PurePath
 from typing import Annotated
 
 import typer
 
 from clipmill.cli import new_app, options
+from clipmill.cli.selection_options import with_selection
 from clipmill.labels.reading import open_labels
 from clipmill.labels.selection import Selection
 from clipmill.quality.report.report import write_report
+from clipmill.quality.report.survey import survey
 from clipmill.storage.output import locate
 
 _HTML = (".html", ".htm")
@@ -17,6 +20,7 @@ app = new_app()
 
 
 @app.command()
+@with_selection
 def report(
     results: Annotated[
         str | None,
@@ -24,6 +28,7 @@ def report(
             metavar="RESULTS", help="The output of `label`, an export or a sink's folder. The default is to read Kafka."
         ),
     ] = None,
+    *,
     out: Annotated[
         str, typer.Option(metavar="FILE", help="The page to write, on a disk or in a store.")
     ] = "report.html",
@@ -31,6 +36,7 @@ def report(
     thumbnails: Annotated[
         bool, typer.Option(help="Whether to decode the videos, to show the frames that the model saw.")
     ] = True,
+    selection: Selection,
     config: options.Config = None,
     overrides: options.Overrides = None,
 ) -> None:
@@ -43,7 +49,8 @@ def report(
     settings = options.configure(config, overrides)
     page = locate(out, settings.sources)
     page.check_writable()
-    with open_labels(results, settings, Selection(skipped=True), failures=True) as labels:
-        survey = write_report(labels.outcomes(), name, page, settings, sample=sample, thumbnails=thumbnails)
-    skipped = f", {survey.skipped:,} skipped" if survey.skipped else ""
-    print(f"{page}: {survey.results:,} results{skipped} and {survey.failures:,} failures; {len(survey.picks):,} shown")
+    with open_labels(results, settings, replace(selection, skipped=True), failures=True) as labels:
+        found = survey(labels, sample, selection.seed)
+    write_report(found, name, page, settings, thumbnails=thumbnails)
+    skipped = f", {found.skipped:,} skipped" if found.skipped else ""
+    print(f"{page}: {found.results:,} results{skipped} and {found.failures:,} failures; {len(found.picks):,} shown")

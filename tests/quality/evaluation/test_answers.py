@@ -1,6 +1,6 @@
 import pytest
 
-from clipmill.quality.evaluation.answers import distance, mentions, text_of
+from clipmill.quality.evaluation.answers import mentions, text_of
 
 
 @pytest.mark.parametrize(
@@ -32,9 +32,3 @@ def test_a_fact_is_found_as_whole_words_in_any_script(text, fact, found):
 
 def test_the_text_of_json_is_its_values():
     assert text_of({"count": 2, "things": ["cup", {"colour": "red"}]}) == "2; cup; red"
-
-
-def test_distance_needs_no_spaces():
-    assert distance("A cup.", "a cup") == distance("", "") == 0
-    assert distance("红色杯子", "蓝色杯子") == 0.25
-    assert distance("a cup", "the dog") == 1

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from tests.quality.outcomes import measured
+from clipmill.errors import ConfigError
+from tests.quality.outcomes import measured, second_pass
 from tests.support.campaigns import clipmill, result, write_jobs
 
 FAILED = {"job_id": "lost", "url": "s3://clips/lost.mp4", "error": {"code": "answer_invalid", "message": "cut off"}}
@@ -67,3 +68,36 @@ def test_an_answer_that_nobody_has_judged_is_no_gain_and_a_skipped_clip_is_a_los
         ("b", "result", -1),
     ]
     assert (compared["after"]["skipped"], compared["after"]["failures"]) == ({"motion": 1}, {})
+
+
+def compared(folder, before, after, *options):
+    runs = write_jobs(folder / "before", before), write_jobs(folder / "after", after)
+    return json.loads(clipmill(None, "eval", "compare", *runs, "--json", *options).stdout)
+
+
+def test_runs_with_no_task_in_common_are_refused(tmp_path):
+    with pytest.raises(ConfigError, match="no task in common: the first has caption, tag, and the second mood"):
+        compared(tmp_path, [result("lost")], [second_pass("lost", mood="calm")])
+    assert compared(tmp_path, [result("lost")], [FAILED])["differences"][0]["after"] == "answer_invalid"
+
+
+def test_a_clip_that_leaves_the_selection_is_changed_and_not_lost(tmp_path):
+    [difference] = compared(tmp_path, BEFORE, AFTER, "--category", "human")["differences"]
+    assert (difference["job_id"], difference["before"], difference["after"]) == ("broken", "result", "result")
+
+
+def test_the_share_of_words_that_differ(tmp_path):
+    pairs = [
+        ("A cup.", "a cup", 0),
+        ("", ".", 0),
+        ("红色杯子", "蓝色杯子", 0.25),
+        ("a cup", "the dog", 1),
+        ("a dog", "a dog a dog a dog", 0.5),
+        ("बिल्ली", "बिल्ला", 1),
+        ({"a": "cup", "b": 2}, {"a": "mug", "b": 2}, 0.5),
+        (None, "a cup", 1),
+        ({"a": 1, "b": 2}, {"b": 2, "a": 1}, None),
+    ]
+    runs = ([result(str(n), caption=pair[side]) for n, pair in enumerate(pairs)] for side in (0, 1))
+    found = {one["job_id"]: one["changes"][0]["distance"] for one in compared(tmp_path, *runs)["differences"]}
+    assert [found.get(str(n)) for n in range(len(pairs))] == [pair[2] for pair in pairs]

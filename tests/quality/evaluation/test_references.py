@@ -58,9 +58,8 @@ def test_version_2_is_still_read(read, name):
     assert read.notes == []
 
 
-def test_in_version_1_the_later_keys_are_the_users_own(read):
-    assert read("job_id,category,wrong_answers,right_answer\na,robot,3,yes\n") == [Reference(0, "a", category="robot")]
-    assert "only in rows whose schema_version is 2" in read.notes[0]
+def test_reviewed_answers_need_no_version(read):
+    assert read("job_id,wrong_answers\na,A dog.\n") == [Reference(0, "a", wrong_answers=("A dog.",))]
 
 
 def test_what_is_passed_over_is_told(read):

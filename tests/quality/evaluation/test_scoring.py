@@ -3,7 +3,7 @@ import json
 import pytest
 
 from clipmill.errors import ConfigError
-from tests.quality.outcomes import measured, verified
+from tests.quality.outcomes import measured, second_pass, verified
 from tests.support.campaigns import clipmill, publish_results, result, write_jobs
 
 
@@ -13,9 +13,9 @@ def failure(job_id, code="video_unreadable"):
 
 @pytest.fixture
 def score(tmp_path):
-    def score(references, outcomes, as_json=True):
+    def score(references, outcomes, *options, as_json=True):
         files = write_jobs(tmp_path / "references", references), write_jobs(tmp_path / "results", outcomes)
-        output = clipmill(None, "eval", "score", *files, *["--json"] * as_json).stdout
+        output = clipmill(None, "eval", "score", *files, *options, *["--json"] * as_json).stdout
         return json.loads(output) if as_json else output
 
     return score
@@ -134,6 +134,19 @@ def test_results_are_read_from_kafka_by_default(topics, tmp_path):
     scored = json.loads(clipmill(topics, "eval", "score", references, "--json").stdout)
     assert scored["categories"]["tag"]["confusion"] == {"robot": {"robot": 1, "ego": 1}}
     assert scored["unanswered"] == {"no_outcome": 1}
+
+
+def test_a_selection_leaves_out_the_references_of_other_clips(score):
+    references = [{"job_id": name, "category": "robot"} for name in "abc"]
+    scored = score(references, [result("a"), result("b", "ego")], "--category", "robot")
+    assert (scored["references"], scored["unanswered"]) == (2, {"no_outcome": 1})
+    with pytest.raises(ConfigError, match="the selection keeps no clip"):
+        score(references[:1], [result("a"), result("b", "ego")], "--category", "ego")
+
+
+def test_an_answer_is_credited_to_the_pass_that_gave_it(score):
+    scored = score([{"job_id": "a", "category": "robot"}], [result("a"), second_pass("a", mood="calm")])
+    assert (scored["labelled_by"], scored["mistakes"]) == ({"qwen, default (aaaa)": 1}, [])
 
 
 def test_a_task_is_found_whatever_its_case(score):

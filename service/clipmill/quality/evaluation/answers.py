@@ -3,13 +3,12 @@
 import json
 import re
 import unicodedata
-from collections import Counter
 from typing import Any
 
 # Thai, Lao, Tibetan, Burmese, Khmer, Chinese and Japanese use no spaces, and Korean joins particles to its words.
-_UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u2e80-\ud7ff\uf900-\ufaff\U00020000-\U0003ffff"
+UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u2e80-\ud7ff\uf900-\ufaff\U00020000-\U0003ffff"
 # `\w` leaves out the vowel signs of Indic scripts.
-_WORD = re.compile(rf"(?:(?![{_UNSPACED}])[\w\u0900-\u0963\u0966-\u0dff])+|\S")
+_WORD = re.compile(rf"(?:(?![{UNSPACED}])[\w\u0900-\u0963\u0966-\u0dff])+|\S")
 _LIKE_A_SPACE = re.compile(r"[-‐–_'‘’\"“”「」《》]")
 
 
@@ -50,10 +49,3 @@ def wordings(fact: str) -> list[str]:
 def mentions(text: str, fact: str) -> bool:
     spaced = f" {levelled(text)} "
     return any(wording in spaced for wording in wordings(fact))
-
-
-def distance(before: str, after: str) -> float:
-    """The share of the two texts' words that the other lacks: 0 for the same words, 1 for none in common."""
-    first, second = (Counter(word for word in words_of(text) if word[0].isalnum()) for text in (before, after))
-    total = first.total() + second.total()
-    return 1 - 2 * (first & second).total() / total if total else 0.0

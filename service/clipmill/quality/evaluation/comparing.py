@@ -1,164 +1,123 @@
-"""Set two runs side by side, job by job."""
+"""Set two runs side by side, job by job. DuckDB joins them, and Python sees only the differences that it prints."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from clipmill.quality.evaluation.answers import category_of, distance, text_of
-from clipmill.quality.evaluation.matching import latest, match
+from clipmill.errors import ConfigError
+from clipmill.labels.reading import Labels
+from clipmill.quality.evaluation.answers import UNSPACED
+from clipmill.quality.evaluation.matching import match, selected
 from clipmill.quality.evaluation.references import Reference
-from clipmill.quality.evaluation.scoring import Score, labeller_of, luck, no_answers, score
-from clipmill.schema.failure import Outcome
-from clipmill.schema.result import Result
+from clipmill.quality.evaluation.scoring import LABELLERS, Score, luck, score
+from clipmill.schema.job import RESERVED_NAMES
+from clipmill.scratch import Scratch, literal
 
-RESULT = "result"
-_Key = tuple[str, str | None]
-"""A reference's clip and task."""
-
-
-@dataclass(frozen=True)
-class Change:
-    task: str
-    before: Any
-    after: Any
-    new_category: bool
-    distance: float
-
-
-@dataclass(frozen=True)
-class Difference:
-    job_id: str
-    url: str | None
-    before: str
-    """`result`, an error code, `skipped: RULE`, or `no_outcome`."""
-    after: str
-    worse_by: int
-    """How many more checks against the references fail. Negative if fewer do."""
-    changes: list[Change]
-
-    @property
-    def gravity(self) -> tuple[float, ...]:
-        lost, gained = self.before == RESULT != self.after, self.before != RESULT == self.after
-        categories = sum(change.new_category for change in self.changes)
-        return self.worse_by, lost, categories, gained, max((change.distance for change in self.changes), default=0)
-
-
-@dataclass
-class TaskChanges:
-    compared: int = 0
-    changed: int = 0
-    new_category: int = 0
-
-
-@dataclass(frozen=True)
-class RunSummary:
-    results: int
-    labelled_by: dict[str, int]
-    failures: dict[str, int]
-    flags: dict[str, int]
-    tasks: dict[str, int]
-    score: Score | None
-    skipped: dict[str, int]
-    """Of the results, by rule."""
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """In jobs, by the references."""
-
-    better: int
-    worse: int
-    luck: float
-    """The probability of so uneven a split if the runs were equally good: a two-sided sign test."""
+_COUNTED = {"labelled_by": "labellers", "failures": "[code]", "flags": "flags", "skipped": "[skipped]"}
+# The words of an answer's values, each numbered by its repeats. `distance` is the share that the other text lacks.
+_MACROS = rf"""
+    CREATE MACRO words(answer) AS flatten([[e.key || ' ' || n FOR n IN range(e.value::INT)] FOR e IN map_entries(
+        coalesce(list_histogram(regexp_extract_all(
+            lower(if(answer LIKE '"%', answer ->> '$', regexp_replace(answer, '"[^"]*":', '', 'g'))),
+            '[^\PL{UNSPACED}][^\pP\pS\pZ\pC{UNSPACED}]*|\pN+|\pL')), MAP {{}}))]);
+    CREATE MACRO distance(a, b) AS [
+        coalesce(1 - 2 * len(list_intersect(w[1], w[2])) / nullif(len(flatten(w)), 0), 0)
+        FOR w IN [[words(answer) FOR answer IN [a, b]]]][1];
+"""
+_CHANGES = """[{
+        'task': task, 'before': was[task], 'after': now[task], 'distance': distance(was[task], now[task]),
+        'new_category': (was[task] ->> 'primary_category') IS DISTINCT FROM (now[task] ->> 'primary_category')
+    } FOR task IN shared IF json_normalize(was[task]) IS DISTINCT FROM json_normalize(now[task])]"""
 
 
 @dataclass(frozen=True)
 class Comparison:
     jobs: int
     in_both: int
-    before: RunSummary
-    after: RunSummary
-    tasks: dict[str, TaskChanges]
-    verdict: Verdict | None
-    differences: list[Difference]
-    """The worst first."""
+    differing: int
+    before: dict[str, Any]
+    """The number of `results`, the `score`, and counts by name of `tasks` and of each key of `_COUNTED`."""
+    after: dict[str, Any]
+    tasks: dict[str, dict[str, int]]
+    verdict: dict[str, float] | None
+    """The jobs that got `better` and `worse` by the references, and as `luck` the p of a two-sided sign test."""
 
 
-def compare(first: Iterable[Outcome], second: Iterable[Outcome], references: Sequence[Reference] = ()) -> Comparison:
-    """Holds both runs in memory."""
-    old, new = _by_job(first), _by_job(second)
-    before, after = _run(old, references), _run(new, references)
-    worse_by = _worse_by(references, old, new, before.score, after.score)
-    tasks = defaultdict[str, TaskChanges](TaskChanges)
-    differences = []
-    for job_id, either in (old | new).items():
-        was, now = old.get(job_id), new.get(job_id)
-        changes = _changes(was, now, tasks) if isinstance(was, Result) and isinstance(now, Result) else []
-        if changes or _state(was) != _state(now) or worse_by[job_id]:
-            differences.append(Difference(job_id, either.url, _state(was), _state(now), worse_by[job_id], changes))
+def compare(old: Labels, new: Labels, references: Sequence[Reference] = ()) -> Comparison:
+    """Of the jobs that either run's selection keeps. The two share a scratch database, which `differences` reads."""
+    scratch = old.scratch
+    scratch.table("jobs", f"SELECT job_id FROM {old.name} UNION SELECT job_id FROM {new.name}")
+    references = references and selected(selected(references, old, "jobs"), new, "jobs")
+    found = match(references, old), match(references, new)
+    was, now = (score(references, of_run) if references else None for of_run in found)
+    before, after = _summary(old, "before", was), _summary(new, "after", now)
+    if before["tasks"] and after["tasks"] and not before["tasks"].keys() & after["tasks"].keys():
+        raise ConfigError(
+            f"the runs have no task in common: the first has {', '.join(before['tasks'])}, and the second "
+            f"{', '.join(after['tasks'])}. Compare two runs that answer the same task"
+        )
+    worse_by, gaps = Counter[str](), _worse_by(was, now) if was and now else {}
+    for reference, outcome in (found[0] | found[1]).items():
+        worse_by[outcome.job_id] += gaps.get((reference.clip, reference.task), 0)
+    scratch.store("judged", worse_by.items(), job_id=str, worse_by=int)
+    scratch.database.execute(_MACROS)
+    scratch.append("pairs", f"""
+        SELECT * EXCLUDE (was, now), coalesce({_CHANGES}, []) AS changes FROM (
+            SELECT job_id, coalesce(a.url, b.url) AS url, coalesce(b.state, 'no_outcome') AS before,
+                coalesce(a.state, 'no_outcome') AS after, coalesce(worse_by, 0) AS worse_by, b.position AS first,
+                a.position AS second, b.answers AS was, a.answers AS now,
+                [t FOR t IN map_keys(was) IF t IN now] AS shared
+            FROM before b FULL JOIN after a USING (job_id) LEFT JOIN judged USING (job_id)
+        )
+    """)  # fmt: skip
+    scratch.view("differences", "FROM pairs WHERE len(changes) > 0 OR before <> after OR worse_by <> 0")
+    totals = scratch.one("SELECT count(*), count(first + second), (SELECT count(*) FROM differences) FROM pairs")
+    kinds = {"changed": "[c.task FOR c IN changes]", "new_category": "[c.task FOR c IN changes IF c.new_category]"}
+    counts = {kind: _counts(scratch, "pairs", names) for kind, names in ({"compared": "shared"} | kinds).items()}
+    tasks = {task: {kind: of.get(task, 0) for kind, of in counts.items()} for task in counts["compared"]}
     better, worse = sum(by < 0 for by in worse_by.values()), sum(by > 0 for by in worse_by.values())
-    verdict = Verdict(better, worse, min(1, 2 * luck(max(better, worse), better + worse, 0.5))) if references else None
-    differences.sort(key=lambda difference: difference.gravity, reverse=True)
-    return Comparison(len(old | new), len(old.keys() & new.keys()), before, after, dict(tasks), verdict, differences)
+    verdict = {"better": better, "worse": worse, "luck": min(1, 2 * luck(max(better, worse), better + worse, 0.5))}
+    return Comparison(totals[0], totals[1], totals[2], before, after, tasks, verdict if references else None)
 
 
-def _by_job(outcomes: Iterable[Outcome]) -> dict[str, Outcome]:
-    run: dict[str, Outcome] = {}
-    for outcome in outcomes:
-        run[outcome.job_id] = latest(run.get(outcome.job_id), outcome)
-    return run
+def differences(scratch: Scratch, most: int | None = None) -> Iterator[str]:
+    """As JSON, the worst first. `before` and `after` are `result`, an error code, `skipped: RULE` or `no_outcome`."""
+    found = scratch.query(f"""
+        SELECT to_json(struct_pack(job_id, url, before, after, worse_by, changes)) FROM differences
+        ORDER BY worse_by DESC, before = 'result' AND after <> 'result' DESC,
+            len([c FOR c IN changes IF c.new_category]) DESC, before <> 'result' AND after = 'result' DESC,
+            coalesce(list_max([c.distance FOR c IN changes]), 0) DESC, first, second
+        LIMIT {"ALL" if most is None else most}
+    """)
+    return (text for (text,) in found)
 
 
-def _run(outcomes: Mapping[str, Outcome], references: Sequence[Reference]) -> RunSummary:
-    results = [outcome for outcome in outcomes.values() if isinstance(outcome, Result)]
-    return RunSummary(
-        results=len(results),
-        labelled_by=dict(Counter(map(labeller_of, results))),
-        failures=dict(Counter(one.error.code for one in outcomes.values() if not isinstance(one, Result))),
-        flags=dict(Counter(flag for result in results for flag in result.details.flags)),
-        tasks=dict(Counter(task for result in results for task in result.answers)),
-        score=score(references, match(references, outcomes.values())) if references else None,
-        skipped=dict(Counter(result.details.skipped for result in results if result.details.skipped)),
-    )
+def _summary(labels: Labels, run: str, scored: Score | None) -> dict[str, Any]:
+    labels.scratch.append(run, f"""
+        SELECT position, job_id, url, code, skipped, coalesce(code, 'skipped: ' || skipped, 'result') AS state,
+            if(code IS NULL, {LABELLERS}, []) AS labellers, texts(top['details'] -> 'flags') AS flags,
+            if(code IS NULL, map_without(top, {literal(RESERVED_NAMES)}), MAP {{}}) AS answers
+        FROM (SELECT *, fields(doc) AS top FROM {labels.unfiltered} SEMI JOIN jobs USING (job_id))
+    """)  # fmt: skip
+    counted = (_COUNTED | {"tasks": "map_keys(answers)"}).items()
+    [results] = labels.scratch.one(f"SELECT count(*) - count(code) FROM {run}")
+    return {"results": results, "score": scored} | {
+        kind: _counts(labels.scratch, run, names) for kind, names in counted
+    }
 
 
-def _worse_by(
-    references: Sequence[Reference],
-    old: Mapping[str, Outcome],
-    new: Mapping[str, Outcome],
-    before: Score | None,
-    after: Score | None,
-) -> Counter[str]:
-    """By job. A reference that names a URL belongs to the job that answered it, in whichever run."""
-    worse_by = Counter[str]()
-    if before and after:
-        # A wrong answer that became one that nobody has judged is no gain.
-        changed = {(mark.clip, mark.task) for mark in (*before.changed, *after.changed)}
-        was, now = _wrong(before, changed), _wrong(after, changed)
-        for reference, outcome in match(references, [*old.values(), *new.values()]).items():
-            key = (reference.clip, reference.task)
-            worse_by[outcome.job_id] += now.get(key, 0) - was.get(key, 0)
-    return worse_by
+def _counts(scratch: Scratch, rows: str, names: str) -> dict[str, int]:
+    each = f"(SELECT unnest({names}) AS name FROM {rows}) WHERE name IS NOT NULL"
+    return dict(scratch.query(f"SELECT name, count(*) AS n FROM {each} GROUP BY name ORDER BY n DESC, name"))
 
 
-def _wrong(run: Score, changed: set[_Key]) -> dict[_Key, int]:
-    marks = {(mark.clip, mark.task): mark for mark in run.mistakes}
-    return {key: mark.wrong - (mark.verdict == "wrong" and key in changed) for key, mark in marks.items()}
-
-
-def _state(outcome: Outcome | None) -> str:
-    return no_answers(outcome) or RESULT
-
-
-def _changes(was: Result, now: Result, tasks: defaultdict[str, TaskChanges]) -> list[Change]:
-    changes = []
-    for task in (task for task in was.answers if task in now.answers):
-        before, after = was.answers[task], now.answers[task]
-        tasks[task].compared += 1
-        if before != after:
-            new_category = category_of(before) != category_of(after)
-            changes.append(Change(task, before, after, new_category, distance(text_of(before), text_of(after))))
-            tasks[task].changed += 1
-            tasks[task].new_category += new_category
-    return changes
+def _worse_by(before: Score, after: Score) -> Counter[tuple[str, str | None]]:
+    """How many more checks fail, by clip and task. A wrong answer that became one that nobody has judged is no gain."""
+    changed = {(mark.clip, mark.task) for mark in (*before.changed, *after.changed)}
+    gaps = Counter[tuple[str, str | None]]()
+    for sign, mark in ((sign, mark) for sign, run in ((-1, before), (1, after)) for mark in run.mistakes):
+        gaps[mark.clip, mark.task] += sign * (
+            mark.wrong - (mark.verdict == "wrong" and (mark.clip, mark.task) in changed)
+        )
+    return gaps

@@ -20,13 +20,11 @@ from clipmill.schema.parse import job_from_fields
 from clipmill.text import open_text
 
 _CLIP = ("url", "start_frame", "end_frame", "start_seconds", "end_seconds", "tasks")
-_LABELS = ("category", "must_mention", "must_not_mention")
+_LABELS = ("category", "must_mention", "must_not_mention", "right_answers", "wrong_answers")
 _FIELDS = {name.replace("_", ""): name for name in ("schema_version", "job_id", "task", *_CLIP, *_LABELS)} | {
     "primarycategory": "category",
     "runtypes": "tasks",
 }
-# Read only in rows of version 2. In version 1 these are the user's own columns.
-_VERDICTS = {"rightanswers": "right_answers", "wronganswers": "wrong_answers"}
 # How pandas, R and databases write a missing value. `none` is left out, since it is a likely category.
 _MISSING = frozenset({"", "nan", "NaN", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "\\N"})
 _BETWEEN_FACTS = re.compile(r"[;；，、\n]|,(?!\d{3}\b)")
@@ -120,33 +118,23 @@ def _plain(name: str) -> str:
 def _known(cells: Mapping[str, Any], note: Note) -> dict[str, Any]:
     """The cells that are filled in, by field."""
     known: dict[str, Any] = {}
-    fields = _FIELDS | _VERDICTS if _version(cells) == 2 else _FIELDS
     for column, cell in cells.items():
-        if name := fields.get(_plain(column)):
+        if name := _FIELDS.get(_plain(column)):
             if name in known:
                 raise invalid_row(f"two columns give `{name}`; remove one")
             if _UNDECODED.search(str(cell)):
                 raise invalid_row("it holds bytes that are not in the file's encoding; mend them, or give --encoding")
             known[name] = trimmed(cell) if isinstance(cell, str) else cell
-        elif near := difflib.get_close_matches(_plain(column), fields, n=1, cutoff=0.8):
-            raise invalid_row(f"{column[:80]!r} is close to the field `{fields[near[0]]}`; rename it")
-        elif _plain(column) in _VERDICTS:
-            note(f"the column {column[:80]!r} is used only in rows whose schema_version is 2")
+        elif near := difflib.get_close_matches(_plain(column), _FIELDS, n=1, cutoff=0.8):
+            raise invalid_row(f"{column[:80]!r} is close to the field `{_FIELDS[near[0]]}`; rename it")
         else:
             note(f"the column {column[:80]!r} is not used")
     return {name: cell for name, cell in known.items() if cell is not None and str(cell) not in _MISSING}
 
 
-def _version(cells: Mapping[str, Any]) -> int:
-    cell = next((cell for column, cell in cells.items() if _plain(column) == "schemaversion"), None)
-    if cell is None or (version := trimmed(str(cell))) in _MISSING:
-        return 1
-    if version not in ("1", "1.0", "2", "2.0"):
-        raise invalid_row(f"schema_version is {version[:20]}; this release reads 1 and 2")
-    return int(version[0])
-
-
 def _reference(line: int, cells: dict[str, Any]) -> Reference:
+    if (version := str(cells.get("schema_version", 1))) not in ("1", "1.0", "2", "2.0"):
+        raise invalid_row(f"schema_version is {version[:20]}; this release reads 1 and 2")
     right, wrong = _answers(cells, "right_answers"), _answers(cells, "wrong_answers")
     if both := [answer for answer in right if levelled(answer) in map(levelled, wrong)]:
         raise invalid_row(f"{both[0][:60]!r} is both a right and a wrong answer; remove one")

@@ -7,12 +7,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from clipmill.errors import ConfigError
+from clipmill.labels.makers import MAKERS
 from clipmill.quality.evaluation.answers import category_of, label_of, levelled, mentions, text_of
 from clipmill.quality.evaluation.references import Reference
 from clipmill.quality.evaluation.thresholds import Thresholds, signal_of, thresholds
 from clipmill.schema.failure import Outcome
 from clipmill.schema.result import Result
 
+# As `labeller_of` names them.
+LABELLERS = f"""[
+    concat(o.model, ' (' || o.revision[:7] || ')', ', ', o.recipe, ' (', o.recipe_hash[:7], ')') FOR o IN {MAKERS}
+]"""
 ANOTHER = "(another)"
 """Stands for the right category, where a reference says only that the answer is wrong."""
 
@@ -89,6 +94,7 @@ def score(references: Sequence[Reference], found: Mapping[Reference, Outcome]) -
     tasks = {levelled(task): task for task, _ in answers} | {task: task for task, _ in answers}
     marks, by_tree, facts = [], defaultdict(list), defaultdict[str, FactScore](FactScore)
     verdicts, judged = defaultdict[str, Counter[str]](Counter), defaultdict(list)
+    labellers = Counter[str]()
     for reference in references:
         outcome = found.get(reference)
         marks.append(mark := Grade(reference.line, reference.clip, reference.task))
@@ -115,13 +121,15 @@ def score(references: Sequence[Reference], found: Mapping[Reference, Outcome]) -
                 by_tree[task].append(mark)
             else:
                 verdicts[task][verdict] += 1
+        if isinstance(outcome, Result):
+            labellers.update({labeller_of(outcome, name) for name in (*right, task)})
         for task, is_right in right.items():
             if isinstance(outcome, Result) and (signal := signal_of(outcome, task)):
                 judged[task, signal[0]].append((signal[1], is_right))
     return Score(
         references=len(references),
         unanswered=dict(Counter(mark.unanswered for mark in marks if mark.unanswered).most_common()),
-        labelled_by=dict(Counter(map(labeller_of, results)).most_common()),
+        labelled_by=dict(labellers.most_common()),
         categories={task: _category_score(of_task) for task, of_task in by_tree.items()},
         facts=dict(facts),
         mistakes=sorted((mark for mark in marks if mark.wrong), key=lambda mark: (bool(mark.unanswered), -mark.wrong)),
@@ -131,15 +139,9 @@ def score(references: Sequence[Reference], found: Mapping[Reference, Outcome]) -
     )
 
 
-def no_answers(outcome: Outcome | None) -> str | None:
-    """Why a job has no answers, if it has none."""
-    if isinstance(outcome, Result):
-        return outcome.details.skipped and f"skipped: {outcome.details.skipped}"
-    return "no_outcome" if outcome is None else outcome.error.code
-
-
-def labeller_of(result: Result) -> str:
-    model, recipe = result.details.model, result.details.recipe
+def labeller_of(result: Result, task: str) -> str:
+    made = result.details.origin.get(task) or result.details
+    model, recipe = made.model, made.recipe
     return f"{model.name}{f' ({model.revision[:7]})' if model.revision else ''}, {recipe.name} ({recipe.hash[:7]})"
 
 
@@ -170,10 +172,13 @@ def _task(reference: Reference, candidates: set[str], usual: str) -> str:
 
 
 def _answer(mark: Grade, outcome: Outcome | None, task: str) -> Any:
-    if not isinstance(outcome, Result) or task not in outcome.answers:
-        mark.unanswered = no_answers(outcome) or "task_not_run"
-        return None
-    return "" if outcome.answers[task] is None else outcome.answers[task]
+    if not isinstance(outcome, Result):
+        mark.unanswered = "no_outcome" if outcome is None else outcome.error.code
+    elif outcome.details.skipped or task not in outcome.answers:
+        mark.unanswered = f"skipped: {outcome.details.skipped}" if outcome.details.skipped else "task_not_run"
+    else:
+        return "" if outcome.answers[task] is None else outcome.answers[task]
+    return None
 
 
 def _mark_category(mark: Grade, task: str, answer: Any) -> bool:

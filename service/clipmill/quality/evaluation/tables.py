@@ -1,13 +1,14 @@
 """Print a score or a comparison for a person. Answers and labels are text, never markup or terminal codes."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
 from clipmill.quality.evaluation.answers import text_of
-from clipmill.quality.evaluation.comparing import Comparison, Difference, RunSummary
+from clipmill.quality.evaluation.comparing import Comparison
 from clipmill.quality.evaluation.scoring import CategoryScore, Grade, Score
 from clipmill.quality.evaluation.thresholds import Thresholds
 
@@ -58,22 +59,20 @@ def print_score(score: Score, worst: int) -> None:
     _worst("mistakes", [_mistake(mark) for mark in score.mistakes[:worst]], len(score.mistakes))
 
 
-def print_comparison(comparison: Comparison, worst: int) -> None:
-    print(
-        f"{comparison.jobs:,} jobs; {comparison.in_both:,} are in both runs, and {len(comparison.differences):,} differ"
-    )
+def print_comparison(comparison: Comparison, worst: Iterable[Mapping[str, Any]]) -> None:
+    print(f"{comparison.jobs:,} jobs; {comparison.in_both:,} are in both runs, and {comparison.differing:,} differ")
     for name, run in (("before", comparison.before), ("after", comparison.after)):
-        print(f"{name}: {_counts(run.labelled_by) or 'no results'}")
+        print(f"{name}: {_counts(run['labelled_by']) or 'no results'}")
     before, after = _figures(comparison.before), _figures(comparison.after)
     _table(["", "Before", "After"], ([name, before.get(name, 0), after.get(name, 0)] for name in before | after))
     _table(
         ["Task", "Compared", "Changed", "New category"],
-        ([task, of.compared, of.changed, of.new_category] for task, of in comparison.tasks.items()),
+        ([task, *of.values()] for task, of in comparison.tasks.items()),
     )
     if verdict := comparison.verdict:
-        print(f"\nBy the references, jobs that got better: {verdict.better:,}; worse: {verdict.worse:,}.")
-        print(f"The probability of so uneven a split between equally good runs: {_probability(verdict.luck)}.")
-    _worst("differences", [_difference(one) for one in comparison.differences[:worst]], len(comparison.differences))
+        print(f"\nBy the references, jobs that got better: {verdict['better']:,}; worse: {verdict['worse']:,}.")
+        print(f"The probability of so uneven a split between equally good runs: {_probability(verdict['luck'])}.")
+    _worst("differences", [_difference(**one) for one in worst], comparison.differing)
 
 
 def _thresholds(of: Thresholds) -> None:
@@ -121,28 +120,26 @@ def _mistake(mark: Grade) -> list[str]:
     return [*lines, f"> {mark.text}"] if mark.missed or mark.forbidden or marked else lines
 
 
-def _difference(difference: Difference) -> list[str]:
-    lines = [f"{difference.job_id}  {difference.url or ''}"]
-    if by := difference.worse_by:
-        lines.append(f"{'worse' if by > 0 else 'better'} by {abs(by)} against the references")
-    if difference.before != difference.after:
-        lines.append(f"{difference.before} → {difference.after}")
-    for change in difference.changes:
-        how = "a new category" if change.new_category else f"{change.distance:.0%} of the words differ"
-        lines.append(f"{change.task}: {how}")
-        lines += [f"  - {text_of(change.before)}", f"  + {text_of(change.after)}"]
+def _difference(job_id: str, url: str | None, before: str, after: str, worse_by: int, changes: Any) -> list[str]:
+    lines = [f"{job_id}  {url or ''}"]
+    if worse_by:
+        lines.append(f"{'worse' if worse_by > 0 else 'better'} by {abs(worse_by)} against the references")
+    if before != after:
+        lines.append(f"{before} → {after}")
+    for change in changes:
+        how = "a new category" if change["new_category"] else f"{change['distance']:.0%} of the words differ"
+        lines += [f"{change['task']}: {how}", f"  - {text_of(change['before'])}", f"  + {text_of(change['after'])}"]
     return lines
 
 
-def _figures(run: RunSummary) -> dict[str, object]:
-    figures: dict[str, object] = {"results": run.results}
-    kinds = {"answers to": run.tasks, "skipped by": run.skipped, "failed with": run.failures, "flagged": run.flags}
-    for kind, counts in kinds.items():
-        figures |= {f"{kind} {name}": count for name, count in counts.items()}
-    if run.score:
-        figures |= {f"accuracy of {task}": f"{of.accuracy:.1%}" for task, of in run.score.categories.items()}
-        figures |= {f"facts right in {task}": f"{of.right / of.total:.1%}" for task, of in run.score.facts.items()}
-        figures |= {f"reviewed {task}: {name}": n for task, of in run.score.verdicts.items() for name, n in of.items()}
+def _figures(run: Mapping[str, Any]) -> dict[str, object]:
+    kinds = {"answers to": "tasks", "skipped by": "skipped", "failed with": "failures", "flagged": "flags"}
+    figures = {"results": run["results"]}
+    figures |= {f"{kind} {name}": count for kind, key in kinds.items() for name, count in run[key].items()}
+    if score := run["score"]:
+        figures |= {f"accuracy of {task}": f"{of.accuracy:.1%}" for task, of in score.categories.items()}
+        figures |= {f"facts right in {task}": f"{of.right / of.total:.1%}" for task, of in score.facts.items()}
+        figures |= {f"reviewed {task}: {name}": n for task, of in score.verdicts.items() for name, n in of.items()}
     return figures
 
 

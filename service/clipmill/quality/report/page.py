@@ -2,27 +2,14 @@
 
 import base64
 import hashlib
-import itertools
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import jinja2
 
 from clipmill.quality.evaluation.answers import category_of, label_of
 from clipmill.quality.report.claims import passages
-from clipmill.quality.report.facets import (
-    BANDS,
-    NO_CONFIDENCE,
-    SUPPORT_BANDS,
-    Facet,
-    Kind,
-    answers_of,
-    confidence_of,
-    support_of,
-)
-from clipmill.quality.report.histogram import measurements_of
 from clipmill.quality.report.review import review_data
 from clipmill.quality.report.survey import Survey
 from clipmill.quality.report.thumbnails import Strip, size_of
@@ -32,36 +19,14 @@ from clipmill.schema.failure import Failure
 
 _HERE = Path(__file__).parent
 _SCRIPTS = ("page.js", "review.js", "measurements.js")
-_BANDS = {Kind.CONFIDENCE: [*BANDS, NO_CONFIDENCE], Kind.SUPPORT: [*SUPPORT_BANDS]}
 _TITLES = {
-    Kind.CATEGORY: "Category",
-    Kind.CONFIDENCE: "Confidence",
-    Kind.SUPPORT: "Weakest claim's support",
-    Kind.FLAG: "Flags",
-    Kind.SKIPPED: "Skipped, by rule",
-    Kind.FAILURE: "Failures",
-    Kind.LABELLER: "Model and recipe",
+    **{"category": "Category", "confidence": "Confidence", "support": "Weakest claim's support", "flag": "Flags"},
+    **{"skipped": "Skipped, by rule", "failure": "Failures", "labeller": "Model and recipe"},
 }
-
-
-class _Bar(NamedTuple):
-    number: int
-    value: str
-    amount: int
-    share: float
-    """Of the outcomes that its group covers."""
-
-
-class _Section(NamedTuple):
-    title: str
-    kind: str
-    task: str
-    bars: list[_Bar]
 
 
 def render(survey: Survey, strips: Sequence[Strip | None], source: str) -> Iterator[str]:
     """`strips` holds an item for each pick."""
-    numbers = {facet: number for number, facet in enumerate(survey.counts)}
     style, *scripts = ((_HERE / name).read_text(encoding="utf-8") for name in ("page.css", *_SCRIPTS))
     script = "\n".join(scripts)
     environment = jinja2.Environment(
@@ -80,33 +45,15 @@ def render(survey: Survey, strips: Sequence[Strip | None], source: str) -> Itera
         source=source,
         survey=survey,
         cards=list(zip(survey.picks, strips, strict=True)),
-        groups=list(_groups(survey, numbers)),
-        numbers=numbers,
+        titles=_TITLES,
         threshold=Verify().threshold,
         style=style,
         script=script,
         policy=f"default-src 'none'; img-src data:; style-src {_digest(style)}; script-src {_digest(script)}",
-        answers_of=answers_of,
-        confidence_of=confidence_of,
-        support_of=support_of,
-        measurements_of=measurements_of,
         size_of=size_of,
         passages=passages,
         review_data=review_data,
     )
-
-
-def _groups(survey: Survey, numbers: dict[Facet, int]) -> Iterator[_Section]:
-    def place(facet: Facet) -> tuple[Kind, str, int]:
-        bands = _BANDS.get(facet.kind)
-        return facet.kind, facet.task, bands.index(facet.value) if bands else -survey.counts[facet]
-
-    for (kind, task), facets in itertools.groupby(sorted(survey.counts, key=place), lambda facet: place(facet)[:2]):
-        counts = {facet: survey.counts[facet] for facet in facets}
-        # A result may have several flags.
-        whole = survey.results if kind is Kind.FLAG else sum(counts.values())
-        bars = [_Bar(numbers[facet], facet.value, count, count / whole) for facet, count in counts.items()]
-        yield _Section(_TITLES[kind], kind.name.lower(), task, bars)
 
 
 def _percent(share: float) -> str:

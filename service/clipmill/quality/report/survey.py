@@ -1,92 +1,114 @@
-"""Count every outcome and keep a sample, in one pass and bounded memory."""
+"""Count the labels and choose the clips to show. DuckDB parses each row once, and Python sees only the chosen."""
 
-import hashlib
-import heapq
-from collections import Counter, defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
-from clipmill.quality.report.facets import Facet, Kind, facets_of, support_of
-from clipmill.quality.report.histogram import Histogram, measurements_of
+from clipmill.labels.reading import Labels
+from clipmill.labels.sources import outcome_of
+from clipmill.quality.evaluation.scoring import LABELLERS
+from clipmill.quality.report.histogram import REGION, Histogram, histogram
 from clipmill.recipes.skip import NUMBERS
 from clipmill.schema.failure import Outcome
-from clipmill.schema.result import Result
 
-EXAMPLES = 5
-WEAKEST = 25
-_IN_A_REGION = 2
-# A user's own schema may put free text where a category would stand.
-MOST_VALUES = 100
-OTHERS = "(all others)"
+EXAMPLES, WEAKEST, _IN_A_REGION = 5, 25, 2
+MOST_VALUES, OTHERS = 100, "(all others)"  # a user's own schema may put free text where a category would stand
+_PARTS = (
+    "MAP(VARCHAR, STRUCT(primary_category VARCHAR, flags VARCHAR[], confidence MAP(VARCHAR, DOUBLE), claims MAP("
+    f"VARCHAR, STRUCT(support DOUBLE)[]), measurements STRUCT({', '.join(f'{n} DOUBLE' for n in NUMBERS)})))"
+)
+_FACETS = """
+    CASE WHEN code IS NOT NULL THEN [('failure', '', code)] ELSE [('labeller', '', one) FOR one IN labellers] ||
+    CASE WHEN skipped IS NOT NULL THEN [('skipped', '', skipped)] ELSE [
+        ('category', e.key, e.value.primary_category) FOR e IN map_entries(parts)
+        IF e.value.primary_category IS NOT NULL AND e.key <> 'metadata'
+    ] || [('flag', '', flag) FOR flag IN coalesce(nullif(list_distinct(d.flags), []), ['no flag'])] || [
+        ('confidence', '', CASE WHEN confidence < 0.5 THEN 'under 0.5' WHEN confidence < 0.7 THEN '0.5 to 0.7'
+            WHEN confidence < 0.9 THEN '0.7 to 0.9' WHEN confidence < 0.99 THEN '0.9 to 0.99'
+            WHEN confidence >= 0.99 THEN '0.99 and over' ELSE 'not given' END)
+    ] || CASE WHEN support IS NULL THEN [] ELSE [
+        ('support', '', CASE WHEN support < 0.1 THEN 'under 0.1' WHEN support < 0.3 THEN '0.1 to 0.3'
+            WHEN support < 0.5 THEN '0.3 to 0.5' WHEN support < 0.7 THEN '0.5 to 0.7' ELSE '0.7 and over' END)
+    ] END END END::STRUCT(kind VARCHAR, task VARCHAR, value VARCHAR)[]"""
 
 
-@dataclass(frozen=True)
-class Pick:
+class Facet(NamedTuple):
+    """A value by which rows are counted and filtered. Each task's categories are a group of their own."""
+
+    number: int
+    kind: str
+    task: str
+    value: str
+    amount: int
+
+
+class Pick(NamedTuple):
     outcome: Outcome
-    facets: list[Facet]
     drawn: bool
     """False for one that is here only as an example of something rare."""
+    confidence: float | None
+    """The lowest of its tasks', as `support` is that of its weakest claim."""
+    support: float | None
+    measurements: dict[str, float]
+    facets: list[int]
 
 
-@dataclass(frozen=True)
-class Survey:
+class Survey(NamedTuple):
     results: int
     """Those with answers."""
     skipped: int
     failures: int
-    counts: Counter[Facet]
+    facets: list[Facet]
+    """Bands go upwards, and other values by count."""
     histograms: dict[str, Histogram]
     picks: list[Pick]
     """In the order of reading."""
 
 
-_Entry = tuple[float, int, Outcome, list[Facet]]
-
-
-def survey(outcomes: Iterable[Outcome], size: int) -> Survey:
-    """Draws `size` outcomes, and adds the weakest, and examples of each facet and each region of a histogram.
-
-    The draw goes by a hash of the job id, so reports on two runs of the same jobs show the same clips.
-    """
-    counts, results, total = Counter[Facet](), 0, 0
-    histograms = {name: Histogram(name) for name in NUMBERS}
-    values = Counter[tuple[Kind, str]]()
-    drawn: list[_Entry] = []
-    weakest: list[_Entry] = []
-    examples = defaultdict[Facet | tuple[str, int], list[_Entry]](list)
-
-    def bounded(facet: Facet) -> Facet:
-        if facet not in counts:
-            if values[facet.kind, facet.task] >= MOST_VALUES:
-                return facet._replace(value=OTHERS)
-            values[facet.kind, facet.task] += 1
-        return facet
-
-    for total, outcome in enumerate(outcomes, 1):
-        facets = list(dict.fromkeys(map(bounded, facets_of(outcome))))
-        counts.update(facets)
-        results += isinstance(outcome, Result)
-        entry = (_lot(outcome.job_id), total, outcome, facets)
-        _keep(drawn, entry, size)
-        for facet in facets:
-            _keep(examples[facet], entry, min(EXAMPLES, size))
-        for name, value in measurements_of(outcome).items():
-            _keep(examples[name, histograms[name].add(value)], entry, min(_IN_A_REGION, size))
-        if (support := support_of(outcome)) is not None:
-            _keep(weakest, (-support, total, outcome, facets), min(WEAKEST, size))
-    picks = {
-        position: Pick(outcome, facets, heap is drawn)
-        for heap in (*examples.values(), weakest, drawn)
-        for _, position, outcome, facets in heap
-    }
-    skipped = sum(count for facet, count in counts.items() if facet.kind is Kind.SKIPPED)
-    measured = {name: histogram for name, histogram in histograms.items() if histogram.total}
-    return Survey(results - skipped, skipped, total - results, counts, measured, [picks[n] for n in sorted(picks)])
-
-
-def _lot(job_id: str) -> int:
-    return int.from_bytes(hashlib.blake2b(job_id.encode(errors="backslashreplace"), digest_size=8).digest())
-
-
-def _keep(heap: list[_Entry], entry: _Entry, size: int) -> None:
-    (heapq.heappush if len(heap) < size else heapq.heappushpop)(heap, entry)
+def survey(labels: Labels, size: int, seed: int = 0) -> Survey:
+    """Draws `size` rows by a hash of the id, and adds the weakest, and examples of each facet and of each histogram."""
+    scratch = labels.scratch
+    scratch.append("surveyed", f"""
+        SELECT position, md5_number_upper('{seed}:' || job_id) AS lot, code, skipped,
+            list_min(map_values(d.confidence)) AS confidence,
+            list_min([claim.support FOR claim IN flatten(map_values(d.claims))]) AS support,
+            {", ".join(f"if(d.measurements.{n} BETWEEN 0 AND 1, d.measurements.{n}, NULL) AS {n}" for n in NUMBERS)},
+            {_FACETS} AS facets
+        FROM (SELECT *, {LABELLERS} AS labellers, json_transform(doc, '"{_PARTS}"') AS parts,
+            parts['details'] AS d FROM {labels.name})
+    """)  # fmt: skip
+    scratch.view("facets", "SELECT position, lot, confidence, support, unnest(facets, recursive := true) FROM surveyed")
+    scratch.table("common", f"""
+        SELECT kind, task, value FROM facets GROUP BY kind, task, value
+        QUALIFY row_number() OVER (PARTITION BY kind, task ORDER BY count(*) DESC, min(position)) <= {MOST_VALUES}
+    """)  # fmt: skip
+    scratch.view("bounded", f"""SELECT f.* REPLACE (coalesce(c.value, '{OTHERS}') AS value)
+        FROM facets f LEFT JOIN common c USING (kind, task, value)""")  # fmt: skip
+    scratch.table("counts", f"""
+        SELECT kind, task, value, count(*) AS n, min_by(position, lot, {EXAMPLES})[:{size}] AS examples,
+            min(CASE kind WHEN 'confidence' THEN coalesce(confidence, 2) WHEN 'support' THEN support END) AS band,
+            row_number() OVER (ORDER BY band, n DESC, min(position)) AS number
+        FROM bounded GROUP BY kind, task, value
+    """)  # fmt: skip
+    scratch.table("picks", f"""
+        SELECT position, bool_or(drawn) AS drawn FROM (
+            (SELECT position, true AS drawn FROM surveyed ORDER BY lot LIMIT {size})
+            UNION ALL SELECT unnest(examples), false FROM counts
+            UNION ALL SELECT unnest(min_by(position, support, {WEAKEST})[:{size}]), false FROM surveyed
+            UNION ALL SELECT unnest(min_by(position, lot, {_IN_A_REGION})[:{size}]), false
+                FROM surveyed UNPIVOT (value FOR name IN ({", ".join(NUMBERS)})) GROUP BY name, {REGION}
+        ) GROUP BY position
+    """)  # fmt: skip
+    found = scratch.query(f"""
+        SELECT doc, drawn, confidence, support, struct_pack({", ".join(NUMBERS)}), numbers
+        FROM {labels.name} JOIN (FROM surveyed JOIN picks USING (position)) USING (position) JOIN (
+            SELECT position, list(number) AS numbers FROM bounded SEMI JOIN picks USING (position)
+            JOIN counts USING (kind, task, value) GROUP BY position
+        ) USING (position) ORDER BY position
+    """)
+    picks = [
+        Pick(outcome_of(doc), drawn, confidence, support, {k: v for k, v in measured.items() if v is not None}, numbers)
+        for doc, drawn, confidence, support, measured, numbers in found
+    ]
+    totals = scratch.one("SELECT count(*) - count(skipped) - count(code), count(skipped), count(code) FROM surveyed")
+    facets = [Facet(*row) for row in scratch.query("SELECT number, kind, task, value, n FROM counts ORDER BY number")]
+    histograms = {name: counted for name in NUMBERS if (counted := histogram(scratch, "surveyed", name))}
+    return Survey(totals[0], totals[1], totals[2], facets, histograms, picks)
