@@ -87,7 +87,7 @@ def values_schema() -> dict[str, Any]:
         securityContext=_MAPPING,
         topics=_only(create=_SWITCH, partitions=_from(1), replicationFactor=_from(0)),
         replay=_only(enabled=_SWITCH, schedule=_TEXT, args=_WORDS),
-        autoscaling=_only(**scaling, optionalTopicsExist=_SWITCH, triggerAuthentication=_TEXT, triggerMetadata=_LABELS),
+        autoscaling=_only(**scaling, triggerAuthentication=_TEXT, triggerMetadata=_LABELS),
         splitter=_only(**on_cpus, replicas=_from(0), autoscaling=_only(**scaling)),
         sink=_only(**on_cpus, url=_TEXT, rollSize=_NAME, rollSeconds=_from(1), replicas=_from(0)),
         pack=_only(**on_cpus, labels=_TEXT, out=_TEXT, parts=_from(1), args=_WORDS),

@@ -112,9 +112,6 @@ autoscaling:
   maxReplicas: 4
   # The backlog that earns one worker: about its jobs a second times the seconds that it takes to start.
   lagThreshold: 5000
-  # Set this once the urgent and deferred topics exist: `clipmill topics create` makes them. Without it, KEDA sees
-  # them only after a worker has run with them. With it, KEDA does not scale down while one of them is missing.
-  optionalTopicsExist: false
   # An existing TriggerAuthentication, for a broker with TLS or SASL. The splitters use this and the next too.
   triggerAuthentication: ""
   # More keys for each trigger, such as the `awsRegion` that MSK's IAM login needs.
@@ -127,7 +124,7 @@ autoscaling:
 splitter:
   enabled: false
   replicas: 1
-  # Scale on the videos that wait, in place of `replicas`. Needs KEDA, and the topics of `topics create --split`.
+  # Scale on the videos that wait, in place of `replicas`. Needs KEDA.
   autoscaling:
     enabled: false
     minReplicas: 0

@@ -37,7 +37,6 @@ autoscaling:
   enabled: true
   minReplicas: 1
   maxReplicas: 8
-  optionalTopicsExist: true
   triggerAuthentication: kafka-login
 monitoring:
   podMonitor: true

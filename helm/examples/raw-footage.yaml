@@ -14,7 +14,7 @@ modelCache:
   persistentVolumeClaim: {claimName: models}
 
 topics: {create: true}
-autoscaling: {enabled: true, optionalTopicsExist: true}
+autoscaling: {enabled: true}
 monitoring: {podMonitor: true, alerts: true}
 
 splitter:

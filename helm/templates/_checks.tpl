@@ -22,7 +22,7 @@ WARNING: Helm cannot read the recipe, so its keys are not checked ({{ regexRepla
 {{- end -}}
 {{- $services := dict "" .Values -}}
 {{- range list "splitter" "sink" -}}
-{{- $own := get $.Values . | default dict -}}
+{{- $own := get $.Values . -}}
 {{- if $own.enabled }}{{ $_ := set $services (print . ".") $own }}{{ end -}}
 {{- end -}}
 {{- $partitions := int .Values.topics.partitions -}}

@@ -20,10 +20,6 @@ settings.yaml: |
 {{- $names := dict -}}
 {{- range $key, $usual := dict "group_id" "clipmill" "jobs_topic" "clipmill.jobs" -}}
 {{- $prefixed := replace "clipmill" ($kafka.prefix | default "clipmill") $usual -}}
-{{- /* Values that were copied or reused from release 0.1 hold both names. */ -}}
-{{- if and (ne $prefixed $usual) (eq (get $kafka $key | toString) $usual) -}}
-{{- fail (printf "settings.kafka.%s is %s, which would override settings.kafka.prefix; remove it" $key $usual) -}}
-{{- end -}}
 {{- $_ := set $names $key (get $kafka $key | default $prefixed) -}}
 {{- end -}}
 {{- toJson $names -}}

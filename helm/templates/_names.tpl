@@ -26,9 +26,9 @@ app.kubernetes.io/component: {{ .component }}
 {{ include "clipmill.name" .root }}{{ if ne .component "worker" }}-{{ .component }}{{ end }}
 {{- end -}}
 
-{{/* Those that serve metrics, between spaces. `helm upgrade --reuse-values` from release 0.1 has no values for the rest. */}}
+{{/* Those that serve metrics, between spaces. */}}
 {{- define "clipmill.services" -}}
-worker{{ if (.Values.splitter).enabled }} splitter{{ end }}{{ if (.Values.sink).enabled }} sink{{ end }}
+worker{{ if .Values.splitter.enabled }} splitter{{ end }}{{ if .Values.sink.enabled }} sink{{ end }}
 {{- end -}}
 
 {{- define "clipmill.labels" -}}

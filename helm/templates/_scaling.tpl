@@ -1,4 +1,4 @@
-{{/* A ScaledObject for .component, by the values in .scaling, on the lag of .group in .topics. "" is any topic. */}}
+{{/* A ScaledObject for .component, by the values in .scaling, on the lag of .group in .topics. */}}
 {{- define "clipmill.scaledObject" -}}
 {{- $kafka := .root.Values.settings.kafka -}}
 {{- $login := .root.Values.autoscaling.triggerAuthentication -}}
@@ -31,14 +31,8 @@ spec:
       metadata:
         bootstrapServers: {{ nospace $kafka.bootstrap_servers | quote }}
         consumerGroup: {{ quote $.group }}
-        {{- if . }}
         topic: {{ quote . }}
         offsetResetPolicy: earliest
-        {{- else }}
-        # Without a topic, KEDA takes those that the group has commits in. What has no commit must count for nothing.
-        offsetResetPolicy: latest
-        scaleToZeroOnInvalidOffset: "true"
-        {{- end }}
         lagThreshold: {{ int $.scaling.lagThreshold | quote }}
         # A commit stands still while the model loads, and behind one slow job.
         excludePersistentLag: "false"

@@ -5,7 +5,7 @@
 {{- $leftOut := dict
   "worker" (ternary (list "ClipmillNoWorkers") list (not (int $fewest)))
   "splitter" (list "ClipmillNoWorkers" "ClipmillEngineUnavailable" "ClipmillNoProgress" "ClipmillJobStuck")
-  "sink" (ternary (list "ClipmillNoSink") list (not (int (.Values.sink).replicas)))
+  "sink" (ternary (list "ClipmillNoSink") list (not (int .Values.sink.replicas)))
 -}}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule

@@ -1,4 +1,4 @@
-{{- if (.Values.pack).enabled -}}
+{{- if .Values.pack.enabled -}}
 {{- $pack := .Values.pack -}}
 {{- $parts := int $pack.parts -}}
 {{- $labels := required "pack.labels is empty; give the path or URL of an export" $pack.labels -}}

@@ -1,4 +1,4 @@
-{{- if (.Values.sink).enabled -}}
+{{- if .Values.sink.enabled -}}
 {{- $sink := .Values.sink -}}
 {{- include "clipmill.refuseUnmounted" (dict "root" . "key" "sink.url" "place" $sink.url) -}}
 {{- $args := list "sink" $sink.url "--http" "--roll-size" $sink.rollSize "--roll-seconds" (int $sink.rollSeconds) -}}

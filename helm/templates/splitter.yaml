@@ -1,4 +1,4 @@
-{{- if (.Values.splitter).enabled -}}
+{{- if .Values.splitter.enabled -}}
 {{- $grace := add (ceil .Values.settings.worker.drain_seconds) 60 -}}
 {{ include "clipmill.cpuDeployment" (dict "root" . "component" "splitter" "args" (list "splitter") "graceSeconds" $grace) }}
 {{- if .Values.splitter.autoscaling.enabled }}

@@ -116,31 +116,18 @@ def triggers(objects):
     return [trigger["metadata"] for trigger in first(objects, "ScaledObject")["spec"]["triggers"]]
 
 
-def test_keda_is_given_no_topic_that_may_be_missing_and_sees_the_rest_through_the_groups_commits():
-    jobs, others = triggers(render({"autoscaling": {"enabled": True, "triggerMetadata": {"awsRegion": "eu-west-1"}}}))
-    assert (jobs["topic"], jobs["awsRegion"]) == ("clipmill.jobs", "eu-west-1")
-    assert "topic" not in others
-    assert (others["offsetResetPolicy"], others["scaleToZeroOnInvalidOffset"]) == ("latest", "true")
-
-
 @pytest.mark.parametrize(
     "kafka", [{}, {"prefix": "night"}, {"prefix": "night", "jobs_topic": "clips"}, {"group_id": "b 组/c"}]
 )
 def test_keda_watches_the_groups_and_topics_that_clipmill_makes_of_the_same_settings(kafka, tmp_path):
-    scaling = {"enabled": True, "optionalTopicsExist": True}
+    scaling = {"enabled": True, "triggerMetadata": {"awsRegion": "eu-west-1"}}
     objects = render({**CPU_PARTS, "autoscaling": scaling, "settings": {"kafka": kafka}})
     meant = Settings(kafka={"bootstrap_servers": "kafka:9092", **kafka}).kafka
     assert settings_in(Pod(objects, "Deployment", tmp_path)).kafka.model_dump() == meant.model_dump()
     for found, view in ((objects, meant), (part(objects, "splitter"), meant.splitter)):
         watched = [(each["consumerGroup"], each["topic"], each["offsetResetPolicy"]) for each in triggers(found)]
         assert watched == [(view.group_id, topic, "earliest") for topic in view.job_topics]
-
-
-def test_the_values_that_an_upgrade_from_the_first_release_reuses_are_enough():
-    new = {"splitter": None, "sink": None, "pack": None}
-    on = {"topics": {"create": True}, "monitoring": {"podMonitor": True, "alerts": True}}
-    names = {"settings": {"kafka": {"group_id": "clipmill", "jobs_topic": "clipmill.jobs"}}}
-    assert render(on | new | names) == render(on)
+        assert {each["awsRegion"] for each in triggers(found)} == {"eu-west-1"}
 
 
 @pytest.mark.parametrize(("component", "kind"), [("splitter", "Deployment"), ("sink", "Deployment"), ("pack", "Job")])
@@ -185,7 +172,6 @@ def test_the_jobs_take_no_gpu_and_are_not_taken_for_workers():
         ({"monitoring": {"alerts": True}}, "needs monitoring.podMonitor"),
         ({"autoscaling": {"enabled": True, "minReplicas": 9}}, "above"),
         ({"autoscaling": {"enabled": True}, "settings": {"kafka": {"security_protocol": "SSL"}}}, "its own login"),
-        ({"settings": {"kafka": {"prefix": "night", "group_id": "clipmill"}}}, "would override settings.kafka.prefix"),
         ({"splitter": {"enabled": True, "autoscaling": {"enabled": True, "minReplicas": 9}}}, "splitter.*above"),
         ({"sink": {"enabled": True}}, "sink.url is empty"),
         ({"sink": {"enabled": True, "url": "/tmp/results"}}, "no writable volume that outlives the pod"),

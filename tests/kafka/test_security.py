@@ -20,8 +20,6 @@ from clipmill.errors import ConfigError
 from clipmill.kafka import access_problems
 from clipmill.kafka.client import connection
 from clipmill.kafka.client.security import security_options
-from clipmill.kafka.recipes import publish_recipe
-from clipmill.recipes import Recipe
 from clipmill.settings.kafka import KafkaSettings
 from devtools.broker import Broker
 from tests.support.programs import need
@@ -102,30 +100,28 @@ def test_a_worker_and_a_replay_run_on_scram_over_tls_with_the_documented_acls(to
     grant(topics, user, "READ", "GROUP", names.group_id)
     grant(topics, user, "WRITE", "TRANSACTIONAL_ID", "team-", "PREFIXED")
     login = {**scram, "transactional_id_prefix": "team"}
+    wait_for(lambda: f"create the topic {names.recipes_topic}: an ACL denies it" in problems(topics, **login))
+    for operation in ("CREATE", "READ"):
+        grant(topics, user, operation, "TOPIC", f"{names.jobs_topic}.", "PREFIXED")
+    wait_for(lambda: f"denies Write on the topic {names.deferred_topic}" in problems(topics, **login))
+    for topic in (names.deferred_topic, f"{names.jobs_topic}.notices"):
+        grant(topics, user, "WRITE", "TOPIC", topic)
     wait_for(lambda: not problems(topics, **login))
 
     with Workers(topics, tmp_path) as workers:
         workers.settings |= {f"kafka__{name}": value for name, value in login.items()}
         sent = topics.submit(*workers.jobs(5), b"broken")
-        worker = workers.start(log__level="debug", worker__recipe_wait_seconds=0)
+        worker = workers.start(log__level="debug")
         assert topics.settle() == Counter(sent)
         assert PASSWORD not in worker.log()
 
         grant(topics, user, "WRITE", "TOPIC", names.jobs_topic)
-        grant(topics, user, "READ", "TOPIC", names.dead_letters_topic)
+        for topic in (names.dead_letters_topic, names.results_topic):
+            grant(topics, user, "READ", "TOPIC", topic)
         for operation in ("CREATE", "READ", "WRITE"):
             grant(topics, user, operation, "TOPIC", names.replays_topic)
         wait_for(lambda: workers.clipmill("dlq", "replay").stdout.startswith("Replayed 1 "))
         assert topics.settle().total() == 7
-
-        # A denied recipes topic is not the job's fault.
-        publish_recipe(names, trial := Recipe(name="trial", tasks={"title": {"prompt": "Give it a title."}}))
-        topics.submit(workers.job("trial", recipe=trial.hash))
-        worker.wait_for_event("jobs that name a published recipe wait")
-        worker.wait_for_event("jobs that wait cannot be deferred, and may hold up others")
-        grant(topics, user, "READ", "TOPIC", names.recipes_topic)
-        assert topics.settle().total() == 8
-        assert "trial" in {result["job_id"] for result in topics.results()}
 
 
 def test_denied_acls_and_missing_topics_are_named_before_the_model_loads(topics, scram, tmp_path):

@@ -7,7 +7,7 @@ from collections import Counter
 from confluent_kafka import TopicPartition
 
 from clipmill.campaign.status import Observer
-from clipmill.kafka import read_dead_letters
+from clipmill.kafka import describe_topic, read_dead_letters
 from clipmill.kafka.cancellations import cancel_submission
 from clipmill.kafka.client.topics import ensure_topics
 from clipmill.kafka.dlq.replay import LetterFilter, ReplayStatus, dismiss, replay
@@ -153,3 +153,17 @@ def test_jobs_that_retention_took_before_the_first_commit_are_reported(topics, w
     assert topics.settle() == Counter(sent[6:])
     assert "offsets 0 to 5 of partition 0" in worker.events("jobs were lost")[0]["error"]
     assert [(gap.partition, gap.start, gap.stop) for gap in wait_for(lambda: read_gaps(topics.settings))] == [(0, 0, 6)]
+
+
+def test_a_worker_creates_its_topics_and_does_so_again_when_one_is_deleted(topics, workers):
+    urgent = topics.settings.urgent_topic
+    workers.start().wait_for_event("partition adopted")
+    workers.flag("hold")
+    topics.submit(workers.job("hold"), topic=urgent)
+    wait_for(workers.runs)
+    first = describe_topic(topics.settings, urgent).id
+    topics.admin.delete_topics([urgent])[urgent].result()
+    workers.flag("hold", raised=False)
+    topics.submit(workers.job("after"))
+    wait_for(lambda: "after" in {result["job_id"] for result in topics.results()})
+    assert describe_topic(topics.settings, urgent).id != first

@@ -7,11 +7,11 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from clipmill.errors import ConfigError
 from clipmill.kafka.client.publisher import Publisher
-from clipmill.kafka.client.reader import read_topic
+from clipmill.kafka.client.reader import read_if_present
 from clipmill.kafka.client.records import VIDEO_HEADER, Message, Record
-from clipmill.kafka.client.topics import MissingTopic, describe_topic, ensure_topics, topic_offsets
+from clipmill.kafka.client.topics import describe_topic, ensure_topics, topic_offsets
+from clipmill.kafka.submissions import readable
 from clipmill.settings.kafka import KafkaSettings
 
 
@@ -36,11 +36,9 @@ def cancel_submission(settings: KafkaSettings, name: str) -> Cancellation:
     """Cancel the submission's jobs and videos that are on the topics now."""
     ensure_topics(settings, settings.cancellations_topic)
     ends, ids = {}, []
-    for topic in (name for view in (settings, settings.splitter) for name in (view.jobs_topic, view.urgent_topic)):
-        # Where ACLs are on, a topic that does not exist is denied.
-        with suppress(MissingTopic if topic == settings.jobs_topic else ConfigError):
-            ids.append(describe_topic(settings, topic).id)
-            ends[topic] = {number: held.stop for number, held in topic_offsets(settings, topic).items()}
+    for topic in readable(settings, *settings.job_topics[:2], *settings.splitter.job_topics[:2]):
+        ids.append(describe_topic(settings, topic).id)
+        ends[topic] = {number: held.stop for number, held in topic_offsets(settings, topic).items()}
     cancellation = Cancellation(submission=name, at=datetime.now(UTC), ends=ends, topic_ids=ids)
     with Publisher(settings) as publisher:
         value = cancellation.model_dump_json().encode()
@@ -58,8 +56,5 @@ def cancellations_in(records: Iterable[Record], topic_id: str) -> Iterator[tuple
 
 
 def read_cancellations(settings: KafkaSettings) -> dict[str, Cancellation]:
-    try:
-        topic_id = describe_topic(settings, settings.jobs_topic).id
-        return dict(cancellations_in(read_topic(settings, settings.cancellations_topic), topic_id))
-    except MissingTopic:
-        return {}
+    topic_id = describe_topic(settings, settings.jobs_topic).id
+    return dict(cancellations_in(read_if_present(settings, settings.cancellations_topic), topic_id))

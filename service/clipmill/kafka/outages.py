@@ -1,20 +1,24 @@
 """What workers tell `status`, on a compacted topic: what they wait for, and which jobs retention has taken."""
 
+import threading
 import time
+import uuid
+from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from clipmill.errors import ConfigError
-from clipmill.kafka.client.reader import read_topic
+from clipmill.errors import ClipmillError
+from clipmill.kafka.client.publisher import Publisher
+from clipmill.kafka.client.reader import read_if_present
 from clipmill.kafka.client.records import Message, Record
 from clipmill.kafka.client.topics import notices_topic
 from clipmill.settings.kafka import KafkaSettings
 
 MOST_OUTAGES = 20
-REPEAT_SECONDS = 30
+_REPEAT_SECONDS = 30
 """A worker repeats its outages this often, so that those of a dead worker are forgotten."""
 
 
@@ -38,9 +42,31 @@ class Notice(BaseModel):
         return Message(notices_topic(settings), key.encode(), self.model_dump_json().encode())
 
 
+class Notifier:
+    """Publishes a worker's `outages` and `gaps` from a thread of its own, so that no job waits for that."""
+
+    def __init__(self, settings: KafkaSettings) -> None:
+        self.outages: Mapping[str, str] = {}
+        self.gaps: deque[Gap] = deque()
+        self.closed = threading.Event()
+        threading.Thread(target=self._run, args=(settings,), name="notices", daemon=True).start()
+
+    def _run(self, settings: KafkaSettings) -> None:
+        worker, group, told, told_at = uuid.uuid4().hex, settings.group_id, set[str](), 0.0
+        while not self.closed.wait(1):
+            outages, gaps = dict([*self.outages.items()][:MOST_OUTAGES]), [*self.gaps]
+            if gaps or {*outages} != told or (outages and time.monotonic() - told_at > _REPEAT_SECONDS):
+                notices = [Notice(group_id=group, outages=outages), *(Notice(group_id=group, gap=gap) for gap in gaps)]
+                with suppress(ClipmillError), Publisher(settings) as publisher:  # The next turn tries again.
+                    publisher.publish([notice.message(settings, worker) for notice in notices])
+                    told, told_at = {*outages}, time.monotonic()
+                    for _ in gaps:
+                        self.gaps.popleft()
+
+
 def read_outages(settings: KafkaSettings) -> dict[str, str]:
     """What the group's workers are waiting for now, each with the reason."""
-    oldest_ms = 1000 * (time.time() - 3 * REPEAT_SECONDS)
+    oldest_ms = 1000 * (time.time() - 3 * _REPEAT_SECONDS)
     fresh = (notice for record, notice in _notices(settings) if record.timestamp_ms >= oldest_ms)
     return {name: reason for notice in fresh for name, reason in notice.outages.items()}
 
@@ -50,10 +76,8 @@ def read_gaps(settings: KafkaSettings) -> list[Gap]:
 
 
 def _notices(settings: KafkaSettings) -> Iterator[tuple[Record, Notice]]:
-    """The latest of each key. There are none if the topic is missing or denied."""
-    latest: dict[bytes | None, Record] = {}
-    with suppress(ConfigError):
-        latest = {record.key: record for record in read_topic(settings, notices_topic(settings))}
+    """The latest of each key."""
+    latest = {record.key: record for record in read_if_present(settings, notices_topic(settings))}
     for record in latest.values():
         with suppress(ValidationError):
             if (notice := Notice.model_validate_json(record.value or b"")).group_id == settings.group_id:

@@ -1,15 +1,14 @@
 """Published recipes: a compacted topic, on which each recipe stands under its hash."""
 
 import json
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from pydantic import ValidationError
 
 from clipmill.kafka.client.publisher import Publisher
-from clipmill.kafka.client.reader import read_topic
+from clipmill.kafka.client.reader import read_if_present
 from clipmill.kafka.client.records import Message, Record
-from clipmill.kafka.client.topics import MissingTopic, ensure_topics
+from clipmill.kafka.client.topics import ensure_topics
 from clipmill.kafka.dlq.letters import json_object
 from clipmill.recipes import Recipe
 from clipmill.schema.parse import explain
@@ -54,9 +53,7 @@ def publish_recipe(settings: KafkaSettings, recipe: Recipe) -> None:
 
 
 def read_recipes(settings: KafkaSettings) -> PublishedRecipes:
-    """Empty if the topic does not exist."""
     published = PublishedRecipes()
-    with suppress(MissingTopic):
-        for record in read_topic(settings, settings.recipes_topic):
-            published.add(record)
+    for record in read_if_present(settings, settings.recipes_topic):
+        published.add(record)
     return published

@@ -15,9 +15,9 @@ from pydantic import BaseModel, ValidationError
 
 from clipmill.errors import ConfigError
 from clipmill.kafka.client.publisher import Publisher
-from clipmill.kafka.client.reader import read_topic
+from clipmill.kafka.client.reader import read_if_present
 from clipmill.kafka.client.records import SUBMISSION_HEADER, Message
-from clipmill.kafka.client.topics import MissingTopic, create_compacted_topic, describe_topic
+from clipmill.kafka.client.topics import MissingTopic, describe_topic, ensure_topics
 from clipmill.redact import identity_url
 from clipmill.schema.parse import explain
 from clipmill.settings.kafka import KafkaSettings
@@ -70,15 +70,14 @@ def submissions_topic(settings: KafkaSettings) -> str:
 
 
 def create_submissions_topic(settings: KafkaSettings) -> None:
-    create_compacted_topic(settings, submissions_topic(settings))
+    ensure_topics(settings, submissions_topic(settings))
 
 
 def readable(settings: KafkaSettings, *topics: str) -> Iterator[str]:
-    """Those of these optional topics that exist, and that no ACL keeps from us."""
+    """Those that exist: only a writer creates one. Raises ConfigError for a topic that an ACL hides."""
     for topic in topics:
-        with suppress(ConfigError):
-            if describe_topic(settings, topic).allows("read"):
-                yield topic
+        with suppress(MissingTopic):
+            yield describe_topic(settings, topic).name
 
 
 def jobs_topic_id(settings: KafkaSettings) -> str:
@@ -88,17 +87,14 @@ def jobs_topic_id(settings: KafkaSettings) -> str:
 def read_submissions(settings: KafkaSettings, topic_id: str) -> dict[str, Submission]:
     """The latest state of each submission to this very topic, by digest. The last to have moved comes last."""
     found: dict[str, Submission] = {}
-    try:
-        for record in read_topic(settings, submissions_topic(settings)):
-            try:
-                submission = Submission.model_validate_json(record.value or b"")
-            except ValidationError as error:
-                raise ConfigError(f"cannot read {record.source} ({explain(error)}); upgrade clipmill") from None
-            if submission.topic_id == topic_id:
-                found.pop(submission.digest, None)
-                found[submission.digest] = submission
-    except MissingTopic:
-        pass
+    for record in read_if_present(settings, submissions_topic(settings)):
+        try:
+            submission = Submission.model_validate_json(record.value or b"")
+        except ValidationError as error:
+            raise ConfigError(f"cannot read {record.source} ({explain(error)}); upgrade clipmill") from None
+        if submission.topic_id == topic_id:
+            found.pop(submission.digest, None)
+            found[submission.digest] = submission
     return found
 
 

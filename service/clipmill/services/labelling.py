@@ -1,6 +1,5 @@
 """The handler that labels clips, each with the recipe that its job names."""
 
-from dataclasses import replace
 from typing import NoReturn
 
 from clipmill.doctor import check_before_loading
@@ -59,5 +58,4 @@ class Labelling:
         await self._pipeline.watch()
 
     def load(self) -> Load:
-        load = self._pipeline.load()
-        return replace(load, outages={**self._published.outages, **load.outages})
+        return self._pipeline.load()

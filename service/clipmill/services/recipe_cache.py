@@ -8,17 +8,13 @@ import structlog
 from cachetools import LRUCache
 
 from clipmill.concurrency import in_background
-from clipmill.errors import Code, ConfigError, JobError, Stage
-from clipmill.kafka import BrokerError
+from clipmill.errors import ClipmillError, Code, JobError, Stage
 from clipmill.kafka.recipes import PublishedRecipes, read_recipes
 from clipmill.pipeline.progress import Progress, Step
 from clipmill.recipes import Recipe
 from clipmill.settings import Settings
 
-_SOURCE = "the recipes topic"
-_ADVICE = "Grant Read on the recipes topic, or set worker.published_recipes=false to refuse the jobs that need it"
 _READ_EVERY_SECONDS = 1
-_DENIED_SECONDS = 10  # the broker logs each denial
 _NAME_SECONDS = 10  # a name may move on to a later recipe; a hash never does
 
 log = structlog.get_logger()
@@ -28,16 +24,9 @@ class RecipeCache:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._published = PublishedRecipes()
-        self._denied = ""
         self._tried_at = self._read_at = float("-inf")
         self._reading = asyncio.Lock()
         self._missed_at = LRUCache[str, float](1024)
-        self._held = 0  # jobs that wait because the topic is denied
-
-    @property
-    def outages(self) -> dict[str, str]:
-        """Safe to call from any thread."""
-        return {_SOURCE: self._denied} if self._held and self._denied else {}
 
     async def find(self, name: str, progress: Progress) -> Recipe | None:
         """None if it has not been published in time. Only the first jobs that name it wait for that long."""
@@ -49,9 +38,6 @@ class RecipeCache:
             if recipe and (recipe.hash == name or asked_at - self._read_at < _NAME_SECONDS):
                 progress.move(Step.BATCHING)
                 return recipe
-            if self._denied and not recipe:
-                await self._wait_for_access(progress)
-                continue
             if self._read_at >= asked_at:
                 if reason := self._published.unreadable.get(name):
                     raise _unknown(name, f"cannot be used: {reason}")
@@ -61,34 +47,18 @@ class RecipeCache:
             await self._read()
             progress.move(Step.BACKING_OFF)
 
-    async def _wait_for_access(self, progress: Progress) -> None:
-        """A denied topic says nothing against the job, which waits as in any outage and may be deferred."""
-        progress.wait_for(_SOURCE)
-        self._held += 1
-        try:
-            while self._denied:
-                await self._read()
-        finally:
-            self._held -= 1
-        progress.move(Step.BACKING_OFF)
-
     async def _read(self) -> None:
         """All who wait share one reading."""
         tried_at = self._tried_at
         async with self._reading:
             if self._tried_at != tried_at:
                 return
-            pause = _DENIED_SECONDS if self._denied else _READ_EVERY_SECONDS
-            await asyncio.sleep(tried_at + pause - time.monotonic())
+            await asyncio.sleep(tried_at + _READ_EVERY_SECONDS - time.monotonic())
             began = time.monotonic()
             try:
                 self._published = await in_background(partial(read_recipes, self._settings.kafka))
-                self._read_at, self._denied = began, ""
-            except ConfigError as error:
-                if not self._denied:
-                    log.error("jobs that name a published recipe wait", reason=str(error))
-                self._read_at, self._denied = began, f"{error}. {_ADVICE}"
-            except BrokerError as error:
+                self._read_at = began
+            except ClipmillError as error:  # That says nothing against the job.
                 log.warning("waiting for the published recipes", error=str(error))
             self._tried_at = began
 

@@ -6,13 +6,12 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import NoReturn
 
-import structlog
-
 from clipmill.clip import Span
 from clipmill.doctor import check_before_loading
 from clipmill.errors import Code, ConfigError, JobError, Stage
-from clipmill.kafka import MissingTopic, describe_topic
+from clipmill.kafka import describe_topic
 from clipmill.kafka.client.records import SUBMISSION_HEADER, VIDEO_HEADER, Record
+from clipmill.kafka.client.topics import ensure_topics, splitter_topics
 from clipmill.kafka.consumer.outcomes import Ending, FollowUp
 from clipmill.kafka.submissions import job_batches
 from clipmill.pipeline import Load
@@ -27,8 +26,6 @@ from clipmill.settings import Settings
 from clipmill.video import DecoderPool
 from clipmill.video.shots import FindShots, require_opencv, shot_jobs
 
-log = structlog.get_logger()
-
 
 class Splitting:
     def __init__(self, settings: Settings) -> None:
@@ -40,23 +37,15 @@ class Splitting:
         # The next video is fetched meanwhile. More would only keep videos from other splitters.
         # With under four, too few could wait for the guard to see that all fail alike.
         self.max_jobs = max(2 * self._pool.processes, 4)
-        self._urgent_topic = settings.kafka.jobs_topic
 
     def check(self) -> None:
         require_opencv()
         workers = self._settings.kafka
-        try:
-            jobs, _ = describe_topic(workers, workers.jobs_topic), describe_topic(workers, self.kafka.jobs_topic)
-        except MissingTopic as error:
-            raise ConfigError(f"{error}. `clipmill topics create --split` makes all that a splitter needs") from None
-        if not jobs.allows("write"):
-            raise ConfigError(f"an ACL denies Write on the topic {jobs.name}; grant it")
+        ensure_topics(workers, workers.urgent_topic, *splitter_topics(workers))
+        for name in (workers.jobs_topic, workers.urgent_topic):
+            if not describe_topic(workers, name).allows("write"):
+                raise ConfigError(f"an ACL denies Write on the topic {name}; grant it")
         check_before_loading(self._settings.model_copy(update={"kafka": self.kafka}), own_engine=False)
-        try:
-            if describe_topic(workers, workers.urgent_topic).allows("write"):
-                self._urgent_topic = workers.urgent_topic
-        except ConfigError as error:
-            log.info("the shots of urgent videos will not be urgent", reason=str(error))
 
     @asynccontextmanager
     async def started(self) -> AsyncIterator[None]:
@@ -70,9 +59,8 @@ class Splitting:
         if isinstance(outcome, Failure):
             return outcome
         shots, seconds = outcome
-        topic = (
-            self._urgent_topic if record.source.topic == self.kafka.urgent_topic else self._settings.kafka.jobs_topic
-        )
+        workers = self._settings.kafka
+        topic = workers.urgent_topic if record.source.topic == self.kafka.urgent_topic else workers.jobs_topic
         headers = [
             *record.own_headers(),
             *record.kept_headers(SUBMISSION_HEADER),

@@ -109,7 +109,7 @@ class Worker:
         scheduler = Scheduler(
             self._handler.max_jobs, self._settings.worker.defer_seconds, kafka.max_commit_metadata_bytes
         )
-        join = partial(self._kafka, JobConsumer, self._handler.kafka, scheduler, kafka.cancellations_topic)
+        join = partial(self._kafka, JobConsumer, self._handler.kafka, scheduler)
         self._consumer = await Backoff(_JOIN_BACKOFF_SECONDS).retry(join, _broker_may_return)
 
     async def _serve(self) -> None:

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveInt, SecretStr, model_validator
+from pydantic import Field, PositiveInt, PrivateAttr, SecretStr, model_validator
 
 from clipmill.settings.section import Section
 
@@ -72,6 +72,8 @@ class KafkaSettings(Section):
     sasl_extensions: dict[_ExtensionName, _ExtensionValue] | None = None
     """Sent with an OAUTHBEARER login, such as Confluent Cloud's `logicalCluster` and `identityPoolId`. As JSON."""
 
+    _workers_topic: str | None = PrivateAttr(None)
+
     @property
     def urgent_topic(self) -> str:
         return f"{self.jobs_topic}.urgent"
@@ -83,22 +85,24 @@ class KafkaSettings(Section):
 
     @property
     def job_topics(self) -> tuple[str, str, str]:
-        """All that a worker takes jobs from. Only the first must exist."""
+        """All that a worker takes jobs from."""
         return self.jobs_topic, self.urgent_topic, self.deferred_topic
 
     @property
     def recipes_topic(self) -> str:
-        return f"{self.jobs_topic}.recipes"
+        return f"{self._workers_topic or self.jobs_topic}.recipes"
 
     @property
     def cancellations_topic(self) -> str:
-        return f"{self.jobs_topic}.cancellations"
+        return f"{self._workers_topic or self.jobs_topic}.cancellations"
 
     @property
     def splitter(self) -> Self:
-        """The splitters' view: videos are their jobs, and each SplitResult is a result. Dead letters are shared."""
+        """The splitters' view: videos are their jobs, and each SplitResult is a result. The rest is shared."""
         names = {"jobs_topic": f"{self.jobs_topic}.videos", "results_topic": f"{self.jobs_topic}.splits"}
-        return self.model_copy(update={**names, "group_id": f"{self.group_id}-splitter"})
+        view = self.model_copy(update={**names, "group_id": f"{self.group_id}-splitter"})
+        view._workers_topic = self.jobs_topic
+        return view
 
     @model_validator(mode="before")
     @classmethod

@@ -1,4 +1,4 @@
-"""Find missing topics and denied ACLs in seconds, without joining the group."""
+"""Find missing topics and denied ACLs in seconds, without joining the group. It creates the `worker_topics`."""
 
 import uuid
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from kafka.admin import MemberToRemove
 from clipmill.errors import ClipmillError, ConfigError
 from clipmill.kafka.client.connection import BrokerError, admin_client
 from clipmill.kafka.client.publisher import Publisher, transactional_id
-from clipmill.kafka.client.topics import describe
+from clipmill.kafka.client.topics import describe, ensure_topics, worker_topics
 from clipmill.settings.kafka import KafkaSettings
 
 
@@ -24,6 +24,7 @@ def access_problems(settings: KafkaSettings) -> list[str]:
                 partial(_check_topic, admin, settings.jobs_topic, "Read"),
                 partial(_check_topic, admin, settings.results_topic, "Write"),
                 partial(_check_topic, admin, settings.dead_letters_topic, "Write", keys_may_be_null=True),
+                *(partial(_check_own_topic, admin, settings, name) for name in worker_topics(settings)),
                 partial(_check_transactions, settings),
                 partial(_check_group, admin, settings.group_id),
             ]
@@ -34,7 +35,13 @@ def access_problems(settings: KafkaSettings) -> list[str]:
                     problems.append(str(error))
     except ClipmillError as error:
         problems.append(str(error))
-    return problems
+    return [*dict.fromkeys(problems)]
+
+
+def _check_own_topic(admin: Any, settings: KafkaSettings, name: str) -> None:
+    ensure_topics(settings, name)
+    for operation in worker_topics(settings)[name]:
+        _check_topic(admin, name, operation)
 
 
 def _check_topic(admin: Any, name: str, operation: str, *, keys_may_be_null: bool = False) -> None:

@@ -1,13 +1,14 @@
 """Read a topic as far as it went when the reading began."""
 
 import time
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import suppress
 
 from kafka import TopicPartition
 
 from clipmill.kafka.client.connection import BrokerError, broker_errors, closed_after, new_consumer, poll_records
 from clipmill.kafka.client.records import Record
-from clipmill.kafka.client.topics import topic_offsets
+from clipmill.kafka.client.topics import MissingTopic, topic_offsets
 from clipmill.settings.kafka import KafkaSettings
 
 _PATIENCE_SECONDS = 90
@@ -47,3 +48,9 @@ def read_topic(
                     f"reading {topic} has stood still for {_PATIENCE_SECONDS} s in partitions {[*unread]}: "
                     "their broker is down, or a producer holds a transaction open"
                 )
+
+
+def read_if_present(settings: KafkaSettings, topic: str) -> Iterator[Record]:
+    """For a topic that its first writer creates."""
+    with suppress(MissingTopic):
+        yield from read_topic(settings, topic)

@@ -9,7 +9,7 @@ from kafka import OffsetSpec, TopicPartition, errors
 from kafka.admin import ConfigResource
 
 from clipmill.errors import ConfigError
-from clipmill.kafka.client.connection import admin_client
+from clipmill.kafka.client.connection import admin_client, broker_errors
 from clipmill.settings.kafka import KafkaSettings
 
 _FOR_EVER = {"retention.ms": "-1", "retention.bytes": "-1", "cleanup.policy": "delete"}
@@ -45,42 +45,38 @@ class MissingTopic(ConfigError):
 def create_topics(settings: KafkaSettings, partitions: int, replication_factor: int | None = None) -> list[str]:
     """Create the topics that are missing, to be kept for ever, and return their names.
 
-    The jobs and results topics get `partitions`. The default replication factor is the broker's. An optional topic that
-    an ACL denies is left out.
+    The jobs and results topics get `partitions`. The default replication factor is the broker's.
     """
-    shapes = {
-        settings.jobs_topic: (partitions, _FOR_EVER),
-        settings.results_topic: (partitions, _FOR_EVER),
-        settings.dead_letters_topic: (1, _FOR_EVER),
-        settings.replays_topic: (1, _COMPACTED),
+    main = {settings.jobs_topic: partitions, settings.results_topic: partitions, settings.dead_letters_topic: 1}
+    created = _create_missing(settings, {name: (n, _FOR_EVER) for name, n in main.items()}, replication_factor)
+    return created + ensure_topics(settings, settings.replays_topic, *worker_topics(settings))
+
+
+def worker_topics(settings: KafkaSettings) -> dict[str, tuple[str, ...]]:
+    """The topics that a worker creates if they are missing, each with the rights that it needs there."""
+    return {
+        settings.urgent_topic: ("Read",),
+        settings.deferred_topic: ("Read", "Write"),
+        settings.recipes_topic: ("Read",),
+        settings.cancellations_topic: ("Read",),
+        notices_topic(settings): ("Read", "Write"),
     }
-    created = _create_missing(settings, shapes, replication_factor)
-    with suppress(ConfigError):
-        created += ensure_topics(settings)
-    return created
 
 
 def ensure_topics(settings: KafkaSettings, *names: str) -> list[str]:
-    """Create these optional topics, shaped like the jobs topic, and return those that were missing.
-
-    The default is all that workers use. `splitter_topics` names the rest.
-    """
-    jobs = describe_topic(settings, settings.jobs_topic)
-    compacted = (
-        settings.recipes_topic,
-        settings.cancellations_topic,
-        *map(notices_topic, (settings, settings.splitter)),
-    )
+    """Create these topics, by default the `worker_topics`, like the jobs topic. Returns those that were missing."""
+    jobs, views = describe_topic(settings, settings.jobs_topic), (settings, settings.splitter)
 
     def shape(name: str) -> tuple[int, Mapping[str, str]]:
+        if name not in (*settings.job_topics, *settings.splitter.job_topics, settings.splitter.results_topic):
+            return 1, _COMPACTED
         # A deferred job is copied with a few more headers.
-        spare = _DEFERRAL_BYTES if name in (settings.deferred_topic, settings.splitter.deferred_topic) else 0
-        like_jobs = {**_FOR_EVER, "max.message.bytes": str(jobs.max_message_bytes + spare)}
-        return (1, _COMPACTED) if name in compacted else (jobs.partitions, like_jobs)
+        spare = _DEFERRAL_BYTES if any(name == view.deferred_topic for view in views) else 0
+        return jobs.partitions, {**_FOR_EVER, "max.message.bytes": str(jobs.max_message_bytes + spare)}
 
-    wanted = names or (settings.urgent_topic, settings.deferred_topic, *compacted[:3])
-    created = _create_missing(settings, {name: shape(name) for name in wanted}, jobs.replication_factor)
-    for view in (view for view in (settings, settings.splitter) if view.urgent_topic in names):
+    shapes = {name: shape(name) for name in names or worker_topics(settings)}
+    created = _create_missing(settings, shapes, jobs.replication_factor)
+    for view in (view for view in views if view.urgent_topic in names):
         urgent, read = (describe_topic(settings, name).partitions for name in (view.urgent_topic, view.jobs_topic))
         if urgent > read:
             raise ConfigError(
@@ -99,11 +95,6 @@ def splitter_topics(settings: KafkaSettings) -> tuple[str, ...]:
     return *splitter.job_topics, splitter.results_topic, notices_topic(splitter)
 
 
-def create_compacted_topic(settings: KafkaSettings, name: str) -> None:
-    """Unless it exists."""
-    _create_missing(settings, {name: (1, _COMPACTED)}, None)
-
-
 def _create_missing(
     settings: KafkaSettings, shapes: Mapping[str, tuple[int, Mapping[str, str]]], replication_factor: int | None
 ) -> list[str]:
@@ -112,7 +103,7 @@ def _create_missing(
         for name in missing:
             partitions, config = shapes[name]
             shape = {"num_partitions": partitions, "replication_factor": replication_factor or -1, "configs": config}
-            with suppress(errors.TopicAlreadyExistsError):
+            with broker_errors(f"find or create the topic {name}"), suppress(errors.TopicAlreadyExistsError):
                 admin.create_topics({name: shape})
         admin.wait_for_topics(missing, timeout_ms=60_000)
     return missing

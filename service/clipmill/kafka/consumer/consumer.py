@@ -11,20 +11,21 @@ from clipmill.errors import ClipmillError
 from clipmill.kafka.client.connection import BrokerError
 from clipmill.kafka.client.member import Member
 from clipmill.kafka.client.partitions import PartitionReader, read_without_group
-from clipmill.kafka.client.topics import Topic, describe_topic
+from clipmill.kafka.client.topics import Topic, describe_topic, ensure_topics
 from clipmill.kafka.consumer.cancelled import Cancellations
 from clipmill.kafka.consumer.committer import Committer
 from clipmill.kafka.consumer.deferral import deferral
-from clipmill.kafka.consumer.optional_topics import OptionalTopics
-from clipmill.kafka.consumer.outcomes import EncodedOutcome, Ending, is_deferral
+from clipmill.kafka.consumer.outcomes import EncodedOutcome, Ending
 from clipmill.kafka.consumer.partition import Lease, PartitionState, Priority
 from clipmill.kafka.consumer.scheduler import Scheduler, Waiting
-from clipmill.kafka.consumer.topic import PAUSE_SECONDS, JobsLost, TopicConsumer
+from clipmill.kafka.consumer.topic import PAUSE_SECONDS, TopicConsumer
+from clipmill.kafka.outages import Notifier
 from clipmill.settings.kafka import KafkaSettings
 
 _POLL_SECONDS = 0.1
 _URGENT_PATIENCE_SECONDS = 2
 _CANCELLED_A_COMMIT = 4000
+_LOOK_SECONDS = 60
 
 log = structlog.get_logger()
 
@@ -53,32 +54,23 @@ class JobConsumer:
     deferred topics, and commits them in the same transactions. So no worker is left with only idle partitions.
     """
 
-    def __init__(self, settings: KafkaSettings, scheduler: Scheduler, cancellations_topic: str) -> None:
+    def __init__(self, settings: KafkaSettings, scheduler: Scheduler) -> None:
         self._settings = settings
         self._scheduler = scheduler
-        self._cancellations_topic = cancellations_topic
         self._cancellations = Cancellations(describe_topic(settings, settings.jobs_topic).id)
         self._finished: deque[tuple[Lease, Ending]] = deque()
-        self._readers: dict[str, tuple[Topic, PartitionReader]] = {}  # of the optional topics
-        self._optional = OptionalTopics(settings, cancellations_topic)
-        try:
-            self._member = Member(settings, on_lost=self._lose, on_revoked=self._hand_over)
-        except BaseException:
-            self._optional.close()
-            raise
+        self._readers: dict[str, tuple[Topic, PartitionReader]] = {}  # of all topics but the jobs topic
+        self._looked_at = float("-inf")
+        self._member = Member(settings, on_lost=self._lose, on_revoked=self._hand_over)
+        self._notifier = Notifier(settings)
         self._committer = Committer(settings, self._member)
-        self._jobs = TopicConsumer(settings, self._member, Priority.NORMAL, self._optional.gaps.append)
+        self._jobs = TopicConsumer(settings, self._member, Priority.NORMAL, self._notifier.gaps.append)
         self._topics = {settings.jobs_topic: self._jobs}
         self._cancelling = False
 
     @property
     def _partitions(self) -> list[PartitionState]:
         return [state for topic in self._topics.values() for state in topic.partitions.values()]
-
-    @property
-    def _deferred_topic(self) -> Topic | None:
-        topic = self._optional.readable.get(self._settings.deferred_topic)
-        return topic if topic and topic.allows("write") else None
 
     def poll(self) -> None:
         """Keep our place in the group, and read ahead. Raises a ClipmillError if the worker cannot go on."""
@@ -88,7 +80,7 @@ class JobConsumer:
         if self._member.membership() is not None and self._member.reachable:
             try:
                 self._recover()
-                self._poll_optional_topics()
+                self._poll_other_topics()
                 self._jobs.adopt(self._member.partitions, self._member)
             except BrokerError as error:
                 log.warning("waiting for the broker", error=str(error))
@@ -105,11 +97,11 @@ class JobConsumer:
         for state in partitions if self._cancellations.known else ():
             left -= state.end_unrun(self._cancellations.failure_of, max(left, 1))
         self._cancelling = left < _CANCELLED_A_COMMIT
-        if topic := self._deferred_topic:
-            for lease in self._scheduler.to_defer(partitions, waiting, time.monotonic()):
-                if copy := deferral(lease.record, waiting.in_outage[lease], topic, self._committer.limits.fits):
-                    self.finish(lease, copy)
-            self._collect()
+        for lease in self._scheduler.to_defer(partitions, waiting, time.monotonic()):
+            topic, _ = self._readers[self._settings.deferred_topic]
+            if copy := deferral(lease.record, waiting.in_outage[lease], topic, self._committer.limits.fits):
+                self.finish(lease, copy)
+        self._collect()
         self._scheduler.schedule(partitions, waiting.among(self.leases()), now=time.time())
         # The scheduler may have reached cancelled jobs behind a live one.
         for state in partitions if self._cancellations.known else ():
@@ -131,7 +123,7 @@ class JobConsumer:
 
     def report_outages(self, outages: Mapping[str, str]) -> None:
         """For `clipmill status`."""
-        self._optional.outages = outages
+        self._notifier.outages = outages
 
     def put_back_all(self) -> None:
         """Give up every lease, so that the next owner adds no strike."""
@@ -153,53 +145,45 @@ class JobConsumer:
         return Backlog(reachable, len(self._jobs.partitions), pending, now - oldest, lag, min(stamps, default=None))
 
     def close(self) -> None:
-        self._optional.close()
+        self._notifier.closed.set()
         self._committer.close()
         self._member.leave()
         for _, reader in self._readers.values():
             reader.leave()
 
-    def _poll_optional_topics(self) -> None:
-        readable = self._optional.readable
-        for name in readable.keys() | self._readers.keys():
-            try:
-                if reader := self._reader_of(name, readable.get(name)):
-                    self._poll_optional(reader, readable[name].partitions)
-            except JobsLost:
-                raise
-            except ClipmillError as error:
-                log.warning("cannot read a topic for now", topic=name, error=str(error))
-                time.sleep(PAUSE_SECONDS)
+    def _look_at_topics(self) -> None:
+        """A topic that has grown gets a new reader, and one that was deleted starts anew."""
+        settings = self._settings
+        ensure_topics(settings)
+        for name in (settings.cancellations_topic, *settings.job_topics[1:]):
+            topic, (known, old) = describe_topic(settings, name), self._readers.get(name, (None, None))
+            if known and (known.id, known.partitions) == (topic.id, topic.partitions):
+                continue
+            self._readers[name] = topic, (reader := read_without_group(settings, topic))
+            if old:
+                old.leave()
+            if name != settings.cancellations_topic:
+                if not known or known.id != topic.id:
+                    priority = Priority.URGENT if name == settings.urgent_topic else Priority.DEFERRED
+                    self._topics[name] = TopicConsumer(settings, reader, priority, self._notifier.gaps.append)
+                self._topics[name].reader = reader
+                self._topics[name].seek_again()
+        self._looked_at = time.monotonic()
 
-    def _reader_of(self, name: str, topic: Topic | None) -> PartitionReader | None:
-        """None for a topic that is gone or denied. One that has grown gets a new reader."""
-        if name in self._readers and (topic is None or topic.partitions != self._readers[name][0].partitions):
-            self._readers.pop(name)[1].leave()
-        if topic is None:
-            self._topics.pop(name, None)
-            return None
-        if name not in self._readers:
-            self._readers[name] = topic, read_without_group(self._settings, topic)
-        return self._readers[name][1]
+    def _poll_other_topics(self) -> None:
+        if time.monotonic() - self._looked_at > _LOOK_SECONDS:
+            self._look_at_topics()
+        self._cancellations.poll(self._readers[self._settings.cancellations_topic][1])
+        for name in self._settings.job_topics[1:]:
+            self._poll_topic(self._topics[name], self._readers[name][0].partitions)
 
-    def _poll_optional(self, reader: PartitionReader, partitions: int) -> None:
-        if reader.topic == self._cancellations_topic:
-            self._cancellations.poll(reader)
-            return
-        priority = Priority.URGENT if reader.topic == self._settings.urgent_topic else Priority.DEFERRED
-        if (topic := self._topics.get(reader.topic)) is None:
-            topic = self._topics[reader.topic] = TopicConsumer(
-                self._settings, reader, priority, self._optional.gaps.append
-            )
-        elif topic.reader is not reader:
-            topic.reader = reader
-            topic.seek_again()
+    def _poll_topic(self, topic: TopicConsumer, partitions: int) -> None:
         known = len(topic.partitions)
         topic.adopt({number for number in self._member.partitions if number < partitions}, self._member)
         topic.poll(0)
         # Or the backlog of a new partition would fill every slot before its urgent jobs have arrived.
         deadline = time.monotonic() + _URGENT_PATIENCE_SECONDS
-        while priority is Priority.URGENT and len(topic.partitions) > known and topic.awaits_records:
+        while topic.priority is Priority.URGENT and len(topic.partitions) > known and topic.awaits_records:
             if not topic.poll(_POLL_SECONDS) or time.monotonic() > deadline:
                 break
 
@@ -236,15 +220,12 @@ class JobConsumer:
     def _recover(self) -> None:
         if self._committer.ready:
             return
-        for name in self._topics.keys() - {self._settings.jobs_topic, *self._optional.readable}:
-            del self._topics[name]
         try:
+            self._look_at_topics()
             overtaken = self._committer.recover(self._partitions)
         except ClipmillError as error:
             # Even a denied ACL may be mended in less time than the model takes to load.
             time.sleep(PAUSE_SECONDS)
             raise BrokerError(str(error)) from error
-        if self._deferred_topic is None:  # A copy that can no longer be written would fail every transaction.
-            overtaken += [state for state in self._partitions if any(is_deferral(end) for _, end in state.unsent)]
         if overtaken:
             self._lose({state.partition for state in overtaken})

@@ -31,7 +31,7 @@ class TopicConsumer:
         self.reader = reader
         self.partitions: dict[int, PartitionState] = {}
         self._settings = settings
-        self._priority = priority
+        self.priority = priority
         self._on_gap = on_gap
         self._log_ends: dict[int, int] = {}
         self._log_ends_at = float("-inf")
@@ -66,10 +66,10 @@ class TopicConsumer:
             start = self.reader.log_start(number) if commit is None else 0
             if start:
                 self._report_gap(number, 0, start, "were deleted before this group first read them")
-            state = self.partitions[number] = PartitionState(number, commit, start, topic, self._priority)
+            state = self.partitions[number] = PartitionState(number, commit, start, topic, self.priority)
             self.reader.seek(number, state.position)
             self._log_ends_at = float("-inf")
-            note = log.info if self._priority is Priority.NORMAL else log.debug
+            note = log.info if self.priority is Priority.NORMAL else log.debug
             note(
                 "partition adopted",
                 topic=topic,

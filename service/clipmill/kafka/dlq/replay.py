@@ -18,7 +18,7 @@ from clipmill.kafka.client.connection import BrokerError
 from clipmill.kafka.client.publisher import Fenced, Publisher, transactional_id
 from clipmill.kafka.client.reader import read_topic
 from clipmill.kafka.client.records import REPLAYS_HEADER, SUBMISSION_HEADER, Message, Record
-from clipmill.kafka.client.topics import create_compacted_topic, describe_topic, topic_offsets
+from clipmill.kafka.client.topics import describe_topic, ensure_topics, topic_offsets
 from clipmill.kafka.dlq.letters import DeadLetter, read_dead_letters
 from clipmill.kafka.dlq.states import LetterState, marker, read_states
 from clipmill.settings.kafka import KafkaSettings
@@ -133,7 +133,7 @@ def _publish(settings: KafkaSettings, pairs: Iterator[tuple[Message | None, Mess
     """`pairs` is lazy: it reads the markers at its first step, when an earlier run is fenced and can add none."""
     if dry_run:
         return sum(1 for _ in pairs)
-    create_compacted_topic(settings, settings.replays_topic)
+    ensure_topics(settings, settings.replays_topic)
     count = 0
     with Publisher(settings, transactional_id(settings, "replay"), compress=True) as publisher:
         try:

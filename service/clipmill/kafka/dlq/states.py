@@ -7,10 +7,9 @@ from contextlib import suppress
 from datetime import datetime
 from enum import StrEnum
 
-from clipmill.errors import ConfigError
-from clipmill.kafka.client.reader import read_topic
+from clipmill.kafka.client.reader import read_if_present, read_topic
 from clipmill.kafka.client.records import RECIPE_HEADER, Message
-from clipmill.kafka.client.topics import MissingTopic, offsets_since
+from clipmill.kafka.client.topics import offsets_since
 from clipmill.kafka.dlq.letters import DeadLetter, json_object, named_recipe
 from clipmill.progress import counted
 from clipmill.settings.kafka import KafkaSettings
@@ -39,21 +38,19 @@ def _marker_key(letter: DeadLetter) -> bytes:
 def marked_offsets(settings: KafkaSettings) -> defaultdict[int, set[int]]:
     """Of the letters that were replayed or dismissed, by partition."""
     marked = defaultdict[int, set[int]](set)
-    with suppress(MissingTopic):
-        for marker in read_topic(settings, settings.replays_topic):
-            with suppress(ValueError):
-                _, partition, offset, _ = (marker.key or b"").split(b":")
-                marked[int(partition)].add(int(offset))
+    for marker in read_if_present(settings, settings.replays_topic):
+        with suppress(ValueError):
+            _, partition, offset, _ = (marker.key or b"").split(b":")
+            marked[int(partition)].add(int(offset))
     return marked
 
 
 def read_markers(settings: KafkaSettings) -> Callable[[DeadLetter], LetterState]:
     """Tells whether a letter had been replayed or dismissed by the time of this call. It looks at no result."""
-    states = {}
-    with suppress(MissingTopic):
-        for record in read_topic(settings, settings.replays_topic):
-            dismissed = "dismissed_at" in json_object(record.value)
-            states[record.key] = LetterState.DISMISSED if dismissed else LetterState.REPLAYED
+    states = {
+        record.key: LetterState.DISMISSED if "dismissed_at" in json_object(record.value) else LetterState.REPLAYED
+        for record in read_if_present(settings, settings.replays_topic)
+    }
     return lambda letter: states.get(_marker_key(letter), LetterState.OPEN)
 
 
@@ -72,12 +69,11 @@ def read_states(
             job, failed_at = _job_of(letter, settings), letter.record.timestamp_ms
             latest[job], since[job[0]] = -1, min(failed_at, since.get(job[0], failed_at))
     for topic, timestamp_ms in since.items():
-        with suppress(ConfigError):  # the topic is missing, or an ACL hides it
-            offsets = offsets_since(settings, topic, timestamp_ms)
-            if most_results is None or sum(map(len, offsets.values())) <= most_results:
-                for result in counted(read_topic(settings, topic, offsets), "looking for later results"):
-                    if (job := (topic, result.key, result.header(RECIPE_HEADER))) in latest:
-                        latest[job] = max(latest[job], result.timestamp_ms)
+        offsets = offsets_since(settings, topic, timestamp_ms)
+        if most_results is None or sum(map(len, offsets.values())) <= most_results:
+            for result in counted(read_topic(settings, topic, offsets), "looking for later results"):
+                if (job := (topic, result.key, result.header(RECIPE_HEADER))) in latest:
+                    latest[job] = max(latest[job], result.timestamp_ms)
 
     def state(letter: DeadLetter) -> LetterState:
         if (mark := marked(letter)) is not LetterState.OPEN:
