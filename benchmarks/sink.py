@@ -1,7 +1,8 @@
 """Speed and memory of `clipmill sink` on one core: `python -m benchmarks.sink 200000`.
 
 The sink is held to one core, and works off a backlog of results on a real broker into a local folder. The time runs
-from its start to its exit, so it includes joining the group.
+from its start to its exit, so it includes joining the group. The results are then cut into as many files as a day of
+such batches has, and into as many as a file for each partition would make, and DuckDB reads both.
 """
 
 import argparse
@@ -53,12 +54,27 @@ def run(topics, count, partitions, folder, options):
     print(f"{total:,} results in {len(files())} files, {size / total:.0f} bytes each")
     print(f"{total / seconds:,.0f} a second; {total / cpu:,.0f} a CPU second")
     print(f"peak memory {usage.ru_maxrss / 1024:.0f} MiB")
+    a_day = len(files()) / len([*folder.glob(".sink/batches/*")]) * 86_400 / 300
+    table = pq.read_table(folder)
+    for count in (round(a_day), round(a_day * partitions)):
+        print(f"in {count:,} files a day, reading takes {reading_seconds(table, count):.2f} CPU seconds")
+
+
+def reading_seconds(table, count):
+    with tempfile.TemporaryDirectory() as folder:
+        for number in range(count):
+            rows = table[number * len(table) // count : (number + 1) * len(table) // count]
+            pq.write_table(rows, f"{folder}/{number}.parquet", compression="zstd")
+        started = time.process_time()
+        source = f"read_parquet('{folder}/*.parquet', union_by_name = true)"
+        assert duckdb.sql(f"SELECT count(*), max(caption) FROM {source}").fetchone()[0] == len(table)
+        return time.process_time() - started
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("count", type=int)
-    parser.add_argument("--partitions", type=int, default=4)
+    parser.add_argument("--partitions", type=int, default=32)
     parser.add_argument("--roll-seconds", default="10", help="the last files wait for this")
     given = parser.parse_args()
     with Broker() as broker, Topics(broker.address) as topics, tempfile.TemporaryDirectory() as folder:

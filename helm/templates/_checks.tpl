@@ -21,10 +21,7 @@ WARNING: Helm cannot read the recipe, so its keys are not checked ({{ regexRepla
 {{- include "clipmill.refuseUnknownKeys" (dict "path" "recipe" "value" $recipe "known" (.Files.Get "files/recipe-keys.json" | fromJson)) -}}
 {{- end -}}
 {{- $services := dict "" .Values -}}
-{{- range list "splitter" "sink" -}}
-{{- $own := get $.Values . -}}
-{{- if $own.enabled }}{{ $_ := set $services (print . ".") $own }}{{ end -}}
-{{- end -}}
+{{- if .Values.splitter.enabled }}{{ $_ := set $services "splitter." .Values.splitter }}{{ end -}}
 {{- $partitions := int .Values.topics.partitions -}}
 {{- range $prefix, $own := $services -}}
 {{- $scaled := ($own.autoscaling).enabled | default false -}}

@@ -81,7 +81,7 @@ def test_a_recipe_that_helm_cannot_read_is_left_to_the_worker(recipe):
         ({"autoscaling": {"enabled": True, "maxReplicas": 7}}, ["autoscaling.maxReplicas is 7"]),
         ({"replicas": 9, "splitter": {"enabled": True, "replicas": 7}}, ["replicas is 9", "splitter.replicas is 7"]),
         ({"splitter": {"enabled": True, "autoscaling": {"enabled": True}}}, ["splitter.autoscaling.maxReplicas is 8"]),
-        ({"sink": {"enabled": True, "url": "s3://a/b", "replicas": 7}}, ["sink.replicas is 7"]),
+        ({"sink": {"enabled": True, "url": "s3://a/b", "replicas": 7}}, []),
     ],
 )
 def test_more_pods_than_partitions_get_a_warning(values, named):

@@ -1,23 +1,28 @@
 """Real sinks on a real broker: each result lands once, whatever happens to them."""
 
+import hashlib
 import itertools
 import json
 import random
+import shutil
 import signal
 import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
 import httpx
 import psutil
 import pyarrow.parquet as pq
+import pytest
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import NewPartitions
 
 from clipmill.errors import StoreDown
 from clipmill.kafka.recipes import publish_recipe
+from clipmill.labels.sink_listing import sink_listing
 from clipmill.recipes import Recipe
 from clipmill.services.sink.folder import SinkFolder
 from clipmill.services.sink.sink import Sink
@@ -31,6 +36,10 @@ def landed(folder):
     """Counted without clipmill's reader. Half a file would raise."""
     files = folder.glob("*/*.parquet")
     return Counter(job_id for file in files for job_id in pq.ParquetFile(file).read(["job_id"])["job_id"].to_pylist())
+
+
+def holes(folder):
+    return sink_listing(locate(folder, Settings().sources)).holes
 
 
 @contextmanager
@@ -73,16 +82,16 @@ def start_sink(workers, url, *trap, **settings):
 def test_each_result_lands_once_whichever_sink_is_killed_and_when(workers, topics, tmp_path):
     folder, dice = tmp_path / "sink", random.Random(0)
     with flowing_results(topics) as committed:
-        steady = start_sink(workers, folder)
-        for trap in ("intent", "2"), ("file", "1"), ("file", "4"), ("commit", "2"):
+        # The second file of a batch, and then of the batch after the one that this leaves unfinished.
+        for trap in ("file", "2"), ("file", "3"), ("receipt", "2"), ("intent", "2"):
             assert start_sink(workers, folder, "KILL", *trap).exit_status() == -signal.SIGKILL
             assert max(landed(folder).values(), default=1) == 1
-        for _ in range(2):
-            following = start_sink(workers, folder)
-            following.wait_for_event("wrote a file")
-            time.sleep(dice.random())
-            steady.kill()
-            steady = following
+            assert holes(folder) == []
+        sinks = [start_sink(workers, folder), start_sink(workers, folder)]
+        leader = wait_for(lambda: next((sink for sink in sinks if sink.events("wrote a file")), None))
+        time.sleep(dice.random())
+        leader.kill()
+        [steady] = [sink for sink in sinks if sink is not leader]
     wait_for(lambda: landed(folder).keys() >= set(committed), what="every result")
     assert steady.stop() == 0
     assert landed(folder) == Counter(committed)
@@ -101,15 +110,14 @@ def test_sinks_that_wake_after_losing_their_partitions_double_nothing_in_a_store
             zombies.append(start_sink(workers, url, "STOP", moment, "2", sources__stores=stores))
             wait_for(lambda: zombies[-1].status() in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE))
         steady = start_sink(workers, url, sources__stores=stores)
-        steady.wait_for_event("took over a partition", 3)
-        steady.wait_for_event("wrote a file", 12)
+        steady.wait_for_event("wrote a file", 6)
         for zombie in zombies:
             zombie.resume()
         zombies[0].wait_for_event("the sink will try again")
         zombies[1].wait_for_event("wrote a file", 2)
-    assert [zombie.stop() for zombie in zombies] == [0, 0]
     wait_for(lambda: stored().keys() >= set(committed), what="every result")
-    assert steady.stop() == 0
+    for sink in (*zombies, steady):
+        sink.stop()
     assert stored() == Counter(committed)
 
 
@@ -120,7 +128,6 @@ def test_a_clean_stop_writes_what_is_held_in_the_published_recipes_columns(worke
     sink = workers.start(command=["clipmill", "sink", str(tmp_path / "sink"), "--http"])
     sink.wait_for_event("serving health and metrics")
     with httpx.Client(base_url=f"http://127.0.0.1:{sink.events('serving')[0]['port']}", trust_env=False) as http:
-        sink.wait_for_event("took over a partition")
         wait_for(lambda: "\nclipmill_sink_unwritten_seconds 0.0\n" not in http.get("/metrics").text)
         assert [http.get(route).status_code for route in ("/healthz", "/readyz")] == [200, 200]
     assert not landed(tmp_path / "sink")
@@ -172,3 +179,81 @@ def test_a_sink_says_what_retention_took_and_waits_for_its_store(topics, tmp_pat
         wait_for(lambda: "b" in landed(tmp_path) and sink.readiness() == (True, "ok"))
     assert landed(tmp_path) == Counter("ab")
     assert sink.metrics.registry.get_sample_value("clipmill_sink_lost_offsets_total") >= 1
+    assert "offsets were deleted from the results topic" in holes(tmp_path)[0]
+
+
+def send(topics, ids, **record):
+    """Without transactions, so that each offset is a result."""
+    topics.submit(*map(result, ids), topic=topics.settings.results_topic, partition=0, **record)
+
+
+def catch_up(topics, folder, ids):
+    with running(topics, folder):
+        wait_for(lambda: landed(folder).keys() == set(ids), what=f"{len(ids)} results")
+    assert landed(folder) == Counter(ids)
+
+
+def make_again(topics):
+    topic = topics.settings.results_topic
+    topics.admin.delete_topics([topic])[topic].result()
+    wait_for(lambda: topic not in topics.admin.list_topics(timeout=30).topics)
+    topics.create(topic)
+    topics.add_partitions(topics.partitions + 1)  # for a new producer
+
+
+def test_a_topic_that_is_made_again_is_copied_from_its_start_whether_the_sink_runs_or_not(topics, tmp_path):
+    ids = [str(number) for number in range(2503)]
+    send(topics, ids[:1000])
+    catch_up(topics, tmp_path, ids[:1000])
+    make_again(topics)
+    send(topics, ids[1000:2500])
+    with running(topics, tmp_path, roll_seconds=3600) as sink:
+        wait_for(lambda: sink.metrics.registry.get_sample_value("clipmill_sink_unwritten_seconds") > 2)
+        make_again(topics)
+        wait_for(lambda: len(landed(tmp_path)) == 2500)
+        send(topics, ids[2500:])
+        wait_for(lambda: sink.readiness()[0])
+    catch_up(topics, tmp_path, ids)
+    assert holes(tmp_path) == []
+
+
+def test_a_folder_that_is_restored_copied_or_emptied_is_filled_again(topics, tmp_path):
+    folder, copy = tmp_path / "sink", tmp_path / "copy"
+    send(topics, "ab")
+    catch_up(topics, folder, "ab")
+    shutil.copytree(folder, tmp_path / "older")
+    shutil.copytree(folder, copy)
+    with running(topics, folder), running(topics, copy):
+        for ids in ("cd", "ef"):
+            send(topics, ids)
+            wait_for(lambda: ids[1] in landed(folder) and ids[1] in landed(copy))  # noqa: B023
+        for file in copy.glob("*/part-*"):
+            file.unlink()
+        wait_for(lambda: len(landed(copy)) == 6)
+    shutil.rmtree(folder)
+    (tmp_path / "older").rename(folder)
+    catch_up(topics, folder, "abcdef")
+    assert (landed(copy), holes(copy), holes(folder)) == (Counter("abcdef"), [], [])
+
+
+def test_a_late_sink_leaves_a_folder_that_no_reader_takes_for_whole(topics, tmp_path):
+    send(topics, "abcde")
+    [deleting] = topics.admin.delete_records([TopicPartition(topics.settings.results_topic, 0, 3)]).values()
+    deleting.result()
+    catch_up(topics, tmp_path, "de")
+    assert holes(tmp_path) == ["3 offsets were deleted from the results topic before the sink had copied them"]
+
+
+@pytest.mark.parametrize("topic_is", ["the same", "made again"])
+def test_a_folder_of_version_1_is_continued(topics, tmp_path, topic_is):
+    folder = shutil.copytree(Path(__file__).parents[1] / "samples" / "sink-v1", tmp_path / "sink")
+    name = topics.settings.results_topic
+    [marker], [file] = folder.glob(".sink/topics/*"), folder.glob("*/*.parquet")
+    marker.rename(marker.with_name(name))
+    stamp = pq.ParquetFile(file).read()["kafka.timestamp_ms"][-1].as_py()
+    file.rename(file.with_name(file.name.replace("9beff5be", hashlib.sha256(name.encode()).hexdigest()[:8])))
+    send(topics, "abc" if topic_is == "the same" else "xyc", timestamp=stamp + (topic_is == "made again"))
+    for later in "", "d":
+        send(topics, later)
+        catch_up(topics, folder, ("abc" if topic_is == "the same" else "abxyc") + later)
+    assert holes(folder) == []

@@ -1,6 +1,7 @@
 """What a sink's files hold, and who can read them."""
 
 import json
+import shutil
 from pathlib import Path
 
 import duckdb
@@ -16,16 +17,18 @@ from clipmill.kafka.client.records import Commit
 from clipmill.kafka.recipes import PublishedRecipes
 from clipmill.labels import known_recipes
 from clipmill.labels.shapes import arrow_fields, schema_shape
+from clipmill.labels.sink_listing import SinkBatch, sink_listing
 from clipmill.labels.sink_table import TableBuilder, sink_schema
 from clipmill.recipes import load_recipe
 from clipmill.schema.result import Result
-from clipmill.services.sink.folder import SinkFolder
-from clipmill.services.sink.segment import Segment
+from clipmill.services.sink.folder import BatchRows, SinkFolder
+from clipmill.services.sink.plan import NO_END, intent_of, intents_in, next_batches
 from clipmill.settings import Settings
 from clipmill.storage.output import locate
 from tests.support.campaigns import clipmill, read_outcomes, result
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "sink-v1"
+SERIES = "9beff5be-0a1b2c3d"
 DEFAULT = load_recipe("default")
 COUNTING = """
 extends: default
@@ -54,7 +57,24 @@ def write(url, start, *results, times=None, **settings):
         Record("results", 0, start + n, times[n] if times else start + n + 1, None, json.dumps(fields).encode(), [])
         for n, fields in enumerate(results)
     ]
-    return SinkFolder(locate(url, settings.sources), settings).write(0, range(start, start + len(results)), records)
+    folder = SinkFolder(locate(url, settings.sources), settings)
+    (rows := BatchRows(folder, {0: start})).add(0, records, start + len(results))
+    return folder.write(batch(start, start + len(results)), rows)
+
+
+def batch(start, stop):
+    return SinkBatch(series=SERIES, starts={0: start}, stops={0: stop})
+
+
+def listing(folder):
+    return sink_listing(locate(folder, Settings().sources))
+
+
+def planned(path, *intents, held=range(100)):
+    folder = SinkFolder(locate(path, Settings().sources), Settings())
+    found = intents_in({number: commit for intent in intents for number, commit in intent_of(intent).items()})
+    plans = next_batches(folder, folder.listed(), SERIES, {0: held}, found)
+    return [(plan.batch.starts[0], plan.batch.stops[0], plan.fixed) for plan in plans]
 
 
 def schemas(folder):
@@ -147,24 +167,72 @@ def test_a_folder_that_goes_away_is_not_filled_from_the_middle(tmp_path):
     folder = SinkFolder(locate(tmp_path / "sink", Settings().sources), Settings())
     (tmp_path / "sink").rename(tmp_path / "moved")
     with pytest.raises(ConfigError, match="deleted, unmounted or replaced"):
-        folder.write(0, range(1), [])
+        folder.write(batch(0, 1), BatchRows(folder, {0: 0}))
+
+
+@pytest.fixture
+def three(tmp_path):
+    """Three batches, each of two results of different recipes."""
+    for start in (0, 2, 4):
+        write(tmp_path, start, result(f"a{start}", recipe="aaaa"), result(f"b{start}", recipe="bbbb"))
+    return tmp_path
 
 
 @pytest.mark.parametrize(
-    ("commit", "newest", "resumed"),
+    ("gone", "hole", "plan"),
     [
-        (None, None, (3, None)),
-        (Commit(20, ""), range(10, 20), (20, None)),
-        (Commit(20, ""), None, (20, None)),
-        (Commit(20, '{"schema_version": 1, "stop": 30}'), range(10, 20), (20, 30)),
-        (None, range(10, 20), (10, 20)),
-        (Commit(5, ""), range(10, 20), (10, 20)),
+        ([], None, [(6, NO_END, False)]),
+        (["recipe=bbbb/*4.parquet"], "1 results are in files that are gone", [(2, 4, True)]),
+        (["recipe=*/*"], "6 results are in files that are gone", [(0, 2, True), (2, 4, True), (4, 6, True)]),
+        (["**/*2-*4.*"], "2 offsets of the results topic have no file", [(2, 4, False)]),
+        (["**/*0-*2.*"], "2 offsets of the results topic have no file", [(0, 2, False)]),
+        (["recipe=bbbb/*4.parquet", ".sink/batches/*4.2"], "1 results are in files", [(2, 4, True)]),
+        # As a crash leaves it, and as an older copy is.
+        (["recipe=bbbb/*6.parquet", ".sink/batches/*6.2"], None, [(4, 6, True)]),
+        (["**/*4-*6.*"], None, [(4, NO_END, False)]),
     ],
 )
-def test_a_new_owner_never_chooses_offsets_that_a_file_may_stand_for(commit, newest, resumed):
-    batch = Segment.resume(commit, newest, log_start=3)
-    batch.close()
-    assert (batch.start, batch.stop) == resumed
+def test_a_folder_knows_what_it_lacks_and_a_sink_plans_just_that(three, gone, hole, plan):
+    for path in [path for pattern in gone for path in three.glob(pattern)]:
+        path.unlink()
+    assert [text[: len(hole or "")] for text in listing(three).holes] == ([hole] if hole else [])
+    assert planned(three) == plan
+
+
+def test_a_batch_that_was_begun_comes_first_unless_the_folder_has_its_offsets(three):
+    assert planned(three, batch(6, 9)) == [(6, 9, True)]
+    assert planned(three, batch(20, 30)) == [(20, 30, True)]
+    assert planned(three, batch(4, 6)) == planned(three, batch(5, 9)) == [(6, NO_END, False)]
+
+
+def test_a_file_that_the_topic_no_longer_has_stays_a_hole_until_it_is_put_back(three):
+    (file := next(three.glob("recipe=aaaa/*2.parquet"))).rename(three / "moved")
+    assert planned(three, held=range(2, 100)) == [(6, NO_END, False)]
+    assert listing(three).holes
+    (three / "moved").rename(file)
+    assert not listing(three).holes
+
+
+def test_the_files_of_two_histories_are_neither_read_twice_nor_continued(three):
+    write(three, 2, *(result(name, recipe="aaaa") for name in "xyz"))
+    assert "two folders were mixed" in listing(three).holes[0]
+    assert len(listing(three).files) == 6
+    with pytest.raises(ConfigError, match="mixes two folders"):
+        planned(three)
+
+
+def test_an_export_inside_the_folder_does_not_count(three):
+    before = listing(three)
+    for name in ("all.parquet", "recipe=aaaa/all.parquet"):
+        shutil.copy(three / before.files[0], three / name)
+    assert listing(three) == before
+    assert len(list(read_outcomes(three))) == 6
+
+
+def test_a_copy_of_a_folder_gets_a_group_of_its_own(three, tmp_path_factory):
+    copy = shutil.copytree(three, tmp_path_factory.mktemp("copy") / "sink")
+    groups = [SinkFolder(locate(path, Settings().sources), Settings()).group for path in (three, three, copy, copy)]
+    assert groups[0] == groups[1] != groups[2] == groups[3]
 
 
 def test_the_latest_in_a_folder_goes_by_time_and_not_by_file(tmp_path):
@@ -173,13 +241,20 @@ def test_the_latest_in_a_folder_goes_by_time_and_not_by_file(tmp_path):
     assert [row.tag["primary_category"] for row in read_outcomes(tmp_path / "latest.jsonl")] == ["unsafe"]
 
 
-def test_a_folder_of_version_1_can_be_read_and_continued():
-    assert [row.job_id for row in read_outcomes(SAMPLE)] == ["a", "b"]
-    assert read_outcomes(SAMPLE)[0] == Result.model_validate(
-        result("a", recipe=DEFAULT.hash, metadata={"shard": 7}, novel=[1])
-    )
-    folder = SinkFolder(locate(SAMPLE, Settings().sources), Settings())
-    assert (folder.group, folder.last_ranges()) == ("clipmill-sink-0a1b2c3d", {0: range(2)})
+@pytest.mark.parametrize("sample", [SAMPLE, SAMPLE.with_name("sink-v2")])
+def test_a_folder_of_each_version_can_be_read(sample):
+    first, second = sorted(read_outcomes(sample), key=lambda row: row.job_id)
+    assert first == Result.model_validate(result("a", recipe=DEFAULT.hash, metadata={"shard": 7}, novel=[1]))
+    assert (second.job_id, listing(sample).holes) == ("b", [])
+
+
+def test_a_folder_of_version_2_can_be_continued(tmp_path):
+    folder = shutil.copytree(SAMPLE.with_name("sink-v2"), tmp_path / "sink")
+    assert planned(folder) == [(2, NO_END, False)]
+    next(folder.glob(".sink/batches/*")).unlink()
+    assert planned(folder) == [(0, 2, True)]
+    commit = Commit(9, f'{{"schema_version": 2, "series": "{SERIES}", "batch": "{batch(2, 9).name}", "start": 2}}')
+    assert intents_in({0: commit, 1: Commit(5, '{"schema_version": 1, "stop": 30}')}) == [batch(2, 9)]
 
 
 @pytest.mark.slow

@@ -9,11 +9,12 @@ import pyarrow.parquet as pq
 
 from clipmill.cli import main
 from clipmill.kafka.client.member import Member
+from clipmill.storage.output import Location
 
 MOMENTS = {
-    "intent": (Member, "commit", lambda _, commits: any(commit.metadata for commit in commits.values())),
+    "intent": (Member, "commit", lambda *_: True),
     "file": (pq, "write_table", lambda *_: True),
-    "commit": (Member, "commit", lambda _, commits: not any(commit.metadata for commit in commits.values())),
+    "receipt": (Location, "write_bytes", lambda file, _: "/batches/" in str(file)),
 }
 """The signal comes just before such a call."""
 

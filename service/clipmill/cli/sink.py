@@ -29,9 +29,7 @@ def main(
     ],
     roll_size: Annotated[
         str,
-        typer.Option(
-            metavar="SIZE", help="Write a file once a partition's unwritten results reach this size, as JSON."
-        ),
+        typer.Option(metavar="SIZE", help="Write a file once the unwritten results reach this size, as JSON."),
     ] = "64MiB",
     roll_seconds: Annotated[
         float,
@@ -41,7 +39,7 @@ def main(
     config: options.Config = None,
     overrides: options.Overrides = None,
 ) -> None:
-    """Writes each result exactly once, and runs until SIGTERM. Several sinks can share one folder."""
+    """Writes each result exactly once, and runs until SIGTERM. Further sinks on one folder stand by."""
     roll_bytes = _size(roll_size)
     settings = options.configure(config, overrides)
     sink = Sink(locate(url, settings.sources, retrying=False), settings, roll_bytes, roll_seconds)

@@ -58,6 +58,10 @@ class ListedBatch:
     receipt: str = ""
 
     @property
+    def name(self) -> str:
+        return f"{self.series}-{self.start:012}-{self.stop:012}"
+
+    @property
     def has_its_files(self) -> bool:
         return bool(self.receipt) and len(self.files) >= int(self.receipt.split(".")[2])
 
@@ -67,7 +71,8 @@ class ListedBatch:
             if self.receipt:
                 return SinkBatch.model_validate_json(source.read_bytes())
             if (number := own_partition(self.series)) is not None:
-                return SinkBatch(series=self.series, starts={number: self.start}, stops={number: self.stop})
+                rows = {name.partition("/")[0].removeprefix("recipe="): 0 for name in self.files}
+                return SinkBatch(series=self.series, starts={number: self.start}, stops={number: self.stop}, rows=rows)
             import pyarrow.parquet as pq  # It is slow to import.
 
             with source.reading() as path:
@@ -132,8 +137,7 @@ def _listing(folder: Location, names: Iterable[str]) -> SinkListing:
         position = position if position <= batches[0].start else 0  # The topic was made again since.
         for listed in batches:
             if listed.start < position:
-                other = (listed.files or [listed.receipt])[0]
-                holes.append(f"{other} overlaps an earlier file, so two folders were mixed; sink into a new folder")
+                holes = [f"the batch {listed.name} overlaps another, so two folders were mixed; sink into a new one"]
                 continue
             # Version 1 left no trace of a batch that held only a transaction's marker.
             unlisted += gap if (gap := listed.start - position) > first_version else 0
@@ -144,7 +148,6 @@ def _listing(folder: Location, names: Iterable[str]) -> SinkListing:
                 lost += batch.lost
                 if listed.receipt or listed is not batches[-1]:  # The last may be under way.
                     missing |= {batch.file(r): n for r, n in batch.rows.items() if batch.file(r) not in listed.files}
-    del holes[1:]
     if lost:
         holes.append(f"{lost:,} offsets were deleted from the results topic before the sink had copied them")
     if missing:

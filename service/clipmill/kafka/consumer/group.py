@@ -19,6 +19,10 @@ class GroupMember:
 
 def group_ledgers(settings: KafkaSettings, topic: str | None = None) -> dict[int, Ledger]:
     """The ledger of each partition that has a commit, by default of the jobs topic."""
+    return {number: Ledger.inherit(commit) for number, commit in group_commits(settings, topic).items()}
+
+
+def group_commits(settings: KafkaSettings, topic: str | None = None) -> dict[int, Commit]:
     with admin_client(settings, f"read the commits of the group {settings.group_id}") as admin:
         try:
             commits = admin.list_group_offsets(settings.group_id)[settings.group_id]
@@ -27,7 +31,7 @@ def group_ledgers(settings: KafkaSettings, topic: str | None = None) -> dict[int
                 raise
             return {}  # No group has used this cluster yet.
     return {
-        place.partition: Ledger.inherit(Commit(commit.offset, commit.metadata or ""))
+        place.partition: Commit(commit.offset, commit.metadata or "")
         for place, commit in sorted(commits.items())
         if place.topic == (topic or settings.jobs_topic) and commit.offset >= 0
     }

@@ -1,28 +1,34 @@
 """The sink's loop. A store has no transactions, so each result lands once by other means.
 
-Before a batch is written, its offsets are committed as an intent. The broker refuses that to a sink that has lost its
-place in the group. Whoever owns the partition next finds the intent and writes the same rows under the same names, so
-it does not matter how many of them write, or when.
+The sink that owns partition 0 writes for all partitions, and any others stand by. Before a batch is written, its
+offsets are committed as an intent. The broker refuses that to a sink that has lost its place in the group. The next one
+finds the intent and writes the same rows under the same names, so it does not matter how many of them write, or when.
 """
 
 import time
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import Any
 
 import structlog
 
 from clipmill.errors import ConfigError, StoreDown
-from clipmill.kafka import BrokerError, describe_topic
+from clipmill.kafka import BrokerError, MissingTopic, Topic, describe_topic, topic_offsets
+from clipmill.kafka.client.connection import admin_client
 from clipmill.kafka.client.member import Member
-from clipmill.kafka.client.partitions import OutOfRange, PollFailed
-from clipmill.kafka.client.records import Commit
-from clipmill.services.sink.folder import SinkFolder
+from clipmill.kafka.client.partitions import OutOfRange, PartitionReader, PollFailed, read_without_group
+from clipmill.kafka.client.topics import describe
+from clipmill.kafka.consumer.group import group_commits
+from clipmill.services.sink.folder import BatchRows, SinkFolder
 from clipmill.services.sink.metrics import SinkMetrics
-from clipmill.services.sink.segment import Segment
+from clipmill.services.sink.plan import NO_END, PlannedBatch, intent_of, intents_in, next_batches
 from clipmill.settings import Settings
 from clipmill.storage.output import Location
 
 _RETRY_SECONDS = 1
-_STOP_SECONDS = 20
+_PATIENCE_SECONDS = 20
+_IDLE_SECONDS = 5
 
 log = structlog.get_logger()
 
@@ -30,29 +36,27 @@ log = structlog.get_logger()
 class Sink:
     def __init__(self, location: Location, settings: Settings, roll_bytes: int, roll_seconds: float) -> None:
         """Raises a ClipmillError for a mistake in the settings or the surroundings."""
-        self._settings = settings
         self._topic = settings.kafka.results_topic
         self._roll_bytes, self._roll_seconds = roll_bytes, roll_seconds
         describe_topic(settings.kafka, self._topic)
         self._folder = SinkFolder(location, settings)
-        self._batches: dict[int, Segment] = {}
         self._taken_away: set[int] = set()
-        self._stopping = False
+        self._stopped_at: float | None = None
+        self._unwritten_since: float | None = None
         self._trouble: str | None = None
-        self._retry_at = 0.0
         self._last_turn = time.monotonic()
-        self.metrics = SinkMetrics(lambda: max((batch.age for batch in [*self._batches.values()]), default=0))
+        self.metrics = SinkMetrics(lambda: _since(self._unwritten_since))
         self.registry = self.metrics.registry
-        view = settings.kafka.model_copy(update={"jobs_topic": self._topic, "group_id": self._folder.group})
-        self._member = Member(view, self._taken_away.update, self._taken_away.update)
+        self._kafka = settings.kafka.model_copy(update={"jobs_topic": self._topic, "group_id": self._folder.group})
+        self._member = Member(self._kafka, self._taken_away.update, self._taken_away.update)
         log.info("the sink has started", folder=str(location), topic=self._topic, group=self._folder.group)
 
     def stop(self) -> None:
         """Safe in a signal handler."""
-        self._stopping = True
+        self._stopped_at = self._stopped_at or time.monotonic()
 
     def health(self) -> tuple[bool, str]:
-        if (still := time.monotonic() - self._last_turn) > self._settings.kafka.max_poll_interval_ms / 1000:
+        if (still := _since(self._last_turn)) > self._kafka.max_poll_interval_ms / 1000:
             return False, f"the sink's loop has stood still for {still:.0f} s"
         return True, "ok"
 
@@ -63,106 +67,119 @@ class Sink:
     def run(self) -> bool:
         """Until `stop`. Returns whether all that it had read was written by then; the rest stays on the topic."""
         try:
-            while not self._stopping:
-                self._turn()
-            return self._drain()
+            while not self._stopped_at:
+                try:
+                    self._taken_away.clear()
+                    if self._leads(0.2):
+                        self._write_next()
+                    self._trouble = self._unwritten_since = None
+                except (BrokerError, MissingTopic, PollFailed, StoreDown) as error:
+                    log.warning("the sink will try again", error=str(error))
+                    self.metrics.retries.inc()
+                    self._trouble, self._unwritten_since = str(error), self._unwritten_since or time.monotonic()
+                    time.sleep(_RETRY_SECONDS)
+            return self._trouble is None
         finally:
             self._member.leave()
-            for batch in self._batches.values():
-                batch.close()
 
-    def _drain(self) -> bool:
-        give_up_at = time.monotonic() + _STOP_SECONDS
-        while unwritten := [batch for batch in self._batches.values() if batch.position > batch.start]:
-            if time.monotonic() > give_up_at:
-                log.error("stopping with results unwritten; the next sink writes them", partitions=len(unwritten))
-                return False
-            for batch in unwritten:
-                batch.end_here()
-            if self._turn():
-                give_up_at = time.monotonic() + _STOP_SECONDS
-        return True
-
-    def _turn(self) -> bool:
-        """Poll, and write at most one batch, so that the group never waits long. Returns whether one was written."""
+    def _leads(self, seconds: float = 0) -> bool:
+        """Keeps our place in the group. Whether partition 0 has been ours since the plan was made."""
         self._last_turn = time.monotonic()
-        try:
-            self._poll()
-            if self._member.membership() is None or time.monotonic() < self._retry_at:
+        self._member.poll(seconds)
+        while self._member.membership() is None:
+            if self._stopped_at and not self._unwritten_since:
                 return False
-            if not self._stopping:
-                self._take_over(self._member.partitions - self._batches.keys())
-            complete = [partition for partition, batch in self._batches.items() if batch.is_complete]
-            if complete:
-                self._write(max(complete, key=lambda partition: self._batches[partition].age))
-        except (BrokerError, StoreDown) as error:
-            log.warning("the sink will try again", error=str(error))
-            self.metrics.retries.inc()
-            self._trouble, self._retry_at = str(error), time.monotonic() + _RETRY_SECONDS
-            return False
-        self._trouble = None
-        return bool(complete)
+            if _since(self._last_turn) > _PATIENCE_SECONDS:
+                raise BrokerError(f"could not join the group {self._folder.group} in {_PATIENCE_SECONDS} s")
+            self._member.poll()
+        return 0 in self._member.partitions - self._taken_away
 
-    def _poll(self) -> None:
-        member = self._member
-        member.fetch_only([partition for partition, batch in self._batches.items() if not batch.is_complete])
-        try:
+    def _write_next(self) -> None:
+        with admin_client(self._kafka, f"read {self._topic}") as admin, ExitStack() as stack:
+            topic, held = describe(admin, self._topic), topic_offsets(self._kafka, self._topic)
+            intents = intents_in(group_commits(self._kafka))
+            listed = self._folder.listed()
+            if len(held) != topic.partitions:
+                return
+            stack.callback((reader := read_without_group(self._kafka, topic)).leave)
+            for planned in next_batches(self._folder, listed, self._folder.series(topic), held, intents):
+                if self._stopped_at:
+                    return
+                batch, rows = planned.batch, BatchRows(self._folder, planned.batch.starts)
+                if leads := self._read(planned, rows, reader, partial(_still_exists, admin, topic)):
+                    ends = rows.positions
+                elif NO_END in batch.stops.values() and not _still_exists(admin, topic):
+                    # Nobody else can read what is in hand now, and what was not read is gone.
+                    ends = {number: max(position, held[number].stop) for number, position in rows.positions.items()}
+                    rows.lost += sum(ends.values()) - sum(rows.positions.values())
+                else:
+                    return
+                if ends == batch.starts:
+                    return
+                batch = batch.model_copy(update={"stops": ends})
+                if not planned.fixed and self._folder.listed() != listed:
+                    raise StoreDown(f"the files of {self._folder.location} have changed under the sink")
+                if leads and not planned.fixed:
+                    if not self._leads():
+                        return
+                    self._member.commit(intent_of(batch))
+                counts = self._folder.write(batch, rows)
+                self.metrics.files.inc(len(counts))
+                self.metrics.results.inc(sum(counts))
+                self.metrics.lost.inc(rows.lost)
+
+    def _read(
+        self, planned: PlannedBatch, rows: BatchRows, reader: PartitionReader, exists: Callable[[], bool]
+    ) -> bool:
+        """Until the batch is due. Returns False if the lead has passed on, or the topic was deleted."""
+        stops, began = planned.batch.stops, time.monotonic()
+        for number, start in rows.positions.items():
+            reader.seek(number, start)
+        while self._leads():
+            unread = {number for number, stop in stops.items() if rows.positions[number] < stop}
+            if moved := rows.positions != planned.batch.starts:
+                self._unwritten_since = self._unwritten_since or time.monotonic()
+            # An idle sink plans again now and then, and so finds new partitions and files that are gone.
+            seconds = 0 if self._trouble else self._roll_seconds
+            idle = not moved and _since(began) >= max(seconds, _IDLE_SECONDS)
+            full = moved and (rows.size >= self._roll_bytes or _since(self._unwritten_since) >= seconds)
+            if not unread or (not planned.fixed and (idle or full or self._stopped_at)):
+                return not moved or exists()
+            if _since(self._stopped_at) > _PATIENCE_SECONDS:
+                raise BrokerError("stopping with results unwritten; the next sink writes them")
+            reader.fetch_only(unread)
             try:
-                records = member.poll()
-            finally:
-                while self._taken_away:
-                    if batch := self._batches.pop(self._taken_away.pop(), None):
-                        batch.close()
-        except (PollFailed, BrokerError) as error:
-            for partition, batch in self._batches.items():
-                member.seek(partition, batch.position)
-            if not isinstance(error, OutOfRange):
-                time.sleep(_RETRY_SECONDS)
-                raise BrokerError(str(error)) from None
-            self._skip_deleted(error.partition)
-            return
-        for partition, batch in self._batches.items():
-            if not batch.is_complete:
-                batch.add(records.get(partition, []), member.position(partition))
-                if batch.size >= self._roll_bytes or batch.age >= self._roll_seconds:
-                    batch.end_here()
+                records = reader.poll(0.1)
+            except OutOfRange as gap:
+                if not exists():
+                    return False
+                rows.skip(gap.partition, min(self._log_start(reader, gap), stops[gap.partition]))
+                for number, position in rows.positions.items():
+                    reader.seek(number, position)
+                continue
+            positions = {number: min(reader.position(number), stops[number]) for number in unread}
+            # A fetch names its topic, so it may have read a new one of that name.
+            if not positions.items() <= rows.positions.items() and not exists():
+                return False
+            for number, position in positions.items():
+                rows.add(number, records.get(number, []), position)
+        return False
 
-    def _take_over(self, partitions: set[int]) -> None:
-        newest = self._folder.last_ranges() if partitions else {}
-        for partition in sorted(partitions):
-            commit, log_start = self._member.committed(partition), self._member.log_start(partition)
-            self._begin(partition, Segment.resume(commit, newest.get(partition), log_start))
-            log.info("took over a partition", partition=partition, offset=self._batches[partition].start)
-
-    def _begin(self, partition: int, batch: Segment) -> None:
-        self._batches[partition] = batch
-        self._member.seek(partition, batch.start)
-
-    def _write(self, partition: int) -> None:
-        batch = self._batches[partition]
-        assert batch.stop is not None
-        self._member.commit({partition: batch.intent})
-        counts = self._folder.write(partition, range(batch.start, batch.stop), batch.records())
-        self.metrics.files.inc(len(counts))
-        self.metrics.results.inc(sum(counts))
-        batch.close()
-        del self._batches[partition]
-        if not self._stopping:
-            self._begin(partition, Segment(batch.stop))
-        with suppress(BrokerError):  # The next intent says as much.
-            self._member.commit({partition: Commit(batch.stop, "")})
-
-    def _skip_deleted(self, partition: int) -> None:
-        """What retention has deleted is gone, and waiting would only lose more."""
-        if (batch := self._batches.get(partition)) is None:
-            return
-        if (log_start := self._member.log_start(partition)) <= batch.position:
+    def _log_start(self, reader: PartitionReader, gap: OutOfRange) -> int:
+        if (start := reader.log_start(gap.partition)) <= gap.offset:
             raise ConfigError(
-                f"the folder has reached offset {batch.position} of partition {partition}, but {self._topic} ends "
-                "before that, so it was deleted and made again; give the sink a new folder"
+                f"the folder has reached offset {gap.offset} of partition {gap.partition}, but {self._topic} ends "
+                "before that, so the broker has lost records; give the sink a new folder"
             )
-        stop = min(log_start, batch.stop or log_start)
-        log.error("retention has deleted unread results", partition=partition, start=batch.position, stop=stop)
-        self.metrics.lost.inc(stop - batch.position)
-        batch.add([], stop)
-        self._member.seek(partition, stop)
+        log.error("retention has deleted unread results", partition=gap.partition, start=gap.offset, stop=start)
+        return start
+
+
+def _still_exists(admin: Any, topic: Topic) -> bool:
+    with suppress(MissingTopic):
+        return describe(admin, topic.name).id == topic.id
+    return False
+
+
+def _since(moment: float | None) -> float:
+    return 0 if moment is None else time.monotonic() - moment
