@@ -100,7 +100,7 @@ def test_a_worker_and_a_replay_run_on_scram_over_tls_with_the_documented_acls(to
     grant(topics, user, "READ", "GROUP", names.group_id)
     grant(topics, user, "WRITE", "TRANSACTIONAL_ID", "team-", "PREFIXED")
     login = {**scram, "transactional_id_prefix": "team"}
-    wait_for(lambda: f"create the topic {names.recipes_topic}: an ACL denies it" in problems(topics, **login))
+    wait_for(lambda: f"denies Describe on the topic {names.recipes_topic}" in problems(topics, **login))
     for operation in ("CREATE", "READ"):
         grant(topics, user, operation, "TOPIC", f"{names.jobs_topic}.", "PREFIXED")
     wait_for(lambda: f"denies Write on the topic {names.deferred_topic}" in problems(topics, **login))

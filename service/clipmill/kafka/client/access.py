@@ -17,14 +17,15 @@ from clipmill.settings.kafka import KafkaSettings
 
 def access_problems(settings: KafkaSettings) -> list[str]:
     """All that would stop a worker, each as a sentence that says what to do. Empty if there is nothing."""
-    problems = []
+    problems, own = [], worker_topics(settings)
     try:
         with admin_client(settings, "check the topics and the group") as admin:
-            checks: list[Callable[[], None]] = [
+            checks: list[Callable[[], object]] = [
                 partial(_check_topic, admin, settings.jobs_topic, "Read"),
                 partial(_check_topic, admin, settings.results_topic, "Write"),
                 partial(_check_topic, admin, settings.dead_letters_topic, "Write", keys_may_be_null=True),
-                *(partial(_check_own_topic, admin, settings, name) for name in worker_topics(settings)),
+                partial(ensure_topics, settings),
+                *(partial(_check_topic, admin, name, right) for name, rights in own.items() for right in rights),
                 partial(_check_transactions, settings),
                 partial(_check_group, admin, settings.group_id),
             ]
@@ -36,12 +37,6 @@ def access_problems(settings: KafkaSettings) -> list[str]:
     except ClipmillError as error:
         problems.append(str(error))
     return [*dict.fromkeys(problems)]
-
-
-def _check_own_topic(admin: Any, settings: KafkaSettings, name: str) -> None:
-    ensure_topics(settings, name)
-    for operation in worker_topics(settings)[name]:
-        _check_topic(admin, name, operation)
 
 
 def _check_topic(admin: Any, name: str, operation: str, *, keys_may_be_null: bool = False) -> None:
