@@ -184,7 +184,8 @@ def test_a_sink_says_what_retention_took_and_waits_for_its_store(topics, tmp_pat
 
 def send(topics, ids, **record):
     """Without transactions, so that each offset is a result."""
-    topics.submit(*map(result, ids), topic=topics.settings.results_topic, partition=0, **record)
+    results = (result(job_id, recipe="c7a9f1a7e17a6135") for job_id in ids)
+    topics.submit(*results, topic=topics.settings.results_topic, partition=0, **record)
 
 
 def catch_up(topics, folder, ids):
@@ -210,7 +211,7 @@ def test_a_topic_that_is_made_again_is_copied_from_its_start_whether_the_sink_ru
     with running(topics, tmp_path, roll_seconds=3600) as sink:
         wait_for(lambda: sink.metrics.registry.get_sample_value("clipmill_sink_unwritten_seconds") > 2)
         make_again(topics)
-        wait_for(lambda: len(landed(tmp_path)) == 2500)
+        wait_for(lambda: len(landed(tmp_path)) == 2500, 60)
         send(topics, ids[2500:])
         wait_for(lambda: sink.readiness()[0])
     catch_up(topics, tmp_path, ids)

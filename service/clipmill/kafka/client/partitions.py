@@ -55,7 +55,8 @@ class PartitionReader:
             raise PollFailed(str(error)) from error
 
     def position(self, partition: int) -> int:
-        return int(self._consumer.position(self._place(partition), timeout_ms=0))
+        with broker_errors(f"read {self.topic}"):
+            return int(self._consumer.position(self._place(partition), timeout_ms=0))
 
     def seek(self, partition: int, offset: int) -> None:
         self._consumer.seek(self._place(partition), offset)

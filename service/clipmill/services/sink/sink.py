@@ -150,14 +150,16 @@ class Sink:
             reader.fetch_only(unread)
             try:
                 records = reader.poll(0.1)
-            except OutOfRange as gap:
+                positions = {number: min(reader.position(number), stops[number]) for number in unread}
+            except (BrokerError, PollFailed) as gap:
                 if not exists():
                     return False
+                if not isinstance(gap, OutOfRange):
+                    raise
                 rows.skip(gap.partition, min(self._log_start(reader, gap), stops[gap.partition]))
                 for number, position in rows.positions.items():
                     reader.seek(number, position)
                 continue
-            positions = {number: min(reader.position(number), stops[number]) for number in unread}
             # A fetch names its topic, so it may have read a new one of that name.
             if not positions.items() <= rows.positions.items() and not exists():
                 return False
