@@ -15,6 +15,7 @@ import pytest
 from clipmill import Job, Result
 from clipmill.pipeline import source_health
 from clipmill.pipeline.progress import Progress
+from clipmill.storage import local
 from tests.support.pipelines import pipeline_for, until
 from tests.support.scripted import ScriptedEngine
 from tests.support.videos import write_video
@@ -162,6 +163,41 @@ async def test_jobs_wait_for_a_mount_that_has_gone(worker, tiny, tmp_path, left_
         shutil.rmtree(mount)
         (tmp_path / "volume").rename(mount)
         assert await codes(tasks) == {"result": 2, "source_not_found": 1}
+
+
+async def test_a_root_that_works_is_no_witness_for_a_bare_mount_point_in_it(worker, tiny, tmp_path):
+    shutil.copy(tiny, tmp_path / "earlier0.mp4")
+    (mount := tmp_path / "disk 2").mkdir()
+    async with worker([tmp_path], max_unwitnessed_failures=2) as pipeline:
+        await codes(start(pipeline, tmp_path, "earlier", 1))
+        await all_wait(tasks := start(pipeline, mount / "day", "good", 5), str(mount))
+        assert await codes(start(pipeline, tmp_path, "earlier", 1)) == {"result": 1}
+        (volume := tmp_path / "volume" / "day").mkdir(parents=True)
+        for number in range(5):
+            shutil.copy(tiny, volume / f"good{number}.mp4")
+        volume.parent.rename(mount)
+        assert await codes(tasks) == {"result": 5}
+
+
+async def test_a_root_that_works_is_no_witness_for_a_mount_in_it_that_fails(worker, tiny, tmp_path, monkeypatch):
+    (mount := tmp_path / "disk 2").mkdir()
+    for folder in (tmp_path, mount):
+        shutil.copy(tiny, folder / "good0.mp4")
+    (table := tmp_path / "mounts").write_text(f"host:/export {tmp_path}/disk\\0402 nfs rw 0 0\n")
+    monkeypatch.setattr(local, "_MOUNTS", table)
+    async with worker([tmp_path]) as pipeline:
+        assert await codes(start(pipeline, mount, "good", 1) | start(pipeline, tmp_path, "good", 1)) == {"result": 2}
+        mount.rename(tmp_path / "away")
+        await all_wait(tasks := start(pipeline, mount, "good", 1), str(mount))
+        (tmp_path / "away").rename(mount)
+        assert await codes(tasks) == {"result": 1}
+
+
+async def test_a_missing_file_fails_in_the_end_although_the_witnesses_were_deleted(worker, host):
+    async with worker(give_up_seconds=0.2) as pipeline:
+        await codes(start(pipeline, "s3://clips", "earlier", 1))
+        host.fault = refuses(404, "NoSuchKey")
+        assert await codes(start(pipeline, "s3://clips", "missing", 1)) == {"source_not_found": 1}
 
 
 async def test_a_lone_job_waits_for_an_empty_mount_point(worker, tmp_path):

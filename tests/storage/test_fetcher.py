@@ -69,6 +69,17 @@ async def test_a_download_is_kept_until_its_server_says_that_it_has_changed(fetc
     assert await content(fetcher, url, 3) == versions[1]
 
 
+@pytest.mark.parametrize("tagged", [True, False])
+async def test_a_job_that_is_sent_after_a_change_never_gets_the_old_download(tmp_path, web, tagged):
+    def respond(request):
+        request.answer(200, versions[-1], {"ETag": len(versions)} if tagged else {})
+
+    versions, url = [write_video(tmp_path / "old.mp4", 10).read_bytes()], web.route("/a.mp4", respond)
+    async with pipeline_for(tmp_path, ScriptedEngine(), networks=LOOPBACK) as pipeline, pipeline._pool.fetch(url):
+        versions.append(write_video(tmp_path / "new.mp4", 20).read_bytes())
+        assert (await pipeline.label(Job(url=url))).end_frame == 19
+
+
 @pytest.mark.parametrize("ranges", [True, False])
 async def test_one_host_holds_only_its_share_of_the_memory_and_all_is_given_back(fetcher, web, ranges):
     data = os.urandom(MIB)

@@ -25,7 +25,7 @@ from clipmill.pipeline.source_health import SourceHealth, Trouble, is_refusal
 from clipmill.redact import redact_url
 from clipmill.schema.failure import Failure
 from clipmill.settings import Settings
-from clipmill.storage.local import local_path
+from clipmill.storage.local import EmptyFolder, local_path, mount_points
 from clipmill.storage.remote import ScratchFull
 from clipmill.storage.source import STALL_SECONDS, NoSuchFile, NoSuchHost, Throttled, fetch_error, origin
 from clipmill.video import DecoderPool
@@ -61,6 +61,8 @@ class Guard:
         self._attended = attended
         self._backoff = Backoff(settings.pipeline.backoff_seconds)
         self._roots = {os.path.abspath(root) for root in settings.sources.local_roots}  # noqa: PTH100
+        # A mount can fail while the rest of its root works, so it is a source of its own.
+        self._roots |= {mount for mount in mount_points() if any(map(PurePath(mount).is_relative_to, self._roots))}
         self._known = WeakValueDictionary[str, SourceHealth]()
         self._kept = LRUCache[str, SourceHealth](_KEPT_SOURCES)
         self._opened: dict[CircuitBreaker, None] = {}
@@ -124,6 +126,10 @@ class Guard:
                 code = error.code if isinstance(error, JobError) else Code.SOURCE_UNAVAILABLE
                 if code != Code.SOURCE_UNAVAILABLE and (self._attended or not is_refusal(error)):
                     raise
+                if isinstance(error, EmptyFolder):
+                    self._roots.add(_folders(url)[: error.depth + 1][-1])
+                    if self._source_of(url) is not source:
+                        return await self.read(url, attempt, progress)
                 if last_try:
                     raise fetch_error(code, f"{error}; waiting for {breaker.name} was given up") from None
                 if await self._works_for_others(source, error, progress):
@@ -155,8 +161,7 @@ class Guard:
 
     def _source_of(self, url: str) -> SourceHealth:
         if not (name := origin(redact_url(url))):
-            folders = [*map(str, PurePath(os.path.normpath(local_path(url))).parents)] or ["/"]
-            name = next((folder for folder in folders if folder in self._roots), folders[0])
+            name = next((folder for folder in _folders(url) if folder in self._roots), _folders(url)[0])
         source = self._kept[name] = self._known[name] = self._known.get(name) or self._new_source(name)
         return source
 
@@ -192,7 +197,9 @@ class Guard:
         if trouble is None:
             breaker.close()
             return True
-        patience = self._patience(breaker, trouble, witnessed=bool(source.witnesses))
+        # Witnesses that are plainly gone may have been deleted after their jobs.
+        witnessed = bool(source.witnesses) and not isinstance(trouble, NoSuchFile)
+        patience = self._patience(breaker, trouble, witnessed=witnessed)
         breaker.open(advice or str(trouble), patience, _retry_after(trouble))
         return False
 
@@ -241,6 +248,10 @@ class Guard:
             retries = sum(map(self._backoff.delay, range(1, self._settings.source_attempts)))
             return min(retries, self._settings.give_up_seconds)
         return self._settings.give_up_seconds
+
+
+def _folders(url: str) -> list[str]:
+    return [*map(str, PurePath(os.path.normpath(local_path(url))).parents)] or ["/"]
 
 
 def _retry_after(trouble: Trouble) -> float:

@@ -95,7 +95,7 @@ class FrameLoader:
 
         async def attempt() -> _T:
             batch = next(batches, None)
-            async with self._pool.fetch(url, batch, whole=whole) as fetched:
+            async with self._pool.fetch(url, batch, whole=whole, submitted_at=progress.submitted_at) as fetched:
                 return await work(batch, fetched)
 
         def again(error: Exception, _: int) -> bool:

@@ -47,6 +47,8 @@ class Progress:
     """The source whose outage the job is waiting out, if any. Such a job may be cancelled and deferred."""
     waiting_since: float | None = None
     """When the job first had to wait for an outage, by the wall clock. It outlasts a deferral."""
+    submitted_at: float = field(default_factory=time.time)
+    """By the wall clock. No copy of its file from before then is used."""
 
     def move(self, step: Step) -> None:
         self.step, self.waiting_for = step, None

@@ -54,7 +54,8 @@ class JobRunner:
         self._tasks.clear()
 
     async def _run(self, lease: Lease) -> None:
-        progress = self._progress[lease] = Progress(waiting_since=lease.record.number(WAITING_SINCE_HEADER))
+        waiting_since, submitted_at = lease.record.number(WAITING_SINCE_HEADER), lease.record.timestamp_ms / 1000
+        progress = self._progress[lease] = Progress(waiting_since=waiting_since, submitted_at=submitted_at)
         try:
             self._finish(lease, await self._ending(lease, progress))
         finally:

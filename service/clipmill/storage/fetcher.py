@@ -1,6 +1,7 @@
 """Fetch remote files ahead of the decoders: once for all their clips, and within a bound on memory."""
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -60,15 +61,15 @@ class _Prefetch:
         task = self.task
         return task.result() if task.done() and not task.cancelled() and not task.exception() else None
 
-    def is_current(self, batch: int | None) -> bool:
+    def is_current(self, batch: int | None, submitted_at: float) -> bool:
         """Whether a clip of this batch may use the file without asking whether it has changed."""
         if (file := self.file) is None:
             return not self.task.done()
         if batch is not None and self.batch is not None and batch <= self.batch:
             return True
-        # Without ranges, asking may cost a whole download.
+        # Without ranges, asking may cost a whole download, so one that began after the job was sent will do.
         recent = file.downloaded_at is not None and time.monotonic() - file.downloaded_at < _KEPT_SECONDS
-        return recent and bool(self.users or not file.conditions)
+        return recent and submitted_at <= file.asked_at and bool(self.users or not file.conditions)
 
 
 class Fetcher:
@@ -87,12 +88,15 @@ class Fetcher:
         )
 
     @asynccontextmanager
-    async def open(self, url: str, batch: int | None, *, whole: bool) -> AsyncIterator[Fetched]:
+    async def open(
+        self, url: str, batch: int | None, *, whole: bool, submitted_at: float = math.inf
+    ) -> AsyncIterator[Fetched]:
         """Raises JobError or StoreDown. `whole` says that all of the file will be read."""
         began = time.monotonic()
         prefetch = self._in_use.get(url) or self._kept.pop(url, None)
-        if not (prefetch and prefetch.users and prefetch.is_current(batch)):
-            prefetch = self._in_use[url] = self._start(url, batch, whole, prefetch)
+        current = prefetch is not None and prefetch.is_current(batch, submitted_at)
+        if not (prefetch and prefetch.users and current):
+            prefetch = self._in_use[url] = self._start(url, batch, whole, prefetch, current)
         prefetch.users += 1
         try:
             file = await asyncio.shield(prefetch.task)
@@ -111,11 +115,11 @@ class Fetcher:
                 if (received := received + len(chunk)) > BLOCK:
                     break
 
-    def _start(self, url: str, batch: int | None, whole: bool, last: _Prefetch | None) -> _Prefetch:
+    def _start(self, url: str, batch: int | None, whole: bool, last: _Prefetch | None, current: bool) -> _Prefetch:
         host = self._host_memory.setdefault(origin(url), Capacity(self.memory.limit // 2))
         prefetch = _Prefetch(batch, FetchAccount(self._settings), (host, self.memory))
         known = last.file if last else None
-        if last and known and last.is_current(batch):
+        if last and known and current:
             prefetch.batch, work = last.batch, self._reuse(known, prefetch)
         else:
             work = self._fetch(url, whole, known, prefetch)

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import stat
 import time
 from collections.abc import Collection, Sequence
@@ -9,11 +10,18 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
-from clipmill.errors import Code, JobError, Stage, StoreDown
+from clipmill.errors import Code, JobError, StoreDown
 from clipmill.storage.source import FILE_URL, NoSuchFile, fetch_error, random_fingerprint
 
 # File times move in ticks, so a file this fresh could be written again and keep its times.
 _SETTLE_SECONDS = 2
+_MOUNTS = Path("/proc/self/mounts")
+
+
+class EmptyFolder(JobError):
+    """The file is missing, and its folder may be a mount point with nothing mounted."""
+
+    depth = 0  # of that folder among the file's parents
 
 
 class LocalFile:
@@ -105,6 +113,14 @@ def real_path(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 
+def mount_points() -> set[str]:
+    """As Linux lists them, which touches none: a dead mount would hang."""
+    with suppress(OSError):
+        places = (line.split()[1] for line in os.fsdecode(_MOUNTS.read_bytes()).splitlines())
+        return {re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), place) for place in places}
+    return set()
+
+
 def root_trouble(root: Path) -> str | None:
     """Why no file can be under a root. An empty one is a mount point with nothing mounted."""
     try:
@@ -116,16 +132,23 @@ def root_trouble(root: Path) -> str | None:
         return "is missing"
 
 
-def _holds_files(folder: Path) -> bool:
-    """A bare mount point may hold hidden files, or empty folders."""
-    with suppress(OSError), os.scandir(folder) as entries:
-        return any(entry.is_file() and not entry.name.startswith(".") for entry in entries)
-    return False
+def _missing(path: Path) -> JobError:
+    """Its kind tells what the nearest folder shows. A bare mount point may hold hidden files."""
+    error = fetch_error(Code.SOURCE_NOT_FOUND, f"there is no file {path}")
+    with suppress(OSError):
+        folder = next(folder for folder in path.parents if os.path.isdir(folder))  # noqa: PTH112
+        with os.scandir(folder) as entries:
+            visible = (entry for entry in entries if not entry.name.startswith("."))
+            if (first := next(visible, None)) is None:
+                error = EmptyFolder(error.code, error.stage, f"{error}, and {folder} is empty")
+                error.depth = path.parents.index(folder)
+            elif folder == path.parent and (first.is_file() or any(entry.is_file() for entry in visible)):
+                error = NoSuchFile(error.code, error.stage, error.message)
+    return error
 
 
 def _failure(path: Path, error: OSError) -> JobError:
     if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP):
-        kind = NoSuchFile if _holds_files(path.parent) else JobError
-        return kind(Code.SOURCE_NOT_FOUND, Stage.FETCH, f"there is no file {path}")
+        return _missing(path)
     code = Code.SOURCE_DENIED if isinstance(error, PermissionError) else Code.SOURCE_UNAVAILABLE
     return fetch_error(code, f"cannot read {path}: {error.strerror}")

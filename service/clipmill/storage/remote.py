@@ -17,13 +17,10 @@ from clipmill.errors import Code, StoreDown
 from clipmill.storage.source import BLOCK, FetchAccount, fetch_error, random_fingerprint
 
 HEAD = 2 * BLOCK
-SCRATCH = "the scratch disk"
 
 
 class ScratchFull(StoreDown):
     """The temporary folder cannot take a download, which is no fault of its host."""
-
-    needed = 0  # bytes
 
 
 def _scratch_error(error: OSError, needed: int) -> Exception:
@@ -35,12 +32,10 @@ def _scratch_error(error: OSError, needed: int) -> Exception:
                 f"the video's server ignores range requests, and its {needed} bytes do not fit in {folder}, "
                 f"which holds {total}; point TMPDIR at a larger disk",
             )
-    full = ScratchFull(f"cannot save a download of {needed} bytes in {folder}: {error.strerror}; make room in TMPDIR")
-    full.needed = needed
-    return full
+    return ScratchFull(f"cannot save a download of {needed} bytes in {folder}: {error.strerror}; make room in TMPDIR")
 
 
-def check_scratch(needed: int) -> None:
+def _check_scratch(needed: int) -> None:
     """Raise ScratchFull unless the temporary folder can take so many bytes now."""
     try:
         with tempfile.TemporaryFile(buffering=0) as file:
@@ -73,6 +68,7 @@ class RemoteFile:
         self.fetch = fetch
         self.size = HEAD  # until the first reply says
         self.fingerprint = random_fingerprint()
+        self.asked_at = time.time()
         self.downloaded_at: float | None = None  # if its server ignores ranges
         self.conditions: Mapping[str, str] = {}
         self._most_in_memory = most_in_memory
@@ -141,7 +137,7 @@ class RemoteFile:
     async def _download(self, reply: RangeResponse, meter: FetchAccount) -> None:
         meter.check(reply.size or 0)
         if reply.size and reply.size > self._most_in_memory:
-            await asyncio.to_thread(check_scratch, reply.size)
+            await asyncio.to_thread(_check_scratch, reply.size)
         data, size, scratch = bytearray(), 0, None
         async for chunk in reply.chunks:
             meter.add(len(chunk))

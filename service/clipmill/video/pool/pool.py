@@ -1,6 +1,7 @@
 """Decoder processes, and the queue of calls that wait for one."""
 
 import asyncio
+import math
 from collections import deque
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, closing, nullcontext
@@ -104,10 +105,10 @@ class DecoderPool:
         await self._fetcher.close()
 
     def fetch(
-        self, url: str, batch: int | None = None, *, whole: bool = False
+        self, url: str, batch: int | None = None, *, whole: bool = False, submitted_at: float = math.inf
     ) -> AbstractAsyncContextManager[Fetched | None]:
         """Fetch a remote file ahead, without taking a decoder. A local file needs nothing."""
-        return self._fetcher.open(url, batch, whole=whole) if origin(url) else nullcontext()
+        return self._fetcher.open(url, batch, whole=whole, submitted_at=submitted_at) if origin(url) else nullcontext()
 
     async def peek(self, url: str) -> None:
         """Read the start of a file anew, without a decoder. Raises JobError or StoreDown."""
