@@ -2,6 +2,7 @@
 
 import http.client
 import http.server
+import json
 import os
 import re
 import tempfile
@@ -15,6 +16,7 @@ from clipmill.errors import ConfigError, StoreDown
 from clipmill.settings.sources import SourceSettings
 from clipmill.storage import output
 from clipmill.storage.output import locate
+from tests.support.campaigns import clipmill
 
 SIZES = [1000, 9 << 20]  # one request, and several parts
 
@@ -51,7 +53,7 @@ def proxy(s3, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as server:
         server.store_port, server.fault = s3.port, lambda _: None
-        store = s3.store(access_key_id="admin", endpoint=f"http://127.0.0.1:{server.server_port}")
+        store = server.store = s3.store(access_key_id="admin", endpoint=f"http://127.0.0.1:{server.server_port}")
         server.url, server.settings = f"s3://clips/{tmp_path.name}/a.bin", SourceSettings(stores={"s3": store})
         server.file = locate(server.url, server.settings)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -95,6 +97,16 @@ def test_a_finished_file_that_cannot_be_uploaded_is_kept(proxy, monkeypatch, siz
         path.write_bytes(content := os.urandom(size))
     assert Path(re.search("kept as (.*)", str(caught.value))[1]).read_bytes() == content
     assert not proxy.file.is_file()
+
+
+def test_export_says_where_the_file_is_that_it_could_not_upload(proxy, tmp_path):
+    sink = Path(__file__).parents[1] / "samples" / "sink-v1"
+    clipmill(None, "export", on_disk := tmp_path / "labels.jsonl", "--from", sink)
+    proxy.fault = lambda request: (403, "ExpiredToken") if request.path.endswith(".jsonl") else None
+    store = f"sources.stores.s3={json.dumps(proxy.store)}"
+    with pytest.raises(ConfigError, match="ExpiredToken") as caught:
+        clipmill(None, "export", "s3://clips/labels.jsonl", "--from", sink, "--set", store)
+    assert Path(re.search("kept as (.*)", str(caught.value))[1]).read_bytes() == on_disk.read_bytes() != b""
 
 
 def test_a_caller_that_tries_again_by_itself_leaves_no_files_behind(proxy, tmp_path):
