@@ -95,7 +95,7 @@ def tag(category, **sub_tags):
         ("[]", "no primary_category"),
         (tag("hu"), "no primary_category"),
         (tag(["robot"]), "no primary_category"),
-        (tag("robot", scenes="kitchen"), "'actions' is a required property"),
+        (tag("robot", scenes="kitchen"), '"actions" is a required property'),
         (tag("robot", scenes="kitchen", actions="lifts", age="3"), "'age' was unexpected"),
         (tag("robot", scenes="kitchen", actions=" "), "blank"),
         (tag("robot", scenes="kitchen", actions="\ud800"), "surrogate"),

@@ -7,10 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from jsonschema.exceptions import best_match
-from jsonschema.protocols import Validator
-
 from clipmill.clip import Answer, Flag
+from clipmill.recipes.constraint import Validator, json_path, nested_deeper
 from clipmill.recipes.options import Checks
 from clipmill.recipes.refusals import declines, opens_with
 from clipmill.schema.parse import unique_keys
@@ -22,6 +20,7 @@ _REPETITIVE_SHARE = 0.25
 _LOOPING_SHARE = 0.5
 _LOOPING_RUN_BYTES = 240
 _SENTENCE_BYTES = 20
+_MOST_LEVELS = 50  # so that the answer can stand in a later job
 
 
 class Rejected(Exception):
@@ -61,12 +60,16 @@ def length_flags(text: str, checks: Checks) -> tuple[str, ...]:
     return (Flag.SHORT_ANSWER,) if len(text.encode()) < checks.short_bytes else ()
 
 
-def _repetition_flags(text: str) -> tuple[str, ...]:
-    """Judges by how much of the text has stood in it before, in all and in one unbroken run."""
+def _encoded(text: str) -> bytes:
     try:
-        data = text.encode()
+        return text.encode()
     except UnicodeEncodeError:
         raise Rejected("holds half of a surrogate pair") from None
+
+
+def _repetition_flags(text: str) -> tuple[str, ...]:
+    """Judges by how much of the text has stood in it before, in all and in one unbroken run."""
+    data = _encoded(text)
     seen: set[bytes] = set()
     repeats = run = longest_run = 0
     for start in range(len(data) - _SHINGLE_BYTES + 1):
@@ -89,14 +92,19 @@ def _finite(text: str) -> float:
 
 def parse_json(text: str) -> Any:
     try:
-        return json.loads(text, parse_float=_finite, parse_constant=_finite, object_pairs_hook=unique_keys)
+        value = json.loads(text, parse_float=_finite, parse_constant=_finite, object_pairs_hook=unique_keys)
     except (ValueError, RecursionError) as error:
         raise Rejected(f"is not JSON: {error}") from None
+    if nested_deeper(value, _MOST_LEVELS):
+        raise Rejected(f"is nested more than {_MOST_LEVELS} levels deep")
+    _encoded("".join(strings_in(value)))
+    return value
 
 
 def check_json(value: Any, validator: Validator) -> Accepted:
-    if error := best_match(validator.iter_errors(value)):
-        raise Rejected(f"is off the schema at {error.json_path}: {error.message[:300]}")
+    if error := next(validator.iter_errors(value), None):
+        # The message starts with the value, which may be long, and ends with what is wrong.
+        raise Rejected(f"is off the schema at {json_path(error)}: {error.message[-300:]}")
     return Accepted(value, tuple({flag for passage in _passages(value) for flag in _repetition_flags(passage)}))
 
 

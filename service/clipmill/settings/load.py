@@ -71,7 +71,7 @@ def _from_environment() -> dict[str, Any]:
             raise ConfigError(re.sub("clipmill_\\w*", lambda m: m[0].upper(), unknown("variable", name, known)))
     try:
         values = EnvSettingsSource(_FromEnvironment)()
-    except SettingsError as error:
+    except (SettingsError, RecursionError) as error:
         raise ConfigError(f"{error}: a list or a mapping in a variable must be JSON") from None
     for name, text in os.environ.items():
         if name.upper().startswith("CLIPMILL_ENGINE__ARGS__"):
@@ -87,7 +87,7 @@ def _from_flag(override: str) -> dict[str, Any]:
     if (text.startswith(("[", "{")) and not _IPV6_AND_PORT.match(text)) or text == "null":
         try:
             value = json.loads(text)
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise ConfigError(f"--set {key}: the value is not JSON: {error}") from None
     elif key.startswith("engine.args."):
         value = _guessed(text)
@@ -102,5 +102,5 @@ def _guessed(text: str) -> Any:
     """Engine arguments have no declared type, so `4096` and `true` are read as JSON and the rest as text."""
     try:
         return json.loads(text)
-    except ValueError:
+    except (ValueError, RecursionError):
         return text

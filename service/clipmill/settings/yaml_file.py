@@ -1,5 +1,6 @@
 """Read a YAML file that a person wrote."""
 
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -7,9 +8,37 @@ import yaml
 
 from clipmill.errors import ConfigError
 
+MOST_LEVELS = 100
+_MOST_CHARACTERS = 2_000_000
+
 
 class _StrictLoader(yaml.SafeLoader):
-    """PyYAML lets the later of two equal keys win in silence."""
+    """PyYAML bounds neither depth nor aliases, and lets the later of two equal keys win in silence."""
+
+    def __init__(self, stream: bytes) -> None:
+        super().__init__(stream)
+        self._depth = 0
+        self._sizes: dict[yaml.Node, tuple[int, int]] = {}  # levels and characters, with each alias written out
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        mark, is_alias = self.peek_event().start_mark, self.check_event(yaml.AliasEvent)  # type: ignore[no-untyped-call]
+        self._depth += 1
+        node = super().compose_node(parent, index) if self._depth <= MOST_LEVELS else None
+        self._depth -= 1
+        if isinstance(node, yaml.ScalarNode):
+            self._sizes[node] = 1, len(node.value) + 1
+        elif node and not is_alias:
+            items = chain.from_iterable(node.value) if isinstance(node, yaml.MappingNode) else node.value
+            sizes = [(0, 0), *(self._sizes[item] for item in items)]
+            self._sizes[node] = 1 + max(levels for levels, _ in sizes), 1 + sum(size for _, size in sizes)
+        # An alias of no known size stands inside its own anchor.
+        if node is None or node not in self._sizes or self._sizes[node][0] > MOST_LEVELS:
+            problem = f"it is nested more than {MOST_LEVELS} levels deep"
+        elif self._sizes[node][1] > _MOST_CHARACTERS:
+            problem = f"with each alias written out, it has more than {_MOST_CHARACTERS:,} characters"
+        else:
+            return node
+        raise yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         seen = set()

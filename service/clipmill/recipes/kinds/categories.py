@@ -8,11 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from jsonschema.protocols import Validator
-
 from clipmill.clip import Answer, Flag
 from clipmill.recipes.checks import Accepted, Rejected, check_json, strings_in
-from clipmill.recipes.constraint import validator_for
+from clipmill.recipes.constraint import Validator, validator_for
 from clipmill.recipes.kinds.kind import Part, Run
 from clipmill.recipes.kinds.structured import JsonKind
 from clipmill.recipes.refusals import declines, plain

@@ -6,11 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from jsonschema.protocols import Validator
-
 from clipmill.clip import Answer
 from clipmill.recipes.checks import Accepted, check_json, finished_text, parse_json
-from clipmill.recipes.constraint import decoding_constraint, validator_for
+from clipmill.recipes.constraint import Validator, decoding_constraint, validator_for
 from clipmill.recipes.kinds.kind import Kind
 
 
