@@ -190,6 +190,16 @@ async def test_audit_passes_the_canary_writes_nothing_and_names_a_bad_text(root,
     assert engine.requests == asked(engine)
 
 
+async def test_without_a_tokenizer_a_given_text_is_not_taken_for_a_token_a_byte(root, video):
+    engine = judging()
+    engine.model = replace(engine.model, has_tokenizer=False)
+    async with pipeline_for(root, engine, "audit") as pipeline:
+        jobs = (Job(url=video, end_frame=9, metadata={"caption": f"{TRUE} " * times}) for times in (400, 1000))
+        result, failure = [await pipeline.label(job) for job in jobs]
+    assert len(claims_of(result)) == 400  # of nine tokens each
+    assert "max_tokens of 4096" in failure.error.message
+
+
 @pytest.mark.parametrize(
     ("change", "reason"),
     [({"no_top_logprobs": "the abacus engine has none"}, "abacus"), ({"thinking_tokens": 9}, "always thinks")],

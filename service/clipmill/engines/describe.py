@@ -45,14 +45,15 @@ def describe_model(settings: EngineSettings, files: ModelFiles | None = None) ->
             log.warning("going on without the model's files", reason=str(absence))
         # A hub that did not give the first file would only keep us waiting for the others.
         files = model_files(settings, download=False)
-    config = files.config()
+    config, tokenizer = files.config(), files.tokenizer()
     longest = {**config, **config.get("text_config", {})}.get("max_position_embeddings", DEFAULT_CONTEXT)
     return Model(
         name=settings.model,
         revision=files.commit(),
         family=_family(settings, files),
         context_length=settings.args.get("max_model_len", min(longest, DEFAULT_CONTEXT)),
-        count_tokens=_counter(files.tokenizer()),
+        count_tokens=_counter(tokenizer),
+        has_tokenizer=tokenizer is not None,
         thinking_tokens=_THINKING_TOKENS if _always_thinks(files) else 0,
         no_top_logprobs="the openvino engine gives only the chosen token's" if settings.kind == "openvino" else None,
     )

@@ -9,6 +9,8 @@ from clipmill.clip import Answer, Clip, Request
 from clipmill.errors import Code, JobError, Stage
 from clipmill.families import Family
 
+_MOST_BYTES_A_TOKEN = 5  # on average over prose, which has 4 to 5 in English and in Chinese
+
 
 @dataclass(frozen=True)
 class Model:
@@ -24,6 +26,11 @@ class Model:
     """Why the engine, which this names, cannot answer `Request.top_logprobs`. None if it can."""
     thinking_tokens: int = 0
     """The room that each answer gets for thoughts, if the model cannot be told not to think."""
+    has_tokenizer: bool = True
+
+    def likely_tokens(self, text: str) -> int:
+        """For a limit on users' text, which an upper bound would refuse too soon."""
+        return self.count_tokens(text) if self.has_tokenizer else len(text.encode()) // _MOST_BYTES_A_TOKEN
 
 
 class Engine(Protocol):

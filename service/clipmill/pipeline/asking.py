@@ -63,7 +63,7 @@ class TaskRun:
 
     async def _ask(self, text: str, clip: Clip | None) -> Accepted:
         name, task = self.name, self.task
-        if clip is None and (spare := self.spare_tokens(text)) < 0:
+        if clip is None and self.model.has_tokenizer and (spare := self.spare_tokens(text)) < 0:
             message = f"the earlier answers that {name!r} reads overflow the context by {-spare} tokens"
             raise JobError(Code.REQUEST_REJECTED, Stage.ENGINE, message)
         for attempt in range(task.checks.attempts):

@@ -46,7 +46,7 @@ def planner_for(recipe: Recipe, model: Model) -> FramePlanner:
 def read_metadata(state: JobState, model: Model) -> None:
     """Take the job's given texts and its context into the state, before its frames are planned. Raises JobError."""
     for name, task in state.tasks.items():
-        if (text := task.kind.read_job(name, state.job, model.count_tokens)) is not None:
+        if (text := task.kind.read_job(name, state.job, model.likely_tokens)) is not None:
             state.given[name] = Given(text)
     read_context(state, model)
 
