@@ -30,6 +30,7 @@ class Flag(StrEnum):
     COPIED_PROMPT = "copied_prompt"
     UNSUPPORTED_CLAIM = "unsupported_claim"
     CONTEXT_CUT = "context_cut"
+    ABRIDGED = "abridged"
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ class Sampling(Section):
     window_seconds: PositiveFloat = 60
     """The longest window. Windows get longer if a clip would need more than `max_windows`."""
     max_windows: int = Field(default=180, ge=2)
-    """The most windows. It keeps a result within the size of a Kafka record."""
+    """The most windows."""
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:

@@ -119,6 +119,9 @@ class Details(OpenModel):
     measurements: Measurements | None = _omitted_if_empty("Taken from the sampled frames.")
     claims: dict[str, list[CheckedClaim]] = _omitted_if_empty("The claims of each verified answer, by task.", {})
     answer_flags: dict[str, list[str]] = _omitted_if_empty("Those of `flags` that are about an answer, by task.", {})
+    omitted: dict[str, int] = _omitted_if_empty(
+        "How many `frames`, `claims` and `window_answers` were left out, so that the result fits its topic.", {}
+    )
     skipped: str | None = _omitted_if_empty("The recipe's `skip` rule that matched. Such a result has no answers.")
     labelled_at: str | None = _omitted_if_empty("An ISO 8601 time in UTC.")
     submission: str | None = _omitted_if_empty("The name of the submission that held the job.")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from clipmill.errors import Code, JobError, Stage
 from clipmill.kafka.client.records import RECIPE_HEADER, SUBMISSION_HEADER, Message, Record
+from clipmill.kafka.consumer.abridge import abridgements
 from clipmill.kafka.dlq.letters import dead_letter, json_object, named_recipe
 from clipmill.schema.failure import Failure, Outcome
 from clipmill.schema.job import Job
@@ -39,6 +40,10 @@ def encode(record: Record, ending: Ending, settings: KafkaSettings, fits: Callab
     if not isinstance(ending, Failure):
         result, jobs = (ending, ()) if isinstance(ending, Result) else (ending.result, ending.jobs)
         try:
+            if isinstance(result, Result):
+                for form in abridgements(result):
+                    if fits(message := _result(record, form, settings.results_topic)):
+                        return EncodedOutcome(record, form, [message])
             messages = [*([_result(record, result, settings.results_topic)] if result else []), *jobs]
             for message in messages:
                 _check_size(message, fits)
