@@ -164,6 +164,13 @@ def test_recipe_is_a_field_by_an_option_or_beside_a_schema_version(read, separat
     assert jobs(row, "recipe=recipe") == jobs(row | {"schema_version": 1}) == [row]
 
 
+def test_a_manifests_own_answers_stay_metadata_and_a_jobs_leave_its_id_alone(read):
+    row = {**A, "answers": {"caption": "A dog.", "mood": None}}
+    assert read([row]).jobs == [{**A, "metadata": {"answers": row["answers"]}}]
+    assert read(Job(**row).to_json().decode()).jobs == read([row], "answers=answers").jobs == [row]
+    assert Job(**row).id == Job(**A).id
+
+
 @pytest.mark.parametrize("form", ["jsonl", "csv", "parquet"])
 def test_an_export_gives_its_clips_without_their_answers(tmp_path, form):
     outcome = result("-a", metadata={"title": "=x", "camera": {"name": "top"}})

@@ -132,4 +132,5 @@ _READERS: dict[str, Callable[[str, str | None], Any]] = {
     "end_ms": _number,
     "tasks": _tasks,
     "metadata": _metadata,
+    "answers": _metadata,
 }

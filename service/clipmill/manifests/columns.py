@@ -14,7 +14,7 @@ from clipmill.redact import redact_url
 from clipmill.schema.job import Job
 
 # Datasets have columns of their own by these names, so they are fields only in a row that has a `schema_version`.
-_COMMON_WORDS = ("recipe",)
+_COMMON_WORDS = ("recipe", "answers")
 _TARGETS = {plain(name): name for name in (*Job.model_fields, *RANGE_TARGETS)} | {"runtypes": "tasks"}
 _FIELDS = {name: field for name, field in _TARGETS.items() if field not in (*_COMMON_WORDS, *RANGE_TARGETS)}
 

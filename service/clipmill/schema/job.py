@@ -51,6 +51,9 @@ class Job(BaseModel):
         default=None,
         description="A built-in recipe's name, or a published one's name or hash. The default is the worker's recipe.",
     )
+    answers: dict[str, Any] | None = Field(
+        default=None, description="What the clip has from an earlier pass, by task. The result does not repeat them."
+    )
 
     @model_validator(mode="before")
     @classmethod
