@@ -6,7 +6,7 @@ import structlog
 
 from clipmill import Job, redact
 from clipmill.logs import configure_logs
-from clipmill.redact import SharedIds, hide_parameters, redact_text, redact_url
+from clipmill.redact import hide_parameters, redact_text, redact_url
 
 
 @pytest.mark.parametrize(
@@ -53,14 +53,6 @@ def test_other_secrets_are_hidden_and_still_part_of_the_released_id(name, monkey
     url = f"https://h/a?v=1&{name}=exp=1~hmac=hush"
     assert (redact_url(url), redact_text(f"see {url}.")) == ("https://h/a?v=1", "see https://h/a?v=1.")
     assert Job(url=url).id == hashlib.sha256(f'["{url}",null,null,null,null,null]'.encode()).hexdigest()[:32]
-
-
-def test_urls_that_differ_only_in_a_token_are_found_to_share_an_id():
-    ids, urls = (
-        SharedIds(),
-        ["https://h/a?token=a", "https://h/a?token=a", "https://h/b?token=b", "https://h/a?token=b"],
-    )
-    assert [ids.clash(Job(url=url).id, url) for url in urls] == [False, False, False, True]
 
 
 def test_logs_are_json_with_the_job_id_and_no_credentials(capsys):

@@ -80,16 +80,3 @@ def _name(parameter: str) -> str:
 def redact_text(text: str) -> str:
     """The text with every URL in it redacted."""
     return _URL_IN_TEXT.sub(lambda match: redact_url(match[0]), text) if "://" in text or "?" in text else text
-
-
-class SharedIds:
-    """Finds different URLs that get one default id, because they differ only in what the id leaves out."""
-
-    def __init__(self) -> None:
-        self._urls: dict[int, int] = {}  # hashes, by the hash of the id
-
-    def clash(self, default_id: str, url: str) -> bool:
-        """Whether another URL had this id. Only the first million URLs that hold credentials are remembered."""
-        if len(self._urls) < 1_000_000 and identity_url(url) != url:
-            self._urls.setdefault(hash(default_id), hash(url))
-        return self._urls.get(hash(default_id), hash(url)) != hash(url)

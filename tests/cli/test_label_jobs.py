@@ -37,6 +37,36 @@ def test_an_audit_checks_the_captions_of_a_table_and_names_what_a_row_lacks(tmp_
     assert "metadata.caption, which is missing" in failure["error"]["message"]
 
 
+@pytest.mark.parametrize("given", [("--jobs", "."), (".",), ("a.mp4",)])
+def test_an_audit_takes_the_text_beside_a_video_as_its_caption(tmp_path, monkeypatch, given):
+    monkeypatch.setattr(pipeline, "create_engine", lambda _: ScriptedEngine())
+    monkeypatch.chdir(tmp_path)
+    write_video(tmp_path / "a.mp4", frames=4)
+    (tmp_path / "a.txt").write_text("It moves.\n")
+    result = json.loads(clipmill(None, "label", *given, "--recipe=audit", "--set=decode.processes=1").stdout)
+    assert [claim["text"] for claim in result["details"]["claims"]["caption"]] == ["It moves."]
+
+
+@pytest.mark.parametrize("command", [("label", "--jobs"), ("split",)])
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "url,caption\n/a.mp4,One.\n/b.mp4,One.\n/a.mp4,Two.\n",
+        "url,job_id\n/a.mp4,1\n/b.mp4,2\n/c.mp4,1\n",
+        "url\nhttps://localhost/v?token=a\n/b.mp4\nhttps://localhost/v?token=b\n",
+    ],
+)
+def test_two_different_rows_with_one_id_are_refused_before_any_work(monkeypatch, command, rows):
+    monkeypatch.setattr(pipeline, "create_engine", lambda _: pytest.fail("the engine was made"))
+    with pytest.raises(ConfigError, match=r"line 4: shares the job id \w+ with line 2 but differs"):
+        clipmill(None, *command, "-", stdin=rows)
+
+
+def test_two_urls_that_differ_only_in_a_token_are_refused():
+    with pytest.raises(ConfigError, match="two URLs of https://localhost/v differ only in credentials"):
+        clipmill(None, "label", "https://localhost/v?token=a", "https://localhost/v?token=b")
+
+
 @pytest.mark.parametrize(("content", "cause"), [('[{"url": "/a.mp4"},\n{"ur', "line 2"), ("", "holds no jobs")])
 def test_a_file_that_is_no_manifest_is_refused_before_the_model_loads(tmp_path, monkeypatch, content, cause):
     monkeypatch.setattr(pipeline, "create_engine", lambda _: pytest.fail("the engine was made"))

@@ -120,6 +120,34 @@ def test_a_folder_gives_its_videos_in_order_and_says_what_it_left(tmp_path, monk
     assert "not named like a video: 2" in reading.told
 
 
+CAPTIONED = {
+    "a.mp4": b"x", "a.n/b.mp4": b"x", "a.part2.mp4": b"x", "a.part2.txt": "第二段。".encode("utf-16"),
+    "a.txt": "\ufeffA dog runs.\r\nIt is café brown.\r\n".encode(), "a.webm": b"x", "b.TXT": b"B.", "b.mov": b"x",
+    "blank.mp4": b"x", "blank.txt": b"\n", "long.mp4": b"x", "long.txt": b"word " * 20_000,
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("place", ["disk", pytest.param("store", marks=pytest.mark.slow)])
+def test_the_text_beside_a_video_is_its_caption(tmp_path, request, place):
+    if place == "store":
+        s3 = request.getfixturevalue("s3")
+        for name, content in CAPTIONED.items():
+            s3.put(f"captioned/{name}", content)
+        reading = Reading("s3://clips/captioned/", sources=SourceSettings(stores={"s3": s3.store()}))
+    else:
+        (tmp_path / "captioned/a.n").mkdir(parents=True)
+        for name, content in CAPTIONED.items():
+            (tmp_path / "captioned" / name).write_bytes(content)
+        reading = Reading(tmp_path / "captioned")
+    dog = {"caption": "A dog runs.\nIt is café brown."}
+    assert {job["url"].partition("/captioned/")[2]: job.get("metadata") for job in reading.jobs} == {
+        "a.mp4": dog, "a.n/b.mp4": None, "a.part2.mp4": {"caption": "第二段。"}, "a.webm": dog,
+        "b.mov": {"caption": "B."}, "blank.mp4": None, "long.mp4": None,
+    }  # fmt: skip
+    assert "long.txt is not taken as a caption: it is longer than" in reading.told
+    assert "left out" not in reading.told
+
+
 def test_relative_paths_become_absolute_unless_they_are_in_doubt(tmp_path, monkeypatch):
     (tmp_path / "lists").mkdir()
     for name in ("lists/beside.mp4", "here.mp4", "both.mp4", "lists/both.mp4"):

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, nullcontext
 from pathlib import Path
-from typing import Annotated, BinaryIO
+from typing import Annotated, Any, BinaryIO
 
 import typer
 
@@ -17,12 +17,13 @@ from clipmill.cli import campaign_options, manifest_options, new_app, options
 from clipmill.doctor.weights import require_whole_weights
 from clipmill.errors import ConfigError, JobError
 from clipmill.manifests import Manifest, ReadingOptions
+from clipmill.manifests.listing import VideoFolder
 from clipmill.manifests.locations import SCHEME
 from clipmill.manifests.sample import Sample, submitted_id
 from clipmill.progress import counted, meter, warn
 from clipmill.recipes import Recipe, load_recipe
 from clipmill.recipes.load import BUILT_IN
-from clipmill.redact import SharedIds, redact_url
+from clipmill.redact import redact_url
 from clipmill.schema.failure import Failure, Outcome
 from clipmill.schema.job import Job
 from clipmill.schema.parse import job_from_fields
@@ -90,14 +91,15 @@ def label(
     with ExitStack() as stack:
         work: Iterable[Job | Failure]
         if jobs:
-            opened = manifest_options.opened(jobs, settings, reading, run_here=True)
+            opened = manifest_options.opened(jobs, settings, reading, run_here=True, check_ids=True)
             work = _ManifestJobs(stack.enter_context(opened))
         else:
-            work = [_from_url(video, fields, recipe) for url in urls or [] for video in _videos(url, settings)]
+            work = [_from_url(video | fields, recipe) for url in urls or [] for video in _videos(url, settings)]
+            _refuse_shared_ids(work)
         if sample:
             work = _sampled(work, Sample(sample, seed))
         # Reading it all first refuses a broken file before the model loads.
-        if not (total := _count(work)):
+        if not (total := sum(1 for _ in counted(work, "reading the jobs"))):
             raise ConfigError(f"{redact_url(jobs or '')} holds no jobs")
         file, done = sys.stdout.buffer, Counter[JobKey]()
         if out:
@@ -120,28 +122,30 @@ class _ManifestJobs:
             yield row.job if isinstance(row.job, Job) else Failure.of(f"{name}:{row.number}", row.job)
 
 
-def _videos(url: str, settings: Settings) -> list[str]:
-    """A folder or a store's prefix stands for the videos in it."""
+def _videos(url: str, settings: Settings) -> list[dict[str, Any]]:
+    """A folder or a store's prefix stands for the videos in it, with their captions."""
     is_prefix = SCHEME.match(url) and url.endswith("/") and not url.lower().startswith(("http", "file:"))
     if not is_prefix and not os.path.isdir(url):  # noqa: PTH112  # Path.is_dir raises for a long URL
-        return [url]
+        text, folder = f"{url.rpartition('.')[0]}.txt", VideoFolder(".", settings.sources, None, warn)
+        caption = os.path.isfile(text) and text != url and folder.caption(text)  # noqa: PTH113
+        return [{"url": url, "metadata": {"caption": caption} if caption else None}]
     with manifest_options.opened(url, settings, ReadingOptions(), run_here=True) as listing:
         found = []
         for row in listing:
             if not isinstance(row.job, Job):
                 raise ConfigError(f"{listing.name}, video {row.number}: {row.job}")
-            found.append(row.job.url)
+            found.append({"url": row.job.url, "metadata": row.job.metadata})
     if not found:
         raise ConfigError(f"{listing.name} holds no videos")
     return found
 
 
-def _from_url(url: str, fields: dict[str, object], recipe: Recipe) -> Job | Failure:
+def _from_url(fields: dict[str, Any], recipe: Recipe) -> Job | Failure:
     """Finds a mistyped path or task now, since the model may take many minutes to load."""
     try:
-        job = job_from_fields({"url": url, **fields})
+        job = job_from_fields(fields)
     except JobError as error:
-        shown = redact_url(url).encode(errors="backslashreplace").decode()
+        shown = redact_url(fields["url"]).encode(errors="backslashreplace").decode()
         return Failure.of(shown, error).model_copy(update={"url": shown})
     try:
         recipe.tasks_for(job.tasks)
@@ -167,18 +171,14 @@ def _sampled(work: Iterable[Job | Failure], sample: Sample) -> list[Job | Failur
     return [*wrong, *drawn]
 
 
-def _count(work: Iterable[Job | Failure]) -> int:
-    total, ids, clashes = 0, SharedIds(), list[Job]()
-    for job in counted(work, "reading the jobs"):
-        total += 1
-        if isinstance(job, Job) and job.job_id is None and "://" in job.url and ids.clash(job.id, job.url):
-            clashes.append(job)
-    if clashes:
-        warn(
-            f"URLs that differ from an earlier one only in credentials, and so share its job id: {len(clashes):,}, "
-            f"such as {redact_url(clashes[0].url)}. If they are different videos, give each a job_id in a manifest"
-        )
-    return total
+def _refuse_shared_ids(work: Iterable[Job | Failure]) -> None:
+    urls: dict[str, str] = {}
+    for job in work:
+        if isinstance(job, Job) and urls.setdefault(job.id, job.url) != job.url:
+            raise ConfigError(
+                f"two URLs of {redact_url(job.url)} differ only in credentials, and so share a job id. "
+                "Drop one or, if they are different videos, give each a job_id in a manifest"
+            )
 
 
 def _keyed(work: Iterable[Job | Failure], own: Recipe) -> Iterator[tuple[JobKey, Job | Failure]]:

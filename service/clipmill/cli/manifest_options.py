@@ -1,6 +1,7 @@
 """The options of every command that reads a manifest."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Annotated
 
@@ -47,8 +48,14 @@ def with_reading(
     return ReadingOptions(columns or (), encoding, base, url_template)
 
 
+@contextmanager
 def opened(
-    source: str, settings: Settings, reading: ReadingOptions, *, run_here: bool = False
-) -> AbstractContextManager[Manifest]:
-    """`run_here` says that this process will open the videos itself."""
-    return open_manifest(source, replace(reading, run_here=run_here, sources=settings.sources), warn)
+    source: str, settings: Settings, reading: ReadingOptions, *, run_here: bool = False, check_ids: bool = False
+) -> Iterator[Manifest]:
+    """`run_here` says that this process will open the videos itself. `check_ids` stands in for `validate`."""
+    with open_manifest(source, replace(reading, run_here=run_here, sources=settings.sources), warn) as manifest:
+        if check_ids:
+            from clipmill.manifests.validation import refuse_shared_ids  # DuckDB is slow to import.
+
+            refuse_shared_ids(manifest)
+        yield manifest

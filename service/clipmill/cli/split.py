@@ -59,7 +59,9 @@ def split(
         raise ConfigError(f"--sheet {sheet}: give the name of a PNG file in a folder that exists, such as cuts.png")
     with ExitStack() as stack:
         sources = [
-            source if _is_video(source) else stack.enter_context(manifest_options.opened(source, settings, reading))
+            source
+            if _is_video(source)
+            else stack.enter_context(manifest_options.opened(source, settings, reading, check_ids=True))
             for source in inputs
         ]
         # Reading it all first refuses a broken manifest before hours of work.

@@ -45,7 +45,7 @@ def fields_of(
             value = str(value)
         fields[field] = value
         # Robot datasets have a column of this name. No list of task names holds such words.
-        if field == "tasks" and _SENTENCE.search(text := str(cells[column])):
+        if field == "tasks" and _SENTENCE.search(text := str(cells[column])[:1000]):
             raise Unclear(f"{text[:60]!r} is no name of a recipe's task; to keep it, give --column {column}=metadata")
     if "url" not in fields:
         raise invalid_row("the url is blank")

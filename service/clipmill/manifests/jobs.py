@@ -51,7 +51,7 @@ class JobMaker:
 
     def _lay_out(self, columns: tuple[str, ...]) -> ColumnMapping:
         if (layout := self._columns.layout(columns)).extras:
-            self._note(f"kept as metadata: {', '.join(map(repr, layout.extras))}")
+            self._note(f"kept as metadata: {', '.join(map(repr, layout.extras))[:2000]}")
         return layout
 
 

@@ -7,10 +7,9 @@ from typing import Any, TextIO
 
 from clipmill.errors import ConfigError, JobError
 from clipmill.manifests.cells import trimmed
-from clipmill.manifests.row import Note, RawRow, invalid_row
+from clipmill.manifests.row import LONGEST_CELL, LONGEST_ROW, Note, RawRow, invalid_row
 from clipmill.schema.parse import DuplicateKey, unique_keys
 
-# No job is larger than this, so an array's item that is still open after it is broken.
 _AHEAD = 2 << 20
 _COMMENTS = ("#", "//")
 _BETWEEN = re.compile(r"(?:[\s,\ufeff]+|(?:#|//)[^\n]*)*")
@@ -71,8 +70,12 @@ def _values(file: TextIO) -> Iterator[RawRow]:
             try:
                 end = scanner.raw_decode(text, at)[1]
             except (ValueError, RecursionError) as error:
-                # One object may hold a whole dataset.
-                if not in_array and getattr(error, "pos", 0) > len(text) - _AHEAD and (more := file.read(len(text))):
+                where = len(text) if "Unterminated" in str(error) else getattr(error, "pos", 0)
+                if in_array and where - at > LONGEST_ROW:
+                    limit = f"a cell may have {LONGEST_CELL:,}"
+                    raise ConfigError(f"line {line}: the row has over {LONGEST_ROW:,} characters; {limit}") from None
+                # The value may go on beyond what has been read. One object may hold a whole dataset.
+                if where > len(text) - _AHEAD and (more := file.read(len(text))):
                     text += more
                     continue
                 line += text.count("\n", at, getattr(error, "pos", at))

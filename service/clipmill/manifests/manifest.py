@@ -17,10 +17,10 @@ from clipmill.manifests.columns import ManifestColumns, column_option, listed
 from clipmill.manifests.jobs import JobMaker
 from clipmill.manifests.json_rows import json_rows
 from clipmill.manifests.known_forms import inventory_rows, keyed_rows
-from clipmill.manifests.listing import files_under, video_rows
+from clipmill.manifests.listing import VideoFolder
 from clipmill.manifests.locations import SCHEME, Locations, absolute
 from clipmill.manifests.nested import leaves, values_at
-from clipmill.manifests.row import Note, RawRow, Row, Unclear, invalid_row
+from clipmill.manifests.row import LONGEST_CELL, Note, RawRow, Row, Unclear, invalid_row, within_limits
 from clipmill.manifests.table_rows import decimal_mark, find_header, table_rows
 from clipmill.redact import redact_url
 from clipmill.settings.sources import SourceSettings
@@ -93,7 +93,7 @@ class Manifest:
             return [Row(raw.number, invalid_row(_NOT_TEXT) if _UNDECODED.search(ascii(raw.cells)) else error, raw.text)]
 
     def _records(self) -> Iterator[RawRow]:
-        return (entry for raw in self._raw_rows() for entry in keyed_rows(raw, self._columns))
+        return (within_limits(entry) for raw in self._raw_rows() for entry in keyed_rows(raw, self._columns))
 
     def _require_named_columns(self) -> None:
         """In JSON a key may stand in only a few rows, so the search goes on until each is found."""
@@ -112,15 +112,10 @@ class Manifest:
             self._warn(f"{self.name}: {text}")
 
     def _raw_rows(self) -> Iterator[RawRow]:
-        # The store client and pyarrow are slow to import, and most manifests need neither.
-        if self._path is None:
-            from clipmill.storage.listing import list_store
-
-            yield from video_rows(list_store(self._options.sources, self._source, self._note), self._note)
-        elif self._path.is_dir():
-            yield from video_rows(files_under(Path(self.identity)), self._note)
+        if self._path is None or self._path.is_dir():
+            yield from VideoFolder(self._source, self._options.sources, self._options.encoding, self._note).rows()
         elif _is_parquet(self._path):
-            from clipmill.manifests.parquet_rows import parquet_rows
+            from clipmill.manifests.parquet_rows import parquet_rows  # pyarrow is slow to import.
 
             yield from parquet_rows(self._path)
         else:
@@ -128,7 +123,7 @@ class Manifest:
                 yield from self._text_rows(file)
 
     def _text_rows(self, file: TextIO) -> Iterator[RawRow]:
-        head = file.read(_HEAD_CHARACTERS).split("\n")
+        head = (file.read(_HEAD_CHARACTERS) + file.readline(LONGEST_CELL)).split("\n")
         file.seek(0)
         if rows := json_rows(head, file, self._note) or inventory_rows(head, file, self._options.base, self._note):
             return rows

@@ -11,7 +11,7 @@ from clipmill.manifests.cells import structured
 _DEEPEST = 3
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=8192)
 def plain(name: str) -> str:
     """`Start Frame`, `start-frame` and `startFrame` are one name."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).lower())

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from clipmill.errors import ConfigError
-from clipmill.manifests.row import RawRow, invalid_row
+from clipmill.manifests.row import MOST_COLUMNS, RawRow, invalid_row, too_wide
 
-_BATCH_ROWS = 4096
+_BATCH_ROWS = 64  # Their cells are measured only once they are in memory.
 
 
 def parquet_rows(path: Path) -> Iterator[RawRow]:
@@ -19,6 +19,8 @@ def parquet_rows(path: Path) -> Iterator[RawRow]:
     try:
         with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
             names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
+            if len(names) > MOST_COLUMNS:
+                raise ConfigError(too_wide(len(names)))
             # An export keeps values of mixed types as JSON.
             as_json = [
                 field.name for field in file.schema_arrow if (field.metadata or {}).get(b"clipmill.type") == b"json"

@@ -9,6 +9,11 @@ from clipmill.schema.job import Job
 Note = Callable[[str], None]
 """Tells the user what a reader assumed or passed over."""
 
+MOST_COLUMNS = 4096
+LONGEST_CELL = 2 << 20
+LONGEST_ROW = 16 << 20
+"""Where the end of a row is not found within this many characters, the rest of the file cannot be read."""
+
 
 class RawRow(NamedTuple):
     number: int
@@ -45,3 +50,20 @@ class Unclear(JobError):
 
 def invalid_row(message: str) -> JobError:
     return JobError(Code.INVALID_JOB, Stage.PARSE, message)
+
+
+def too_wide(columns: int) -> str:
+    return f"it has {columns:,} columns, and the limit is {MOST_COLUMNS:,}; drop those that you do not need"
+
+
+def within_limits(raw: RawRow) -> RawRow:
+    """The row, or an error in its place."""
+    if isinstance(raw.cells, JobError):
+        return raw
+    if len(raw.cells) > MOST_COLUMNS:
+        return RawRow(raw.number, Unclear(too_wide(len(raw.cells))))
+    for name, cell in raw.cells.items() if raw.text is None or len(raw.text) > LONGEST_CELL else ():
+        if (size := len(str(cell))) > LONGEST_CELL:
+            advice = f"and the limit is {LONGEST_CELL:,}; keep it in a file, and put the file's name here"
+            return RawRow(raw.number, invalid_row(f"{name[:60]!r} holds {size:,} characters, {advice}"))
+    return raw

@@ -13,15 +13,17 @@ from clipmill.manifests.columns import ManifestColumns
 from clipmill.manifests.listing import VIDEO
 from clipmill.manifests.nested import plain
 from clipmill.manifests.ranges import RANGE_FIELDS
-from clipmill.manifests.row import Note, RawRow, invalid_row
+from clipmill.manifests.row import LONGEST_CELL, LONGEST_ROW, MOST_COLUMNS, Note, RawRow, invalid_row, too_wide
 
 _DELIMITERS = ",\t;|，"
+_LONGEST_URL = 16384
 _NO_DELIMITER = "\x1f"
-_LONGEST_CELL = 2 << 20
 _NAMES_A_VIDEO = re.compile(rf"^\W*\w+://|{VIDEO}\b")
 _HAS_COLUMNS = re.compile(rf"\t|^[^?]*{VIDEO}\"?(\s*[{_DELIMITERS}]|\s+\S)|[,; ]\s*[\d.]+[,; ]\s*[\d.]+$|[,; ]\w+://")
 # What pandas calls the index that it wrote without a name and read back.
 _UNNAMED = re.compile(r"(Unnamed: \d+)?")
+
+csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
 
 
 class Header(NamedTuple):
@@ -35,7 +37,9 @@ class Header(NamedTuple):
 
 
 def _split(line: str, delimiter: str) -> list[str]:
-    return [trimmed(cell) for cell in next(csv.reader([line[:65536]], delimiter=delimiter, skipinitialspace=True), [])]
+    return [
+        trimmed(cell) for cell in next(csv.reader([line[:LONGEST_ROW]], delimiter=delimiter, skipinitialspace=True), [])
+    ]
 
 
 def possible_headers(number: int, line: str) -> list[Header]:
@@ -75,6 +79,8 @@ def decimal_mark(head: Sequence[str], header: Header, columns: ManifestColumns) 
 
 
 def table_rows(lines: Iterator[str], header: Header, note: Note) -> Iterator[RawRow]:
+    if len(header.names) > MOST_COLUMNS:
+        raise ConfigError(f"line {header.line}: {too_wide(len(header.names))}")
     if twice := [name for name, count in Counter(header.columns).items() if count > 1]:
         raise ConfigError(f"line {header.line}: the column {twice[0]!r} appears twice; rename or remove one")
     for number, line in enumerate(itertools.islice(lines, header.line), 1):
@@ -82,7 +88,7 @@ def table_rows(lines: Iterator[str], header: Header, note: Note) -> Iterator[Raw
             yield RawRow(number, invalid_row(f"this row stands above the header, which is on line {header.line}"))
     if header.line > 1:
         note(f"the header is on line {header.line}; what stands above it is taken as a title")
-    names = [name if name in header.columns else None for name in header.names]
+    names = [None if _UNNAMED.fullmatch(name) else name for name in header.names]
     for number, cells, ended in _records(lines, header):
         if isinstance(cells, JobError):
             yield RawRow(number, cells)
@@ -92,7 +98,7 @@ def table_rows(lines: Iterator[str], header: Header, note: Note) -> Iterator[Raw
             continue
         elif cells[0].startswith("#") and not any(cells[1:]):
             note("lines that start with # are comments")
-        elif len(names) == 1 and _HAS_COLUMNS.search(cells[0]):
+        elif len(names) == 1 and _HAS_COLUMNS.search(cells[0][:_LONGEST_URL]):
             yield RawRow(number, invalid_row("this is more than a URL; add a header line, such as url,start_frame"))
         elif len(cells) < len(names) and names[-1] and not ended:
             yield RawRow(number, invalid_row("the last row is short and unended; the file may have been cut off"))
@@ -118,7 +124,6 @@ def _records(lines: Iterator[str], header: Header) -> Iterator[tuple[int, list[s
     """Each record's first line, its cells, and whether a line end follows it."""
     lines, written = itertools.tee(lines)
     reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True)
-    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
     number = header.line + 1
     try:
         for cells in reader:
@@ -133,7 +138,10 @@ def _records(lines: Iterator[str], header: Header) -> Iterator[tuple[int, list[s
             yield number, row, taken[-1].endswith("\n")
             number += len(taken)
     except csv.Error:
-        raise ConfigError(f'line {number}: a quote is not closed; inside a quoted cell, write " as ""') from None
+        raise ConfigError(
+            f"line {number}: a quote is not closed, or a cell is far past the limit of {LONGEST_CELL:,} characters; "
+            'inside a quoted cell, write " as ""'
+        ) from None
 
 
 def _is_row(line: str, header: Header) -> bool:

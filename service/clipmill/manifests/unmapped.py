@@ -28,10 +28,10 @@ _TIME = re.compile(r"[\s\[('\"]*(?!\d{4}[-/]\d+[-/])\d{1,8}(?!\d)")  # Neither a
 _PLAINLY_A_RANGE = re.compile(r"\W*\d+:\d\d[\d:.,]*[^\w:.,]\W*\d+:\d\d|[^\W\d]\w* \d+\.\d+ \d+\.\d+(;|$)")
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=8192)
 def _suggested(path: str) -> tuple[str | None, str]:
     """The part of a range, and its unit."""
-    name = "_".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W_a-zA-Z]+", path.rpartition(".")[2])).lower()
+    name = "_".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W_a-zA-Z]+", path.rpartition(".")[2][-80:])).lower()
     name = next(iter(difflib.get_close_matches(name, sum(PAIRS.values(), ()), cutoff=0.88)), name)
     unit = "frame" if re.search("frame|frm|idx|index", name) else "ms" if re.search("(_|^)ms$", name) else "seconds"
     return next((part for part, names in _NAMES.items() if re.fullmatch(names, name)), None), unit

@@ -13,7 +13,7 @@ from clipmill.manifests.sample import Sample
 from clipmill.progress import counted, warn
 from clipmill.redact import identity_url
 from clipmill.schema.job import Job
-from clipmill.scratch import Mask, Scratch
+from clipmill.scratch import Mask, Scratch, scratch_space
 
 _SHOWN = 20
 # Joining on the few repeated ids is far cheaper than a window over all of them.
@@ -88,15 +88,34 @@ def validate(
         if same:
             report("repeated", number, f"repeats {manifest.unit} {first} (job id {job_id}), and counts once")
         else:
-            alike = url != first_url and identity_url(url) == identity_url(first_url)
-            how = " in its URL's credentials, which the default id leaves out" if alike else ""
-            text = f"shares the job id {job_id} with {manifest.unit} {first} but differs{how}; give each its own job_id"
-            report("wrong", number, text)
+            report("wrong", number, _shares_id(manifest, first, job_id, url, first_url))
     for kind, count in counts.items():
         if count > _SHOWN and not warn_all:
             warn(f"{manifest.name}: {count - _SHOWN:,} more rows are {kind}; `clipmill submit --dry-run` lists all")
     drawn = _drawn(scratch, jobs, sample) if sample else jobs
     return ValidatedManifest(rows, counts["wrong"], counts["repeated"], drawn, int(jobs.sum() - drawn.sum()))
+
+
+def refuse_shared_ids(manifest: Manifest) -> None:
+    """For a command that runs every row, repeats too, and may run one clip with several recipes. Raises ConfigError."""
+    jobs = ((row.number, row.job) for row in counted(manifest, "checking the job ids") if isinstance(row.job, Job))
+    rows = ((number, job.id, job.url, hash(job.model_dump_json(exclude={"recipe"}))) for number, job in jobs)
+    with scratch_space() as scratch:
+        scratch.store("manifest", rows, number=int, id=str, url=str, content=int)
+        for _, number, first, job_id, same, *urls in scratch.query(_REPEATS):
+            if not same:
+                raise ConfigError(
+                    f"{manifest.name}, {manifest.unit} {number}: {_shares_id(manifest, first, job_id, *urls)}"
+                )
+
+
+def _shares_id(manifest: Manifest, first: int, job_id: str, url: str, first_url: str) -> str:
+    alike = url != first_url and identity_url(url) == identity_url(first_url)
+    how = " in its URL's credentials, which the default id leaves out" if alike else ""
+    return (
+        f"shares the job id {job_id} with {manifest.unit} {first} but differs{how}. The labels have one row for each "
+        "id, so give each its own job_id"
+    )
 
 
 def _drawn(scratch: Scratch, jobs: Mask, sample: Sample) -> Mask:
