@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -9,14 +10,17 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from confluent_kafka import OFFSET_END, TopicPartition
 
 from clipmill.errors import ConfigError
-from clipmill.kafka import BrokerError, Publisher, submissions
+from clipmill.kafka import BrokerError, Message, Publisher, submissions
 from clipmill.kafka.client.records import SUBMISSION_HEADER
 from clipmill.kafka.recipes import read_recipes
 from clipmill.kafka.submissions import Submission
 from clipmill.manifests.sample import Sample
-from tests.support.campaigns import clipmill, jobs_on, numbered_jobs, write_jobs
+from clipmill.recipes import load_recipe
+from clipmill.schema.result import SplitResult
+from tests.support.campaigns import clipmill, jobs_on, numbered_jobs, publish, publish_results, result, write_jobs
 from tests.support.topics import headers_of, wait_for
 
 # Sends ten jobs a transaction, and dies just before or just after the second commit.
@@ -109,6 +113,54 @@ def test_a_manifest_that_sent_nothing_is_known_when_it_has_grown(topics, tmp_pat
         clipmill(topics, "submit", write_jobs(tmp_path / "b.jsonl", numbered_jobs(6)))
 
 
+def expire(topics, topic, partitions=3):
+    ends = [TopicPartition(topic, number, OFFSET_END) for number in range(partitions)]
+    for deletion in topics.admin.delete_records(ends).values():
+        deletion.result()
+
+
+def test_jobs_that_have_expired_are_known_by_their_outcomes(topics, tmp_path):
+    manifest, settings = write_jobs(tmp_path / "jobs.jsonl", numbered_jobs(5)), topics.settings
+    clipmill(topics, "submit", manifest)
+    publish_results(topics, result("0"), result("1"), result("2"))
+    place = {"job_id": "3", "source.topic": settings.jobs_topic, "source.partition": "0", "source.offset": "0"}
+    headers = [(f"clipmill.{name}", value.encode()) for name, value in place.items()]
+    publish(settings, [Message(settings.dead_letters_topic, None, b'{"url": "s3://clips/3.mp4"}', headers)])
+    expire(topics, settings.jobs_topic)
+    assert "1 sent" in clipmill(topics, "submit", manifest, "--only-new").stdout
+    with pytest.raises(ConfigError, match="5 of its 7 jobs to send are on the topic already or have an outcome"):
+        clipmill(topics, "submit", write_jobs(manifest, numbered_jobs(7)))
+    clipmill(topics, "submit", manifest, "--only-new")
+    assert ids_on(topics) == [4, 5, 6]
+
+    expire(topics, settings.results_topic, 1)
+    with pytest.raises(ConfigError, match=r"some jobs have expired, and Kafka lacks outcomes.*--partial"):
+        clipmill(topics, "submit", write_jobs(manifest, numbered_jobs(8)), "--only-new")
+    assert ids_on(topics) == [4, 5, 6]
+    assert "4 sent" in clipmill(topics, "submit", manifest, "--only-new", "--partial").stdout
+
+
+def test_an_expired_trial_counts_only_for_its_own_recipe(topics, tmp_path):
+    clipmill(topics, "submit", write_jobs(tmp_path / "a.jsonl", numbered_jobs(2)), "--recipe=economy", "--name=trial")
+    made = {"recipe": {"name": "economy", "hash": load_recipe("economy").hash}, "submission": "trial"}
+    publish_results(topics, *(result(n, details=result(n)["details"] | made) for n in "01"))
+    expire(topics, topics.settings.jobs_topic)
+    manifest = write_jobs(tmp_path / "b.jsonl", numbered_jobs(3))
+    assert "1 sent" in clipmill(topics, "submit", manifest, "--recipe=economy", "--only-new").stdout
+    assert "3 sent" in clipmill(topics, "submit", manifest, "--only-new").stdout
+
+
+def test_a_video_that_has_expired_is_known_by_its_shots(topics, tmp_path):
+    manifest, splitter = write_jobs(tmp_path / "videos.jsonl", numbered_jobs(2)), topics.settings.splitter
+    clipmill(topics, "submit", manifest, "--split")
+    split = SplitResult(job_id="0", url="s3://clips/0.mp4", shots=[], seconds={})
+    publish(topics.settings, [Message(splitter.results_topic, None, split.to_json())])
+    expire(topics, splitter.jobs_topic)
+    assert (
+        "2 sent" in clipmill(topics, "submit", write_jobs(manifest, numbered_jobs(3)), "--split", "--only-new").stdout
+    )
+
+
 def test_a_topic_that_was_made_anew_is_no_resume(topics, tmp_path):
     manifest, name = write_jobs(tmp_path / "jobs.jsonl", numbered_jobs(3)), topics.settings.jobs_topic
     clipmill(topics, "submit", manifest)
@@ -130,6 +182,12 @@ def test_nothing_is_sent_if_the_last_row_of_standard_input_is_wrong(topics):
     for told in ("line 4: repeats line 2", "line 5: shares the job id 1 with line 3", "line 6: end_frame is 'x'"):
         assert told in run.stderr
     assert sorted(job["url"] for job in jobs_on(topics)) == ["/a.mp4", "/b.mp4"]
+
+
+def test_two_captions_of_one_clip_need_an_id_each():
+    run = clipmill(None, "submit", "-", "--dry-run", "--skip-invalid", stdin="url,caption\n/a.mp4,One.\n/a.mp4,Two.\n")
+    assert re.search(r"line 3: shares the job id \w+ with line 2 but differs", run.stderr)
+    assert run.stdout.endswith("1 wrong\n")
 
 
 def test_a_dry_run_needs_no_broker_and_shows_no_credentials():

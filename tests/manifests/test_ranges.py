@@ -8,7 +8,7 @@ import pytest
 from clipmill.errors import ConfigError
 from clipmill.manifests import json_rows
 from clipmill.schema.job import Job
-from tests.support.campaigns import Reading, clipmill, result
+from tests.support.campaigns import Reading
 
 A = {"url": "/a.mp4"}
 
@@ -169,17 +169,6 @@ def test_a_manifests_own_answers_stay_metadata_and_a_jobs_leave_its_id_alone(rea
     assert read([row]).jobs == [{**A, "metadata": {"answers": row["answers"]}}]
     assert read(Job(**row).to_json().decode()).jobs == read([row], "answers=answers").jobs == [row]
     assert Job(**row).id == Job(**A).id
-
-
-@pytest.mark.parametrize("form", ["jsonl", "csv", "parquet"])
-def test_an_export_gives_its_clips_without_their_answers(tmp_path, form):
-    outcome = result("-a", metadata={"title": "=x", "camera": {"name": "top"}})
-    (tmp_path / "labels").write_text(json.dumps(outcome) + "\n")
-    clipmill(None, "export", tmp_path / f"again.{form}", "--from", tmp_path / "labels")
-    clip = {name: outcome[name] for name in ("job_id", "url", "start_frame", "end_frame", "metadata")}
-    assert Reading(tmp_path / f"again.{form}").jobs == [clip]
-    [kept] = Reading(tmp_path / f"again.{form}", columns=["caption=metadata"]).jobs
-    assert kept["metadata"] == outcome["metadata"] | {"caption": outcome["caption"]}
 
 
 def test_a_failure_is_a_job_again_only_if_it_was_of_a_whole_video(read):

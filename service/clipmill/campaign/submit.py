@@ -5,13 +5,14 @@ import itertools
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from clipmill.errors import ConfigError, JobError
+from clipmill.campaign.submit_history import sent_before
+from clipmill.errors import ConfigError
 from clipmill.kafka import (
     BrokerError,
     Fenced,
@@ -19,7 +20,6 @@ from clipmill.kafka import (
     Publisher,
     create_topics,
     describe_topic,
-    read_topic,
     transactional_id,
 )
 from clipmill.kafka.client.topics import ensure_topics, splitter_topics
@@ -33,7 +33,6 @@ from clipmill.kafka.submissions import (
     name_headers,
     publish_batch,
     read_submissions,
-    readable,
 )
 from clipmill.manifests import Manifest
 from clipmill.manifests.manifest import STDIN
@@ -47,10 +46,6 @@ from clipmill.settings.kafka import KafkaSettings
 
 _USUAL_MAX_BYTES = 1 << 20
 _EXAMPLES = 3
-_ON_THE_TOPIC = """
-    SELECT manifest.position FROM manifest
-    SEMI JOIN on_topic ON manifest.id = on_topic.id AND manifest.recipe IS NOT DISTINCT FROM on_topic.recipe
-"""
 _MOST_NAMES = 20
 
 
@@ -66,6 +61,7 @@ class Choices:
     urgent: bool = False
     split: bool = False
     sample: Sample | None = None
+    partial: bool = False
 
     def consumers(self, settings: KafkaSettings) -> KafkaSettings:
         """The settings of those who take these jobs."""
@@ -153,16 +149,20 @@ def _send(manifest: Manifest, scratch: Scratch, jobs: Mask, settings: KafkaSetti
         earlier = read_submissions(settings, fresh.topic_id)
         progress = _starting_point(fresh, earlier.get(fresh.digest), choices)
         unsent = _less_the_first(progress.position, jobs)
-        if progress.only_new and not progress.finished:
-            # The topic itself says where to go on.
-            unsent = jobs & ~_on_the_topic(scratch, settings)
+        history = partial(
+            sent_before, scratch, settings, earlier.values(), split=choices.split, partial=choices.partial
+        )
+        if choices.only_new or (progress.only_new and not progress.finished):
+            # The topics themselves say where to go on.
+            unsent = jobs & ~history()
             progress.position = fresh.total - int(unsent.sum())
         elif not choices.again and (doubt := _doubt(progress, earlier)):
-            known = unsent & _on_the_topic(scratch, settings)
+            known = unsent & history()
             if known.any():
                 raise ConfigError(
                     f"{manifest.name} {doubt}, and {known.sum():,} of its {unsent.sum():,} jobs to send are on the "
-                    "topic already, so nothing was sent. Give --only-new to send the others, or --again to send all"
+                    "topic already or have an outcome, so nothing was sent. Give --only-new to send the others, or "
+                    "--again to send all"
                 )
         return _publish(publisher, scratch.rows("manifest", unsent, "url", "value"), progress, topic, settings)
 
@@ -188,9 +188,9 @@ def _starting_point(fresh: Submission, same: Submission | None, choices: Choices
     if same.finished and choices.again:
         return fresh.model_copy(update={"manifests": names})
     when = f"{same.at:%Y-%m-%d %H:%M} UTC" + (f" ({same.name})" if same.name else "")
-    if same.finished:
+    if same.finished and not choices.only_new:
         warn(f"nothing to send: these very jobs were submitted on {when}. Give --again to have them labelled again")
-    else:
+    elif not same.finished:
         warn(f"resuming the submission of {when}, which stopped after {same.position:,} of {same.total:,} jobs")
     name = same.name if same.finished else choices.name or same.name or fresh.name
     return same.model_copy(update={"only_new": same.only_new or choices.only_new, "manifests": names, "name": name})
@@ -208,20 +208,6 @@ def _doubt(progress: Submission, earlier: dict[str, Submission]) -> str | None:
     if any(not (name == STDIN and other.finished) for other in alike):
         return "has changed since it was submitted"
     return None
-
-
-def _on_the_topic(scratch: Scratch, settings: KafkaSettings) -> Mask:
-    """A clip with another recipe is another job."""
-
-    def jobs(topic: str) -> Iterator[tuple[str, str | None]]:
-        for record in counted(read_topic(settings, topic), f"reading {topic}"):
-            with suppress(JobError):
-                job = parse_job(record.value)
-                yield job.id, job.recipe
-
-    topics = [settings.jobs_topic, *readable(settings, settings.urgent_topic)]
-    scratch.store("on_topic", itertools.chain.from_iterable(map(jobs, topics)), id=str, recipe=str)
-    return scratch.mask("manifest", _ON_THE_TOPIC)
 
 
 def _publish(

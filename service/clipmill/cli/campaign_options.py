@@ -8,7 +8,7 @@ SampleSize = Annotated[
     int | None, typer.Option("--sample", min=1, metavar="N", help="Take only N jobs, drawn at random.")
 ]
 Seed = Annotated[
-    int, typer.Option(metavar="N", help="The seed of --sample. One seed draws the same jobs in every command.")
+    int, typer.Option(metavar="N", help="The seed of a draw. One seed draws the same jobs in every command.")
 ]
 LocalRecipe = Annotated[
     str | None,

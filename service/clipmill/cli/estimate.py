@@ -52,7 +52,7 @@ def main(
         raise typer.BadParameter(f"--rate is {rate:g}; give a number above 0")
     settings = options.configure(config, overrides)
     chosen = None if recipe is None else JobRecipe.find(recipe, settings.kafka)
-    with manifest_options.opened(source, settings, reading) as manifest:
+    with manifest_options.opened(source, settings, reading, recipe=recipe) as manifest:
         found = estimate(manifest, settings, Sample(sample, seed), chosen, rate)
     if as_json:
         print(json.dumps(dataclasses.asdict(found)))

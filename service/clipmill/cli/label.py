@@ -91,7 +91,7 @@ def label(
     with ExitStack() as stack:
         work: Iterable[Job | Failure]
         if jobs:
-            opened = manifest_options.opened(jobs, settings, reading, run_here=True, check_ids=True)
+            opened = manifest_options.opened(jobs, settings, reading, recipe=recipe_name, run_here=True, check_ids=True)
             work = _ManifestJobs(stack.enter_context(opened))
         else:
             work = [_from_url(video | fields, recipe) for url in urls or [] for video in _videos(url, settings)]

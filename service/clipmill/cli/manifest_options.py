@@ -1,23 +1,27 @@
 """The options of every command that reads a manifest."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from clipmill.cli.option_group import option_group
+from clipmill.errors import ConfigError
 from clipmill.manifests import Manifest, ReadingOptions, open_manifest
 from clipmill.progress import warn
 from clipmill.settings import Settings
+
+if TYPE_CHECKING:
+    from clipmill.labels.selection import Selection
 
 Source = Annotated[
     str,
     typer.Argument(
         metavar="MANIFEST",
         help="The clips, as JSON Lines, JSON, CSV, TSV, Parquet, a list of URLs, a folder, a store prefix, "
-        "or - for standard input.",
+        "results to label again, or - for standard input.",
     ),
 ]
 
@@ -50,12 +54,38 @@ def with_reading(
 
 @contextmanager
 def opened(
-    source: str, settings: Settings, reading: ReadingOptions, *, run_here: bool = False, check_ids: bool = False
+    source: str,
+    settings: Settings,
+    reading: ReadingOptions,
+    *,
+    recipe: str | None = None,
+    selection: "Selection | None" = None,
+    run_here: bool = False,
+    check_ids: bool = False,
 ) -> Iterator[Manifest]:
-    """`run_here` says that this process will open the videos itself. `check_ids` stands in for `validate`."""
-    with open_manifest(source, replace(reading, run_here=run_here, sources=settings.sources), warn) as manifest:
+    """`run_here` says that this process will open the videos itself. `check_ids` stands in for `validate`.
+
+    Results are read through their view. Their failures are left out once the user gives a `recipe` or a `selection`,
+    since the result of a later pass would hide them. DuckDB is slow to import, and few commands need it.
+    """
+    with ExitStack() as stack:
+        reading = replace(reading, run_here=run_here, sources=settings.sources)
+        manifest = stack.enter_context(open_manifest(source, reading, warn))
+        chooses, chosen = selection is not None and selection.chooses, None
+        if outcomes := manifest.outcomes_source():
+            from clipmill.labels.second_pass import chosen_clips
+
+            failures = not (recipe or chooses)
+            chosen = stack.enter_context(chosen_clips(outcomes, manifest.name, settings, selection, failures=failures))
+        if chosen:
+            manifest.read_instead(chosen)
+        elif chooses:
+            raise ConfigError(
+                f"--where and the other filters choose among results, and {manifest.name} is no output of `label`, "
+                "export as JSON Lines or Parquet, or sink's folder. To draw from another list, give --sample"
+            )
         if check_ids:
-            from clipmill.manifests.validation import refuse_shared_ids  # DuckDB is slow to import.
+            from clipmill.manifests.validation import refuse_shared_ids
 
             refuse_shared_ids(manifest)
         yield manifest

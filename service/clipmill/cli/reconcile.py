@@ -58,7 +58,7 @@ def main(
     if missing and missing.resolve() in (Path(source).resolve(), Path(labels or source).resolve()):
         raise typer.BadParameter("--missing would overwrite the manifest or the labels")
     settings = options.configure(config, overrides)
-    with manifest_options.opened(source, settings, reading) as manifest:
+    with manifest_options.opened(source, settings, reading, recipe=recipe) as manifest:
         evidence = Evidence(settings, recipe, labels, partial=partial)
         account = reconcile(manifest, evidence, missing, Sample(sample, seed) if sample else None)
     shown = (*_ALWAYS, "stale") if recipe else _ALWAYS

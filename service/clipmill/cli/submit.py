@@ -1,12 +1,14 @@
 """`clipmill submit`: publish a manifest as jobs."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import typer
 
 from clipmill.campaign.submit import Choices, submit
-from clipmill.cli import campaign_options, manifest_options, new_app, options
+from clipmill.cli import campaign_options, manifest_options, new_app, options, selection_options
 from clipmill.kafka.job_recipes import JobRecipe
+from clipmill.labels.selection import Selection
 from clipmill.manifests import ReadingOptions
 from clipmill.manifests.sample import Sample
 from clipmill.progress import rows
@@ -16,6 +18,7 @@ app = new_app()
 
 @app.command()
 @manifest_options.with_reading
+@selection_options.with_selection
 def main(
     source: manifest_options.Source,
     name: Annotated[
@@ -47,26 +50,32 @@ def main(
     skip_invalid: Annotated[bool, typer.Option("--skip-invalid", help="List wrong rows, and send the rest.")] = False,
     again: Annotated[bool, typer.Option("--again", help="Send the jobs even if they were submitted before.")] = False,
     only_new: Annotated[
-        bool, typer.Option("--only-new", help="Leave out jobs that are on the topic with the same id and recipe.")
+        bool, typer.Option("--only-new", help="Leave out jobs that are waiting or done, with this id and recipe.")
     ] = False,
     partitions: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Create the topics that are missing, with N partitions.")
     ] = None,
     *,
+    selection: Selection,
     reading: ReadingOptions,
     config: options.Config = None,
     overrides: options.Overrides = None,
 ) -> None:
     """Checks the whole manifest first, and sends nothing if a row is wrong. After an interruption, run the same command
     again: it sends only the remaining jobs.
+
+    Given results, it sends their clips again, with their answers. --where and the other filters choose among them.
     """
     if again and only_new:
         raise typer.BadParameter("give either --again or --only-new")
     settings = options.configure(config, overrides)
     chosen = None if recipe is None else JobRecipe.find(recipe, settings.kafka)
     drawn = Sample(sample, seed) if sample else None
-    choices = Choices(dry_run, skip_invalid, again, only_new, partitions, name, chosen, urgent, split, drawn)
-    with manifest_options.opened(source, settings, reading) as manifest:
+    choices = Choices(
+        dry_run, skip_invalid, again, only_new, partitions, name, chosen, urgent, split, drawn, selection.partial
+    )
+    selection = replace(selection, seed=seed)
+    with manifest_options.opened(source, settings, reading, recipe=recipe, selection=selection) as manifest:
         receipt = submit(manifest, settings.kafka, choices)
     intake, topic = receipt.intake, choices.topic(settings.kafka)
     jobs = int(intake.jobs.sum())

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from clipmill.errors import ConfigError
 from clipmill.progress import warn
@@ -37,6 +37,10 @@ class Selection:
             raise ConfigError("--per needs --limit N, the number of rows to draw for each value")
         if self.limit is not None and self.limit < 0:
             raise ConfigError(f"--limit is {self.limit}; give a number of rows")
+
+    @property
+    def chooses(self) -> bool:
+        return replace(self, seed=0, partial=False) != Selection()
 
     @property
     def tests_categories(self) -> bool:

@@ -35,6 +35,7 @@ class ManifestColumns:
         self._mapped = {key: field for key, (_, field) in given.items()}
         self.targets = {name: field for name, field in given.values() if field != "metadata"}
         """The field, by the name or path as the user wrote it."""
+        self.kept = [name for name, field in given.values() if field == "metadata"]
         self.wanted = [*self.targets, *(self.template.names if self.template else ())]
         """The columns and paths that the options need."""
         self._named = {plain(part) for name in self.wanted for part in (name, name.partition(".")[0])}
@@ -76,6 +77,8 @@ class ManifestColumns:
         chosen = {field for column, field in fields.items() if self.is_mapped(column)}
         fields = {name: field for name, field in fields.items() if field not in chosen or self.is_mapped(name)}
         extras = {column: column.removeprefix("metadata.") for column in columns if column not in fields}
+        if "schema_version" in columns and self.template:  # clipmill's own URL is no data of the user's.
+            extras.pop("url", None)
         for meanings in (fields, extras):
             seen: dict[str, str] = {}
             for column, meaning in meanings.items():

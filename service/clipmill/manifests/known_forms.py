@@ -10,12 +10,16 @@ from clipmill.manifests.cells import read_cell, trimmed
 from clipmill.manifests.columns import ManifestColumns
 from clipmill.manifests.listing import VIDEO, video_rows
 from clipmill.manifests.nested import values_at
+from clipmill.manifests.ranges import RANGE_FIELDS
 from clipmill.manifests.row import Note, RawRow, invalid_row
+from clipmill.schema.job import RESERVED_NAMES
 from clipmill.schema.parse import job_from_fields
 
-_CLIP = frozenset({"schema_version", "job_id", "url", "start_frame", "end_frame", "metadata"})
+_CLIP = frozenset(
+    {"schema_version", "job_id", "url", "start_frame", "end_frame", "start_seconds", "end_seconds", "metadata"}
+)
 _SCENE_LIST = frozenset({"Scene Number", "Start Frame", "End Frame", "Length (frames)"})
-_OF_OUTCOMES = ("details.frames.indices", "error.code")
+_OF_OUTCOMES = ("details.recipe.hash", "error.code")
 # An inventory quotes every cell. After the bucket and the encoded key come a size, a date, a version or nothing.
 _INVENTORY_LINE = re.compile(
     rf'"(?!(?i:url|bucket)"|[^"]*{VIDEO}")([a-z0-9.-]{{3,63}})","[\w%+/.*~-]+"(,"[^"]*")*', re.A
@@ -50,23 +54,24 @@ def inventory_rows(head: Iterable[str], file: Iterable[str], base: str | None, n
 
 def adapted(cells: dict[str, Any], columns: ManifestColumns, note: Note) -> dict[str, Any]:
     """The cells as clipmill means them. Raises JobError."""
-    if cells.keys() >= {"schema_version", "job_id"} and any(
-        value is not None for path in _OF_OUTCOMES for value in values_at(cells, path)
-    ):
+    if is_outcome(cells):
         return _clip_of_outcome(cells, columns, note)
     return _scene(cells, columns, note) if cells.keys() >= _SCENE_LIST else cells
 
 
+def is_outcome(cells: dict[str, Any]) -> bool:
+    """A result or a failure: nested, as in JSON, or as the columns of an export."""
+    marks = (value for path in _OF_OUTCOMES for value in values_at(cells, path))
+    return cells.keys() >= {"schema_version", "job_id"} and any(marks)
+
+
 def _clip_of_outcome(cells: dict[str, Any], columns: ManifestColumns, note: Note) -> dict[str, Any]:
-    clip: dict[str, Any] = {}
-    left_out = {}
+    clip = {path: value for path in columns.kept if path not in cells for value in values_at(cells, path)}
     for name, cell in cells.items():
         value = _AGAINST_FORMULAS.sub("", cell) if isinstance(cell, str) and cells["schema_version"] == "1" else cell
         if name in _CLIP or columns.is_named(name):
             clip.setdefault(name, value)
-        elif not name.startswith("metadata."):
-            left_out[name.partition(".")[0]] = True
-        elif value is not None:
+        elif name.startswith("metadata.") and value is not None:
             *parents, key = name.split(".")
             place = clip
             for parent in parents:
@@ -74,8 +79,14 @@ def _clip_of_outcome(cells: dict[str, Any], columns: ManifestColumns, note: Note
                     place[parent] = {}
                 place = place[parent]
             place[key] = value
-    note(f"read as clipmill's own outcomes, less {', '.join(map(repr, left_out))}; --column NAME=metadata keeps one")
-    if clip.get("start_frame") is None and clip["job_id"] != job_from_fields({"url": clip.get("url") or "?"}).id:
+    if isinstance(cells.get("details"), dict):
+        clip["answers"] = {name: cell for name, cell in cells.items() if name not in RESERVED_NAMES} or None
+    elif "details.recipe.hash" in cells:
+        note("a CSV file does not keep the types of answers, so its jobs have none; export JSON Lines or Parquet")
+    if not columns.template and str(clip.get("url")).lower().startswith(("http:", "https:")):
+        note("results hold URLs without credentials. If these need some, add them: --url-template '{url}?token=...'")
+    has_range = any(clip.get(end) is not None for end in RANGE_FIELDS)
+    if not has_range and clip["job_id"] != job_from_fields({"url": clip.get("url") or "?"}).id:
         raise invalid_row(
             "this is a failure, which does not say what range its job had; "
             "run the first manifest again, with `reconcile --missing` or `label --resume`"

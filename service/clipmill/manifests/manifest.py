@@ -6,8 +6,8 @@ import sys
 import tempfile
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
@@ -16,7 +16,7 @@ from clipmill.errors import ConfigError, JobError
 from clipmill.manifests.columns import ManifestColumns, column_option, listed
 from clipmill.manifests.jobs import JobMaker
 from clipmill.manifests.json_rows import json_rows
-from clipmill.manifests.known_forms import inventory_rows, keyed_rows
+from clipmill.manifests.known_forms import inventory_rows, is_outcome, keyed_rows
 from clipmill.manifests.listing import VideoFolder
 from clipmill.manifests.locations import SCHEME, Locations, absolute
 from clipmill.manifests.nested import leaves, values_at
@@ -32,6 +32,7 @@ _HEAD_CHARACTERS = 1 << 18
 _HEAD_LINES = 50
 _FIRST_ROWS = 100
 _MAX_NOTES = 50
+_UNREADABLE = (OSError, EOFError, UnicodeError, zlib.error)
 _UNDECODED = re.compile(r"\\udc[89a-f]")
 _NOT_TEXT = "it holds bytes that are not in the file's encoding; mend them, or give --encoding"
 
@@ -56,7 +57,7 @@ class Manifest:
         self._source, self._path, self._options = source, path, options
         self._warn, self._noted = note, set[str]()
         self._decimal_mark: str | None = "."
-        self._header_line = 0
+        self._header_line, self._is_lines = 0, False
         on_disk = path == Path(source)
         self.identity = absolute(source) if on_disk else redact_url(source) if path is None else STDIN
         """The same for a later version of this manifest."""
@@ -77,8 +78,23 @@ class Manifest:
             yield from chain(first, rows)
         except ConfigError as error:
             raise ConfigError(f"{self.name}: {error}") from None
-        except (OSError, EOFError, UnicodeError, zlib.error) as error:
+        except _UNREADABLE as error:
             raise ConfigError(f"cannot read {self.name}: {error}") from None
+
+    def outcomes_source(self) -> str | None:
+        """Its path or URL, if the view over results can read it, or if it is a folder without videos."""
+        if self._path is None or self._path.is_dir():
+            quiet = VideoFolder(self._source, self._options.sources, None, lambda _: None)
+            return None if quiet.has_videos() else self._source
+        with suppress(ConfigError, *_UNREADABLE):  # Reading it as a list says what is wrong.
+            first = next(self._raw_rows(), RawRow(0, {}))
+            if isinstance(first.cells, dict) and is_outcome(first.cells) and (self._is_lines or self.unit == "row"):
+                return str(self._path)
+        return None
+
+    def read_instead(self, path: Path) -> None:
+        """From now on, the rows are these lines of JSON, which were chosen from its own."""
+        self._path, self.unit, self._options = path, "chosen clip", replace(self._options, encoding="utf-8")
 
     def understand(self, raw: RawRow) -> Row:
         """The first row that it gives."""
@@ -120,11 +136,13 @@ class Manifest:
             yield from parquet_rows(self._path)
         else:
             with open_text(self._path, self._options.encoding, self._note) as file:
+                self._options = replace(self._options, encoding=file.encoding)  # Finding it may take a whole pass.
                 yield from self._text_rows(file)
 
     def _text_rows(self, file: TextIO) -> Iterator[RawRow]:
         head = (file.read(_HEAD_CHARACTERS) + file.readline(LONGEST_CELL)).split("\n")
         file.seek(0)
+        self._is_lines = bool(re.fullmatch(r"\{.*\}", next(filter(None, map(str.strip, head)), "")))
         if rows := json_rows(head, file, self._note) or inventory_rows(head, file, self._options.base, self._note):
             return rows
         header = find_header(head[:_HEAD_LINES], self._columns)
