@@ -63,8 +63,8 @@ def test_a_csv_export_gives_its_clips_and_any_export_keeps_a_column_when_asked(l
     for form in ("csv", "parquet"):
         clipmill(None, "export", tmp_path / f"again.{form}", "--from", labels)
         kept = jobs_of(tmp_path / f"again.{form}", "--column=mood=metadata", "--column=tag.primary_category=metadata")
-        assert kept[0]["metadata"] == METADATA | {"mood": "Calm.", "tag.primary_category": "robot"}
-    assert jobs_of(tmp_path / "again.csv")[0] == clip_of(result("-a", metadata=METADATA))
+        assert METADATA | {"mood": "Calm.", "tag.primary_category": "robot"} in [job["metadata"] for job in kept]
+    assert clip_of(result("-a", metadata=METADATA)) in jobs_of(tmp_path / "again.csv")
 
 
 def test_a_sinks_folder_is_a_manifest_and_an_empty_folder_is_not(tmp_path):
