@@ -3,7 +3,6 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
@@ -121,29 +120,19 @@ class Observer:
 
     def _groups(self) -> tuple[_Group, _Group | None]:
         # In this order, whatever is finished has its letter or its shots, and whatever is replayed has its new job.
-        followed = [self._jobs]
         self._jobs.read_commits()
-        with suppress(ConfigError):
-            if any(readable(self._settings, self._videos.settings.jobs_topic)):
-                self._videos.read_commits()
-                followed.append(self._videos)
-        letters = read_letters(self._settings)
-        cancellations: dict[str, Cancellation] = {}
-        with suppress(ConfigError):
-            cancellations = read_cancellations(self._settings)
-        workers, splitters = _group(self._jobs, letters, cancellations), None
-        if self._videos in followed:
-            with suppress(ConfigError):
-                splitters = _group(self._videos, letters, cancellations)
-        return workers, splitters
+        if any_split := any(readable(self._settings, self._videos.settings.jobs_topic)):
+            self._videos.read_commits()
+        letters, cancellations = read_letters(self._settings), read_cancellations(self._settings)
+        workers = _group(self._jobs, letters, cancellations)
+        return workers, _group(self._videos, letters, cancellations) if any_split else None
 
 
 def _group(topics: JobTopics, letters: Mapping[Place, Letters], cancellations: Mapping[str, Cancellation]) -> _Group:
     settings, unsent = topics.settings, Counter[str | None]()
     topics.read_jobs()
-    with suppress(ConfigError):
-        for record in read_submissions(settings, jobs_topic_id(settings)).values():
-            unsent[record.name] += record.total - record.position
+    for record in read_submissions(settings, jobs_topic_id(settings)).values():
+        unsent[record.name] += record.total - record.position
     own_letters = (letter for (topic, _, _), letter in letters.items() if topic in settings.job_topics)
     return _Group(
         tally=topics.tally(letters, cancellations),

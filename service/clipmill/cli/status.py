@@ -78,7 +78,9 @@ def _overview(status: CampaignStatus) -> Table:
 
     skipped = {f"skipped: {rule}": count for rule, count in status.skipped_by_rule.items()}
     rows = [jobs("done", status.done), *parts(skipped, "estimated" if status.sampled else "")]
-    rows += [jobs("dead", status.dead), *parts(status.dead_by_code)]
+    # Among many results, `status` does not look for one that has mended a dead job.
+    bound = "at most; `reconcile` knows" if status.sampled and status.dead else ""
+    rows += [("dead", f"{status.dead:,}", bound or _share(status.dead, status.total)), *parts(status.dead_by_code)]
     rows += [jobs("dismissed", status.dismissed)] if status.dismissed else []
     rows += [jobs("pending", status.pending)]
     rows += parts({"urgent": status.urgent, "deferred": status.deferred, "being cancelled": status.cancelling})
@@ -119,7 +121,7 @@ def _warnings(status: CampaignStatus) -> Iterator[str]:
         mix = tally({f"of {recipe.name} ({recipe.hash})": recipe.results for recipe in status.recipes})
         yield (
             f"the results mix {len(status.recipes)} recipes: {'about ' if status.sampled else ''}{mix}. "
-            "`export` and `reconcile` take --recipe, and `export --latest` gives one row a clip"
+            "`export` gives each clip its newest answer to each task, and takes --recipe"
         )
     if status.lost:
         yield (

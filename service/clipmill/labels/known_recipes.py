@@ -22,6 +22,5 @@ def known_recipes(settings: Settings, hashes: Iterable[str], *, published: bool 
     known = {recipe.hash: recipe for recipe in local_recipes(settings)}
     wanted = set(hashes)
     if published and wanted - known.keys():
-        with suppress(ConfigError):  # An ACL may hide the topic.
-            known |= read_recipes(settings.kafka).by_hash
+        known |= read_recipes(settings.kafka).by_hash
     return {digest: known[digest] for digest in wanted & known.keys()}
