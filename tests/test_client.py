@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+from confluent_kafka import TopicPartition
 
 import clipmill
 from clipmill import Client, ClipmillError, Job
@@ -12,6 +13,7 @@ from clipmill.kafka.cancellations import read_cancellations
 from clipmill.kafka.client.records import SUBMISSION_HEADER
 from clipmill.kafka.recipes import read_recipes
 from clipmill.schema.parse import parse_job
+from tests.support.campaigns import clipmill as run
 from tests.support.campaigns import jobs_on, publish_results, result
 
 
@@ -65,3 +67,28 @@ def test_jobs_take_a_name_a_recipe_and_urgency_and_can_be_cancelled(client, topi
     assert read_cancellations(topics.settings)["trial"].covers(job)
     with pytest.raises(ClipmillError, match="no job has the submission name 'trail'"):
         client.cancel("trail")
+
+
+def test_the_client_is_never_short_of_outcomes_in_silence(topics, client):
+    names = topics.settings
+
+    def delete(topic, before):
+        [deleting] = topics.admin.delete_records([TopicPartition(topic, 0, before)]).values()
+        deleting.result()
+
+    topics.submit(*map(result, "abc"), topic=names.results_topic, partition=0)
+    following = client.results(follow=True)
+    assert [next(following).job_id for _ in "abc"] == [*"abc"]
+    topics.submit(*map(result, "def"), topic=names.results_topic, partition=0)
+    delete(names.results_topic, 5)
+    for results, gone in (following, 2), (client.results(), 5):
+        with pytest.raises(ClipmillError, match=f"^{gone} offsets of .* were deleted.*partial=True"):
+            next(results)
+    assert [each.job_id for each in client.results(partial=True)] == ["f"]
+
+    topics.submit(b"x", b"y", topic=names.dead_letters_topic, partition=0)
+    delete(names.dead_letters_topic, 1)
+    with pytest.raises(ClipmillError, match="deleted 1 of the 2 offsets"):
+        client.failures()
+    assert len(list(client.failures(partial=True))) == 1
+    assert "deleted 1 of the 2 offsets" in run(topics, "dlq", "list").stderr

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from clipmill.errors import ClipmillError, ConfigError, JobError
-from clipmill.kafka import Publisher, topic_offsets
+from clipmill.kafka import Publisher, describe_topic, topic_offsets
 from clipmill.kafka.cancellations import cancel_submission
 from clipmill.kafka.client.topics import ensure_topics
 from clipmill.kafka.counts import submission_names
-from clipmill.kafka.results import open_letters, read_results
+from clipmill.kafka.results import open_letters, read_results, topic_holes
 from clipmill.kafka.submissions import job_batches, max_job_bytes, name_headers, readable, record_size
 from clipmill.schema.failure import Failure
 from clipmill.schema.job import Job
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from clipmill.kafka.job_recipes import JobRecipe
 
 _FOLLOW_SECONDS = 1
+_PARTIAL = "Give partial=True to go on with the rest"
 
 
 class Client:
@@ -88,20 +89,29 @@ class Client:
         if not any(name in submission_names(self._settings, topic) for topic in topics):
             raise ConfigError(f"no job has the submission name {name!r}, so nothing was cancelled")
 
-    def results(self, *, follow: bool = False) -> Iterator[Result]:
-        """Every committed result so far, and with `follow` those to come. A job that ran twice has two."""
-        read: dict[int, int] = {}
+    def results(self, *, follow: bool = False, partial: bool = False) -> Iterator[Result]:
+        """Every committed result so far, and with `follow` those to come. A job that ran twice has two.
+
+        It raises an error if results were deleted before it had read them, unless `partial` accepts that.
+        """
+        settings, topic = self._settings, self._settings.results_topic
+        read: dict[str, dict[int, int]] = {}  # by the topic's id, since one that is made again starts at 0
         while True:
-            held = topic_offsets(self._settings, self._settings.results_topic)
-            unread = {number: range(max(read.get(number, 0), its.start), its.stop) for number, its in held.items()}
-            yield from (result for _, result in read_results(self._settings, unread))
+            ends = read.setdefault(describe_topic(settings, topic).id, {})
+            held = topic_offsets(settings, topic)
+            if not partial and (gone := sum(max(0, its.start - ends.get(n, 0)) for n, its in held.items())):
+                raise ConfigError(f"{gone:,} offsets of {topic} were deleted before they were read. {_PARTIAL}")
+            unread = {number: range(max(ends.get(number, 0), its.start), its.stop) for number, its in held.items()}
+            yield from (result for _, result in read_results(settings, unread))
             if not follow:
                 return
-            read = {number: its.stop for number, its in held.items()}
+            ends |= {number: its.stop for number, its in held.items()}
             time.sleep(_FOLLOW_SECONDS)
 
-    def failures(self) -> Iterator[Failure]:
-        """The dead letters so far that have not been replayed."""
+    def failures(self, *, partial: bool = False) -> Iterator[Failure]:
+        """The dead letters so far that have not been replayed. `partial` is as for `results`."""
+        for hole in [] if partial else topic_holes(self._settings, self._settings.dead_letters_topic):
+            raise ConfigError(f"{hole}. {_PARTIAL}")
         return (letter.failure for letter in open_letters(self._settings))
 
     def close(self) -> None:

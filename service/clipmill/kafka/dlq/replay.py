@@ -21,6 +21,8 @@ from clipmill.kafka.client.records import REPLAYS_HEADER, SUBMISSION_HEADER, Mes
 from clipmill.kafka.client.topics import describe_topic, ensure_topics, topic_offsets
 from clipmill.kafka.dlq.letters import DeadLetter, read_dead_letters
 from clipmill.kafka.dlq.states import LetterState, marker, read_states
+from clipmill.kafka.results import topic_holes
+from clipmill.progress import warn
 from clipmill.settings.kafka import KafkaSettings
 
 MAX_REPLAYS = 3
@@ -121,6 +123,8 @@ def dismiss(settings: KafkaSettings, selection: LetterFilter, *, dry_run: bool =
 def selected_letters(settings: KafkaSettings, selection: LetterFilter) -> Iterator[tuple[DeadLetter, LetterState]]:
     """The selected letters that exist at the first step."""
     offsets = topic_offsets(settings, settings.dead_letters_topic)
+    for hole in topic_holes(settings, settings.dead_letters_topic):
+        warn(f"{hole}; find their jobs with `clipmill reconcile --partial`")
 
     def letters() -> Iterator[DeadLetter]:
         return (letter for letter in read_dead_letters(settings, offsets) if letter in selection)
