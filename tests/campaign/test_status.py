@@ -72,6 +72,7 @@ def test_a_job_counts_once_however_often_it_is_deferred(topics):
     commit(topics, {settings.jobs_topic: 4, settings.deferred_topic: 4})
     assert fields(look(topics), "total", "done", "pending", "deferred") == (4, 3, 1, 1)
     assert "waiting for s3://clips: 503" in " ".join(clipmill(topics, "status").stdout.split())
+    assert clipmill(topics, "cancel", "a").stdout == "a: 1 jobs cancelled; 3 were done\n"
 
 
 def test_jobs_that_retention_took_are_not_done(topics):

@@ -22,7 +22,7 @@ class Cancellation(BaseModel):
     submission: str
     at: datetime
     ends: dict[str, dict[int, int]]
-    """By topic and partition, where the log ended."""
+    """By topic and partition, where the log ended. Those of the deferred topics are only for `status`."""
     topic_ids: list[str]
     """Of those topics, since a topic that is made anew has the same offsets again."""
 
@@ -36,7 +36,7 @@ def cancel_submission(settings: KafkaSettings, name: str) -> Cancellation:
     """Cancel the submission's jobs and videos that are on the topics now."""
     ensure_topics(settings, settings.cancellations_topic)
     ends, ids = {}, []
-    for topic in readable(settings, *settings.job_topics[:2], *settings.splitter.job_topics[:2]):
+    for topic in readable(settings, *settings.job_topics, *settings.splitter.job_topics):
         ids.append(describe_topic(settings, topic).id)
         ends[topic] = {number: held.stop for number, held in topic_offsets(settings, topic).items()}
     cancellation = Cancellation(submission=name, at=datetime.now(UTC), ends=ends, topic_ids=ids)
