@@ -34,7 +34,8 @@ services:
       KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
       KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
       KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
-      # A year. By default a group that rests for a week forgets its place, and every job runs again.
+      # For a topic that a producer creates by writing to it. By default its records would go after a week.
+      KAFKA_LOG_RETENTION_MS: -1
       KAFKA_OFFSETS_RETENTION_MINUTES: 525600
     healthcheck:
       test: [CMD, /opt/kafka/bin/kafka-broker-api-versions.sh, --bootstrap-server, "kafka:19092"]

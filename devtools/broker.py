@@ -237,7 +237,7 @@ class Broker:
 
 
 @contextlib.contextmanager
-def cluster(size: int = 3) -> Iterator[list[Broker]]:
+def cluster(size: int = 3, **properties: object) -> Iterator[list[Broker]]:
     """Brokers that hold every record on each of them, and survive the loss of one. They always run on Java."""
     ports = dict(enumerate((free_port() for _ in range(size)), 1))
     shared = {
@@ -247,6 +247,7 @@ def cluster(size: int = 3) -> Iterator[list[Broker]]:
         **dict.fromkeys(("min.insync.replicas", "transaction.state.log.min.isr"), size - 1),
         "broker.heartbeat.interval.ms": 1000,
         "broker.session.timeout.ms": 5000,
+        **properties,
     }
     brokers = [Broker(properties={**shared, "node.id": node}, controller_port=port) for node, port in ports.items()]
     # None serves before most of them run.

@@ -94,7 +94,7 @@ topics:
   create: false
   # Set this even without `create`: the chart warns of more replicas than partitions. It changes no existing topic.
   partitions: 24
-  # 0 takes the broker's default.
+  # 0 takes the broker's default, or up to 3 if that is 1.
   replicationFactor: 0
 
 # Replays dead letters when you run `kubectl create job NAME --from=cronjob/clipmill-replay`.

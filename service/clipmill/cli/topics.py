@@ -26,7 +26,12 @@ def create(
         ),
     ] = 24,
     replication_factor: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="The copies of each partition. The default is the broker's.")
+        int | None,
+        typer.Option(
+            min=1,
+            metavar="N",
+            help="The copies of each partition. The default is the broker's, or up to 3 if that is 1.",
+        ),
     ] = None,
     split: Annotated[
         bool, typer.Option("--split", help="Also create the topics that `clipmill splitter` needs.")

@@ -16,6 +16,7 @@ _FOR_EVER = {"retention.ms": "-1", "retention.bytes": "-1", "cleanup.policy": "d
 _COMPACTED = {"cleanup.policy": "compact"}
 KAFKA_MAX_MESSAGE_BYTES = 1048588
 _DEFERRAL_BYTES = 4096
+_COPIES = 3
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class MissingTopic(ConfigError):
 def create_topics(settings: KafkaSettings, partitions: int, replication_factor: int | None = None) -> list[str]:
     """Create the topics that are missing, to be kept for ever, and return their names.
 
-    The jobs and results topics get `partitions`. The default replication factor is the broker's.
+    The jobs and results topics get `partitions`. The default replication factor is the broker's, if above 1.
     """
     main = {settings.jobs_topic: partitions, settings.results_topic: partitions, settings.dead_letters_topic: 1}
     created = _create_missing(settings, {name: (n, _FOR_EVER) for name, n in main.items()}, replication_factor)
@@ -104,6 +105,10 @@ def _create_missing(
             partitions, config = shapes[name]
             shape = {"num_partitions": partitions, "replication_factor": replication_factor or -1, "configs": config}
             with broker_errors(f"find or create the topic {name}"), suppress(errors.TopicAlreadyExistsError):
+                if not replication_factor and (brokers := len(admin.describe_cluster()["brokers"])) > 1:
+                    # Kafka's own default is one copy, however many brokers there are.
+                    [usual] = admin.create_topics({name: shape}, validate_only=True)["topics"]
+                    shape["replication_factor"] = min(brokers, _COPIES) if usual.get("replication_factor") == 1 else -1
                 admin.create_topics({name: shape})
         admin.wait_for_topics(missing, timeout_ms=60_000)
     return missing
