@@ -1,10 +1,10 @@
-"""Run jobs across three real workers and three real brokers through random faults, and count with confluent-kafka.
+"""Run jobs across three real workers, three brokers and a sink through random faults, and count with confluent-kafka.
 
     python -m benchmarks.soak [--jobs 20000] [--faults 60] [--seed 1]
 
 The decoders are real. The engine, the store and the web host are scripted. One worker is never ended, and its memory
 is drawn in memory.svg. Exits 1 if a job is lost or doubled, a good one is dead, a bad one lacks its right code, a
-worker ends by itself, or memory grows.
+worker or the sink ends by itself, memory grows, or the sink's folder has a result twice or lacks one in silence.
 """
 
 import argparse
@@ -22,6 +22,7 @@ import psutil
 from confluent_kafka import KafkaException, TopicPartition
 
 from benchmarks.soak_memory import MemoryLog
+from benchmarks.soak_sink import SoakSink
 from devtools.broker import cluster
 from tests.support.topics import Topics, headers_of, wait_for
 from tests.support.web import WebServer, refuses
@@ -58,6 +59,7 @@ class Tally:
 
     def __init__(self, topics):
         self.codes, self.doubled = {}, 0  # None stands for a result
+        self.offsets = []  # of the results
         self._results = topics.settings.results_topic
         self._reader = topics.consumer()
         self._reader.assign(
@@ -70,6 +72,7 @@ class Tally:
             for message in (message for message in messages if not message.error()):
                 if message.topic() == self._results:
                     job_id, code = json.loads(message.value())["job_id"], None
+                    self.offsets.append(message.offset())
                 else:
                     job_id, code = (headers_of(message)[f"clipmill.{name}"] for name in ("job_id", "error.code"))
                 self.doubled += job_id in self.codes
@@ -103,6 +106,7 @@ class Soak:
         self.expected = {}  # The error code that each job deserves, or None.
         self.due = 0  # how many jobs are to be submitted by the end of the current fault
         self.tally = Tally(topics)
+        self.sink = SoakSink(topics, workers)
 
     def submit(self, count):
         video, web = str(self.workers.video), self.web.url
@@ -172,6 +176,7 @@ class Soak:
 
     def _restart_broker(self, kill):
         self._wait_until_started()  # A worker that finds no broker before it loads its model exits, and rightly so.
+        self.sink.wait_until_started()
         broker = self.random.choice(self.brokers)
         broker.stop(kill=kill)
         broker.start()
@@ -230,13 +235,27 @@ class Soak:
     def kill_broker(self):
         self._restart_broker(kill=True)
 
+    def kill_sink(self):
+        with self.sink.killed():
+            pass
+
+    def sink_file_deleted(self):
+        self.sink.delete_a_file(self.random)
+
+    def retention_overtakes_sink(self):
+        with self.sink.killed():
+            self._last()
+            self.tally.read()
+            self.sink.delete_results(before=self.tally.offsets[-1])
+
     def faults(self, count):
         """Every kind comes once before any is repeated."""
         kinds = [
             self.kill_worker, self.terminate_worker, self.freeze_past_session, self.freeze_near_session,
             self.kill_decoder, self.engine_away, self.engine_fails_requests, self.store_throttles, self.store_refuses,
             self.host_fails, self.mount_missing, self.mount_empty, self.scratch_fails, self.add_partition,
-            self.restart_broker, self.kill_broker,
+            self.restart_broker, self.kill_broker, self.kill_sink, self.sink_file_deleted,
+            self.retention_overtakes_sink,
         ]  # fmt: skip
         deck = [*kinds, *[self.kill_worker] * 3, self.terminate_worker, self.store_throttles, self.store_refuses]
         dealt = self.random.sample(kinds, len(kinds))
@@ -263,7 +282,7 @@ class Soak:
         except AssertionError as error:  # a run that is stuck still gets its report
             print(error, file=sys.stderr)
         self.tally.read(quiet_seconds=3)
-        codes = self.tally.codes
+        codes, (folder, sink_mistakes) = self.tally.codes, self.sink.report(self.tally.offsets)
         wrong = [(job, got) for job, code in self.expected.items() if (got := codes.get(job, "lost")) != code]
         return {
             "jobs": len(self.expected),
@@ -272,6 +291,7 @@ class Soak:
             "outcomes": Counter(code or "result" for code in codes.values()),
             "logged": {event: sum(worker.log().count(event) for worker in self.workers.started) for event in _EVENTS},
             "memory": memory.report(self.workers.folder / "memory.svg"),
+            "sink": folder,
             "examples_of_mistakes": wrong[:10],
             "mistakes": {
                 "jobs_not_submitted": jobs - len(self.expected),
@@ -283,6 +303,7 @@ class Soak:
                 ),
                 "workers_that_ended_by_themselves": sum(worker.poll() is not None for worker in self.crew),
                 "memory_grows": memory.grows(),
+                **sink_mistakes,
             },
         }
 
