@@ -82,3 +82,9 @@ def test_one_prefix_names_the_group_and_every_topic_but_those_that_are_set():
     names = (settings.group_id, settings.urgent_topic, settings.results_topic, settings.dead_letters_topic)
     assert names == ("trial", "trial.jobs.urgent", "trial.results", "ours")
     assert settings.deferred_topic != KafkaSettings(prefix="trial", group_id="second pass").deferred_topic
+
+
+def test_a_checkpoint_opens_and_replaces_the_last_one_of_its_partition():
+    notice = Notice.model_validate_json((SAMPLES / "checkpoint-v1.json").read_bytes())
+    assert (notice.checkpoint.offset, notice.checkpoint.metadata) == (41, "clipmill/1 41 97 0a3a")
+    assert notice.message(KafkaSettings(), "any worker").key == b"clipmill:clipmill.jobs:3"

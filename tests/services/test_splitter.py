@@ -116,3 +116,14 @@ def test_a_submission_is_followed_from_videos_to_urgent_shots_and_a_bad_video_is
     }
     shots = [(r["metadata"]["shard"], r["metadata"]["shot"], r["details"]["recipe"]["name"]) for r in topics.results()]
     assert sorted(shots) == [("6", n, "economy") for n in range(2)] + [("7", n, "default") for n in range(3)]
+
+
+def test_splitters_whose_offsets_expired_split_nothing_again(topics, workers, start):
+    splitter, video = topics.settings.splitter, str(reel(workers.video.with_name("reel.mp4"), 2))
+    for count, name in enumerate(["first", "second"], 1):
+        topics.submit({"url": video, "job_id": name}, topic=splitter.jobs_topic, partition=0)
+        running = start()
+        wait_for(lambda: running.events("video split"))  # noqa: B023
+        assert running.stop() == 0
+        assert [result["job_id"] for result in values(topics, splitter.results_topic)] == ["first", "second"][:count]
+        topics.admin.delete_consumer_groups([splitter.group_id])[splitter.group_id].result()

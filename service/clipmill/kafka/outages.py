@@ -1,4 +1,4 @@
-"""What workers tell `status`, on a compacted topic: what they wait for, and which jobs retention has taken."""
+"""What workers note on a compacted topic: what they wait for, which jobs retention took, and how far they have got."""
 
 import threading
 import time
@@ -8,13 +8,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from clipmill.errors import ClipmillError
 from clipmill.kafka.client.publisher import Publisher
 from clipmill.kafka.client.reader import read_if_present
 from clipmill.kafka.client.records import Message, Record
-from clipmill.kafka.client.topics import notices_topic
+from clipmill.kafka.client.topics import Topic, notices_topic
 from clipmill.settings.kafka import KafkaSettings
 
 MOST_OUTAGES = 20
@@ -31,14 +31,29 @@ class Gap(BaseModel):
     stop: int
 
 
+class Checkpoint(BaseModel):
+    """A copy of a group's commit, which Kafka never expires."""
+
+    topic: str
+    topic_id: str
+    partition: int
+    offset: int
+    metadata: str
+    exact: bool
+    """If not, later commits may have followed without a checkpoint."""
+
+
 class Notice(BaseModel):
     schema_version: Literal[1] = 1
     group_id: str
     outages: Mapping[str, str] = {}
     gap: Gap | None = None
+    checkpoint: Checkpoint | None = Field(default=None, exclude_if=lambda checkpoint: checkpoint is None)
 
-    def message(self, settings: KafkaSettings, worker: str) -> Message:
+    def message(self, settings: KafkaSettings, worker: str = "") -> Message:
         key = f"{self.group_id}:{self.gap.topic}:{self.gap.partition}:{self.gap.start}" if self.gap else worker
+        if self.checkpoint:
+            key = f"{self.group_id}:{self.checkpoint.topic}:{self.checkpoint.partition}"
         return Message(notices_topic(settings), key.encode(), self.model_dump_json().encode())
 
 
@@ -75,10 +90,19 @@ def read_gaps(settings: KafkaSettings) -> list[Gap]:
     return [notice.gap for _, notice in _notices(settings) if notice.gap]
 
 
-def _notices(settings: KafkaSettings) -> Iterator[tuple[Record, Notice]]:
+def read_checkpoints(settings: KafkaSettings, topics: list[Topic]) -> dict[str, dict[tuple[str, int], Checkpoint]]:
+    """Of those very topics, by group, and by topic and partition."""
+    found: dict[str, dict[tuple[str, int], Checkpoint]] = {}
+    for _, notice in _notices(settings, any_group=True):
+        if (each := notice.checkpoint) and any((each.topic, each.topic_id) == (its.name, its.id) for its in topics):
+            found.setdefault(notice.group_id, {})[each.topic, each.partition] = each
+    return found
+
+
+def _notices(settings: KafkaSettings, *, any_group: bool = False) -> Iterator[tuple[Record, Notice]]:
     """The latest of each key."""
     latest = {record.key: record for record in read_if_present(settings, notices_topic(settings))}
     for record in latest.values():
         with suppress(ValidationError):
-            if (notice := Notice.model_validate_json(record.value or b"")).group_id == settings.group_id:
+            if (notice := Notice.model_validate_json(record.value or b"")).group_id == settings.group_id or any_group:
                 yield record, notice

@@ -10,9 +10,10 @@ from clipmill.errors import ClipmillError
 from clipmill.kafka.client.limits import SizeLimits
 from clipmill.kafka.client.member import Member
 from clipmill.kafka.client.publisher import Publisher, TooLarge, transactional_id
-from clipmill.kafka.client.records import Commit
+from clipmill.kafka.client.records import Commit, Message
 from clipmill.kafka.consumer.outcomes import EncodedOutcome, encode
 from clipmill.kafka.consumer.partition import PartitionState
+from clipmill.kafka.outages import Checkpoint, Notice
 from clipmill.settings.kafka import KafkaSettings
 
 log = structlog.get_logger()
@@ -23,6 +24,7 @@ class _Attempt:
     state: PartitionState
     commit: Commit
     outcomes: list[EncodedOutcome]
+    exact: bool | None
 
 
 class Committer:
@@ -50,6 +52,7 @@ class Committer:
         if not attempts:
             return
         messages = [message for attempt in attempts for encoded in attempt.outcomes for message in encoded.messages]
+        messages += [self._checkpoint(attempt) for attempt in attempts if attempt.exact is not None]
         commits = {attempt.state.place: attempt.commit for attempt in attempts}
         try:
             if self._transactional_id is not None:
@@ -65,12 +68,19 @@ class Committer:
             self._in_doubt = attempts
         else:
             for attempt in attempts:
-                attempt.state.confirm()
+                attempt.state.confirm(attempt.exact)
                 self.published += attempt.outcomes
 
     def _attempt(self, state: PartitionState) -> _Attempt:
         outcomes = [encode(record, outcome, self._settings, self.limits.fits) for record, outcome in state.unsent]
-        return _Attempt(state, state.ledger.commit(), outcomes)
+        exact = state.checkpoint_due(atomic=self._transactional_id is not None)
+        return _Attempt(state, state.ledger.commit(), outcomes, exact)
+
+    def _checkpoint(self, attempt: _Attempt) -> Message:
+        topic, number = attempt.state.place
+        place = {"topic": topic, "topic_id": attempt.state.topic_id, "partition": number}
+        checkpoint = Checkpoint.model_validate(place | attempt.commit._asdict() | {"exact": attempt.exact})
+        return Notice(group_id=self._settings.group_id, checkpoint=checkpoint).message(self._settings)
 
     def recover(self, states: Collection[PartitionState]) -> list[PartitionState]:
         """Learn how the failed commit ended. Returns the states whose commits are now somebody else's.
@@ -86,6 +96,7 @@ class Committer:
         self._in_doubt = []
         overtaken = []
         for attempt, commit in zip(attempts, found, strict=True):
+            attempt.state.exact = None
             if commit == attempt.commit:
                 attempt.state.committed = commit
                 del attempt.state.unsent[: len(attempt.outcomes)]

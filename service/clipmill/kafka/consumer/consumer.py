@@ -57,14 +57,15 @@ class JobConsumer:
     def __init__(self, settings: KafkaSettings, scheduler: Scheduler) -> None:
         self._settings = settings
         self._scheduler = scheduler
-        self._cancellations = Cancellations(describe_topic(settings, settings.jobs_topic).id)
+        jobs = describe_topic(settings, settings.jobs_topic)
+        self._cancellations = Cancellations(jobs.id)
         self._finished: deque[tuple[Lease, Ending]] = deque()
         self._readers: dict[str, tuple[Topic, PartitionReader]] = {}  # of all topics but the jobs topic
         self._looked_at = float("-inf")
         self._member = Member(settings, on_lost=self._lose, on_revoked=self._hand_over)
         self._notifier = Notifier(settings)
         self._committer = Committer(settings, self._member)
-        self._jobs = TopicConsumer(settings, self._member, Priority.NORMAL, self._notifier.gaps.append)
+        self._jobs = TopicConsumer(settings, jobs, self._member, self._notifier.gaps.append)
         self._topics = {settings.jobs_topic: self._jobs}
         self._cancelling = False
 
@@ -164,8 +165,7 @@ class JobConsumer:
                 old.leave()
             if name != settings.cancellations_topic:
                 if not known or known.id != topic.id:
-                    priority = Priority.URGENT if name == settings.urgent_topic else Priority.DEFERRED
-                    self._topics[name] = TopicConsumer(settings, reader, priority, self._notifier.gaps.append)
+                    self._topics[name] = TopicConsumer(settings, topic, reader, self._notifier.gaps.append)
                 self._topics[name].reader = reader
                 self._topics[name].seek_again()
         self._looked_at = time.monotonic()
@@ -198,6 +198,7 @@ class JobConsumer:
     def _put_back(self, states: Collection[PartitionState]) -> None:
         self._collect()
         for state in states:
+            state.leaving = True
             for lease in [*state.leases.values()]:
                 state.put_back(lease)
 

@@ -14,6 +14,7 @@ from clipmill.kafka.consumer.outcomes import Ending
 _READ_AHEAD = 256
 # Kafka expires the commits of a topic that the group does not subscribe to, such as the urgent one, by their age.
 _RECOMMIT_SECONDS = 3600
+_CHECKPOINT_SECONDS = 300
 
 
 class Priority(Enum):
@@ -41,10 +42,16 @@ class PartitionState:
         log_start: int = 0,
         topic: str = "",
         priority: Priority = Priority.NORMAL,
+        topic_id: str = "",
     ) -> None:
         self.partition = partition
         self.place = (topic, partition)
         self.priority = priority
+        self.topic_id = topic_id
+        self.leaving = False
+        self.exact: bool | None = None
+        """Whether the last checkpoint is the ledger as it is committed. None if that is unknown."""
+        self._checkpoint_at = time.monotonic()
         self._confirmed_at = time.monotonic() if priority is Priority.NORMAL else float("-inf")
         self.ledger = Ledger.inherit(commit) if commit else Ledger(log_start)
         self.committed = commit
@@ -66,9 +73,21 @@ class PartitionState:
     @property
     def has_news(self) -> bool:
         stale = time.monotonic() - self._confirmed_at > _RECOMMIT_SECONDS
-        return (
-            stale or self.ledger.commit() != self.committed or any(not lease.recorded for lease in self.leases.values())
-        )
+        unsaved = not self.exact and (self.leaving or time.monotonic() - self._confirmed_at > _CHECKPOINT_SECONDS)
+        return stale or unsaved or self._has_changed or any(not lease.recorded for lease in self.leases.values())
+
+    @property
+    def _has_changed(self) -> bool:
+        return self.ledger.commit() != self.committed
+
+    def checkpoint_due(self, *, atomic: bool) -> bool | None:
+        """Whether the checkpoint that goes with the next commit is exact, or None if it needs none.
+
+        An exact one is written on leaving and after a quiet while. The next change takes it back.
+        """
+        exact = not self._has_changed or (self.leaving and atomic)
+        old = time.monotonic() - self._checkpoint_at > _CHECKPOINT_SECONDS
+        return exact if exact or old or self.exact is not False else None
 
     @property
     def foremost(self) -> list[Record]:
@@ -114,8 +133,10 @@ class PartitionState:
             self.finish(self.lease(), ending)
         return len(self.unsent) - before
 
-    def confirm(self) -> None:
-        """The broker has the ledger as it stands, and the outcomes with it."""
+    def confirm(self, exact: bool | None = None) -> None:
+        """The broker has the ledger as it stands, and the outcomes with it, and any checkpoint."""
+        if exact is not None:
+            self.exact, self._checkpoint_at = exact, time.monotonic()
         self.committed = self.ledger.commit()
         self._confirmed_at = time.monotonic()
         self.unsent.clear()

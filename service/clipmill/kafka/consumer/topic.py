@@ -9,6 +9,8 @@ from clipmill.errors import ConfigError
 from clipmill.kafka.client.connection import BrokerError
 from clipmill.kafka.client.member import Member
 from clipmill.kafka.client.partitions import OutOfRange, PartitionReader, PollFailed
+from clipmill.kafka.client.topics import Topic
+from clipmill.kafka.consumer.expiry import expired_commits
 from clipmill.kafka.consumer.ledger import disowns
 from clipmill.kafka.consumer.partition import PartitionState, Priority
 from clipmill.kafka.outages import Gap
@@ -20,18 +22,16 @@ _LAG_SECONDS = 10
 log = structlog.get_logger()
 
 
-class JobsLost(ConfigError):
-    """The group's offset is no longer in the log, and only the operator can say how to go on."""
-
-
 class TopicConsumer:
     def __init__(
-        self, settings: KafkaSettings, reader: PartitionReader, priority: Priority, on_gap: Callable[[Gap], None]
+        self, settings: KafkaSettings, topic: Topic, reader: PartitionReader, on_gap: Callable[[Gap], None]
     ) -> None:
         self.reader = reader
         self.partitions: dict[int, PartitionState] = {}
         self._settings = settings
-        self.priority = priority
+        self._topic = topic
+        ranks = {settings.urgent_topic: Priority.URGENT, settings.deferred_topic: Priority.DEFERRED}
+        self.priority = ranks.get(topic.name, Priority.NORMAL)
         self._on_gap = on_gap
         self._log_ends: dict[int, int] = {}
         self._log_ends_at = float("-inf")
@@ -59,14 +59,20 @@ class TopicConsumer:
     def adopt(self, numbers: set[int], member: Member) -> None:
         """Take up those that are new, from the group's commits. Raises BrokerError."""
         topic = self.reader.topic
-        for number in sorted(numbers - {*self.partitions}):
-            commit = member.committed((topic, number))
+        commits = {number: member.committed((topic, number)) for number in sorted(numbers - {*self.partitions})}
+        absent = {(topic, number) for number, commit in commits.items() if commit is None}
+        expired = expired_commits(self._settings, absent) if absent else {}
+        for number, committed in commits.items():
+            commit = committed or expired.get((topic, number))
+            if commit is not committed:
+                log.warning("Kafka has expired a commit; going on from its checkpoint", topic=topic, partition=number)
             if commit is not None and disowns(commit):
                 log.warning("ignoring metadata that is not this commit's ledger", partition=number, **commit._asdict())
             start = self.reader.log_start(number) if commit is None else 0
             if start:
                 self._report_gap(number, 0, start, "were deleted before this group first read them")
-            state = self.partitions[number] = PartitionState(number, commit, start, topic, self.priority)
+            state = PartitionState(number, commit, start, topic, self.priority, self._topic.id)
+            self.partitions[number], state.committed = state, committed
             self.reader.seek(number, state.position)
             self._log_ends_at = float("-inf")
             note = log.info if self.priority is Priority.NORMAL else log.debug
@@ -98,9 +104,11 @@ class TopicConsumer:
             return  # The next fetch finds the gap again.
         where = f"partition {gap.partition} of {self.reader.topic}"
         if gap.offset >= start:
-            raise JobsLost(f"the group is at offset {gap.offset} of {where}, past its end; reset the group's offsets")
+            raise ConfigError(
+                f"the group is at offset {gap.offset} of {where}, past its end; reset the group's offsets"
+            )
         if not self._settings.accept_lost_jobs:
-            raise JobsLost(
+            raise ConfigError(
                 f"offsets {gap.offset} to {start - 1} of {where} were deleted before all their jobs were done. "
                 "Raise the topic's retention, set kafka.accept_lost_jobs=true to go on without them, "
                 "and find them with `clipmill reconcile`"
