@@ -28,6 +28,11 @@ def read_results(
             yield record, result
 
 
+def result_holes(settings: KafkaSettings) -> list[str]:
+    """What has been deleted from the results and from the dead letters, in sentences. Empty if both are whole."""
+    return [*topic_holes(settings, settings.results_topic), *topic_holes(settings, settings.dead_letters_topic)]
+
+
 def topic_holes(settings: KafkaSettings, topic: str) -> list[str]:
     """One sentence, or none. Transaction markers count as offsets, so there were fewer records than that."""
     held = topic_offsets(settings, topic).values()
