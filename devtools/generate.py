@@ -10,9 +10,10 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from clipmill.recipes import Sampling, Task
-from clipmill.recipes.task import Checks, GenerationOptions
+from clipmill.recipes.options import Checks, GenerationOptions
 from clipmill.recipes.taxonomy import Category, SubTag
 from clipmill.recipes.verify import Verify
+from clipmill.recipes.when import Condition
 from clipmill.settings.load import setting_fields, variable_name
 from clipmill.settings.sources import StoreSettings
 from devtools import chart, commands, monitoring, schemas
@@ -64,6 +65,7 @@ def _recipe_reference() -> str:
         "A task's `generation`": GenerationOptions,
         "A task's `checks`": Checks,
         "A task's `verify`": Verify,
+        "A condition of `when`": Condition,
         "A category": Category,
         "A sub-tag": SubTag,
     }

@@ -48,7 +48,17 @@ def recipe_schema() -> Schema:
     """A recipe as it is written, before `extends` and the short forms are resolved."""
     schema = _schema(Recipe)
     properties, definitions = schema["properties"], schema["$defs"]
-    properties["extends"] = {"enum": list(BUILT_IN), "description": "A built-in recipe that this one changes."}
+    properties["extends"] = {
+        "type": "string",
+        "examples": list(BUILT_IN),
+        "description": "The recipe that this one changes: a built-in name, or a file beside this one.",
+    }
+    value = {"type": ["string", "number", "boolean", "null"]}
+    values = {"anyOf": [value, {"type": "array", "items": value, "minItems": 1}]}
+    for key in ("in", "not"):
+        tests = definitions["Condition"]["properties"]
+        tests[key] = values | {"description": tests[key]["description"]}
+    definitions["Condition"] = {"anyOf": [values, definitions["Condition"]]}
     for name in ("Category", "SubTag"):
         definitions[name] = {"anyOf": [{"type": "string"}, definitions[name]]}
     definitions["Task"]["type"] = ["object", "null"]

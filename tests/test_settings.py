@@ -69,3 +69,28 @@ def test_a_recipes_key_given_as_a_setting_says_where_it_belongs():
 
 def test_an_ipv6_address_is_not_taken_for_a_json_list():
     assert load_settings(None, ["kafka.bootstrap_servers=[::1]:9092"]).kafka.bootstrap_servers == "[::1]:9092"
+
+
+def test_a_named_model_takes_the_keys_of_the_engine_from_every_place_and_hides_its_key(monkeypatch):
+    monkeypatch.setenv("CLIPMILL_MODELS", '{"judge": {"kind": "openai", "model": "a/b", "args": {"seed": 1}}}')
+    monkeypatch.setenv("CLIPMILL_MODELS__JUDGE__API_KEY", "007")
+    monkeypatch.setenv("CLIPMILL_MODELS__JUDGE__ARGS__TOP_K", "5")
+    settings = load_settings(None, ["models.judge.args.echo=false", {"models": {"judge": {"remote_clips": 2}}}])
+    judge = settings.models["judge"]
+    assert (judge.args, judge.remote_clips) == ({"seed": 1, "top_k": 5, "echo": False}, 2)
+    assert (judge.api_key.get_secret_value(), "007" in repr(settings) + settings.model_dump_json()) == ("007", False)
+
+
+@pytest.mark.parametrize(
+    ("models", "says"),
+    [
+        ({"judge": {"kind": "openai"}}, "models.judge.model is missing"),
+        ({"judge": {"modle": "a"}}, "models.judge: unknown key 'modle'"),
+        ({"engine": {"model": "a"}}, "choose another"),
+        ({"My Judge": {"model": "a"}}, "My Judge"),
+        ({"judge": {"model": "a"}}, "engine and judge both run in vLLM .* give engine.args.gpu_memory_utilization"),
+    ],
+)
+def test_a_wrong_named_model_is_named(models, says):
+    with pytest.raises(ConfigError, match=says):
+        load_settings(None, [{"models": models}])

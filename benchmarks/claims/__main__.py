@@ -26,7 +26,6 @@ from clipmill.logs import configure_logs
 from clipmill.pipeline import planner_for
 from clipmill.pipeline.asking import TaskRun
 from clipmill.pipeline.state import JobState
-from clipmill.pipeline.tasks import TaskRunner
 from clipmill.pipeline.verifier import Verifier
 from clipmill.recipes import load_recipe
 from clipmill.recipes.claims import sentences
@@ -60,16 +59,16 @@ async def own_trials(run):
     return [Trial("own caption", None, sentence) for sentence in sentences(caption.value)]
 
 
-async def scores_of(runner, state, name, clip, trials, with_own, with_facts):
+async def scores_of(supervisor, state, name, clip, trials, with_own, with_facts):
     """A text has the support of its weakest claim."""
     task, blind, scores, known = state.recipe.tasks["caption"], clip is _GREY, [], []
     clip = replace(clip, revisited=True)
-    run = TaskRun(runner.engine, runner.model, state, "caption", task, clip)
-    async with runner.engine.admit(clip):
+    run = TaskRun(supervisor, state, "caption", task, clip)
+    async with supervisor.admit(clip):
         trials += await own_trials(run) if with_own else []
         for test, true, text in trials:
             for claims in ("sentences", "facts") if with_facts and test in _SMALL_ERRORS else ("sentences",):
-                verifier = Verifier(run, Verify(claims=claims))
+                verifier = Verifier(run, run, Verify(claims=claims))
                 checked = await verifier.check(await verifier.split(text), known)
                 known += checked
                 parts = {claim.text: claim.support for claim in checked}
@@ -87,9 +86,9 @@ async def measure(folder, captions, todo, out, limits):
     supervisor = EngineSupervisor(engine, settings.pipeline)
     decode = settings.decode.model_copy(update={"processes": 1, "nvdec_processes": 0})
     try:
-        runner = TaskRunner(supervisor, await supervisor.start())
-        planner_for(load_recipe("audit"), runner.model)  # refuses an engine that cannot verify
-        planner = replace(planner_for(recipe, runner.model), may_split=False)
+        model = await supervisor.start()
+        planner_for(load_recipe("audit"), model)  # refuses an engine that cannot verify
+        planner = replace(planner_for(recipe, model), may_split=False)
         async with DecoderPool(settings.sources, decode, read_anything=True) as pool:
             for name, blind in tqdm(todo, unit="clip"):
                 state = JobState(Job(url=str(folder / name)), recipe, recipe.tasks, planner, Span(), batch=0)
@@ -97,7 +96,7 @@ async def measure(folder, captions, todo, out, limits):
                     clip = _GREY if blind else await pool.decode(state.job.url, state.span, planner, state.batch)
                     trials = list(trials_for(name, captions))
                     wanted = (not blind and name in [*captions][:limit] for limit in limits)
-                    scores = await scores_of(runner, state, name, clip, trials, *wanted)
+                    scores = await scores_of(supervisor, state, name, clip, trials, *wanted)
                 except JobError as error:
                     print(f"{name} is left out: {error}", file=sys.stderr)
                     continue

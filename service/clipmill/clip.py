@@ -66,6 +66,7 @@ class FramePlan:
     height: int
     flags: tuple[str, ...] = ()
     windows: int = 1
+    others: Mapping[str, "FramePlan"] = field(default_factory=dict)  # for further models, by name
 
 
 Planner = Callable[[SpanInfo], FramePlan]
@@ -88,6 +89,11 @@ class Clip:
     video: VideoInfo | None = None
     measurements: Measurements | None = None
     revisited: bool = False  # more requests about it will follow once others are answered
+    others: Mapping[str, "Clip"] = field(default_factory=dict)  # the frames for further models, by name
+
+    @property
+    def nbytes(self) -> int:
+        return self.pixels.nbytes + sum(other.nbytes for other in self.others.values())
 
     @property
     def frames(self) -> Frames:

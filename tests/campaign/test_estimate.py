@@ -5,10 +5,14 @@ import random
 
 import pytest
 
+from clipmill import Job
 from clipmill.campaign import estimate
-from clipmill.campaign.estimate_jobs import Cost
+from clipmill.campaign.estimate_jobs import Cost, job_costs
 from clipmill.kafka import GroupMember
+from clipmill.recipes import load_recipe
+from clipmill.settings import Settings
 from tests.support.campaigns import clipmill, publish_results, result
+from tests.support.recipes import write_recipe
 from tests.support.reels import flat, write_reel
 from tests.support.videos import write_video
 
@@ -40,6 +44,26 @@ def test_its_tokens_are_those_of_a_real_run(tmp_path, tiny_qwen):
     assert found["footage_hours"]["value"] * 3600 == pytest.approx(seconds, abs=0.01)
     assert (found["unreadable_by_code"], found["skipped_by_rule"]) == ({"source_not_found": 1}, {"black_share": 1})
     assert found["gpu_hours"] == pytest.approx(dict.fromkeys(["value", "low", "high"], 2 / 0.5 * 2 / 3600))
+
+
+async def test_each_model_is_counted_apart_and_what_a_job_rules_out_costs_nothing(tmp_path):
+    tasks = {
+        "caption": {"given": "caption", "verify": {"model": "judge"}, "when": {"doubt": True}},
+        "zh": {"prompt": "Translate.", "reads": ["caption"]},
+    }
+    recipe = load_recipe(write_recipe(tmp_path, tasks=tasks))
+    remote = {"kind": "openai", "base_url": "http://127.0.0.1:9/v1"}
+    judge = {**remote, "model": "google/gemma-3-27b-it"}
+    settings = Settings(engine=remote, models={"judge": judge}, decode={"processes": 1})
+    video, caption = str(write_video(tmp_path / "a.mp4", 4)), "A dog runs. It stops."
+    jobs = [
+        Job(url=url, end_frame=3, answers={"caption": caption, "doubt": url == video}) for url in (video, "absent.mp4")
+    ]
+    checked, unchecked = await job_costs(jobs, recipe, settings)
+    assert checked.completion_tokens == {"engine": 200, "judge": 2}
+    assert 2 * 4 * 256 < checked.prompt_tokens["judge"] < 2 * 4 * 300
+    assert (unchecked.failure, unchecked.completion_tokens, unchecked.pixels) == (None, {"engine": 200}, 0)
+    assert unchecked.prompt_tokens["engine"] < 30
 
 
 def test_the_ranges_hold_the_truth_about_19_times_in_20():

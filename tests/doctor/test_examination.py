@@ -13,6 +13,7 @@ from clipmill.errors import ConfigError
 from clipmill.settings import Settings
 from tests.support.chat_server import ChatServer, Reply
 from tests.support.checkpoints import SHARDS, write_checkpoint
+from tests.support.recipes import write_recipe
 
 MODEL = "Qwen/Qwen3-VL-8B-Instruct"
 
@@ -40,6 +41,21 @@ def test_doctor_passes_a_good_set_up_without_importing_torch(workers, s3):
     assert (done.returncode, subjects) == (0, {"kafka", "topics", "sources", "engine", "model", "weights", "recipe"})
     assert "the store 's3' answers" in done.stdout
     assert not {"torch", "transformers"} & {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+
+def test_each_named_model_is_examined_under_its_own_settings_names(tmp_path, nowhere, monkeypatch):
+    monkeypatch.setattr(examination, "check_broker", lambda _: [])
+    local = {"kind": "transformers", "model": str(write_checkpoint(tmp_path / "model"))}
+    models = {
+        "away": {"kind": "openai", "model": "a", "base_url": f"http://{nowhere}/v1"},
+        "bare": {"kind": "openai", "model": "a"},
+        "short": {**local, "args": {"max_model_len": 512}},
+    }
+    tasks = {"a": {"prompt": "?", "verify": {"model": "short"}}, "b": {"prompt": "?", "model": "absent"}}
+    findings = examine(Settings(engine=local, models=models, recipe=write_recipe(tmp_path, tasks=tasks)))
+    assert "correct models.away.base_url" in texts(findings, Level.DOWN)
+    for says in ("needs CLIPMILL_MODELS__BARE__BASE_URL", "give models.short a longer", "needs the model 'absent'"):
+        assert says in texts(findings, Level.ERROR)
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,12 @@ def test_a_job_gets_the_tasks_that_its_own_read():
         ("tasks: {url: {prompt: x}}", "tasks.url: a job or a result has a field of this name"),
         ("tasks: {error: {prompt: x}}", "tasks.error: a job or a result has"),
         ("tasks: {a: {prompt: x, reads: [b]}, b: {prompt: x}}", "tasks.a.reads: 'b' must stand before"),
-        ("tasks: {a: {prompt: x, reads: [c]}}", "tasks.a.reads: unknown task 'c'"),
+        ("extends: default\ntasks: {a: {prompt: x, reads: [captoin]}}", "tasks.a.reads: unknown task 'captoin'"),
+        ("tasks: {a: {given: b, model: judge}}", "give verify.model"),
+        ("tasks: {a: {prompt: x, verify: {question: Really}}}", "verify.question"),
+        ("extends: mine.yaml", "leads back to this file"),
+        ("extends: base.yaml", "there is no file .*base.yaml"),
+        ("extends: [default, economy]", "give one"),
         ("tasks: {a: {prompt: x, schema: {type: strnig}}}", r"tasks.a.schema: not a JSON Schema, at \$.type"),
         ("tasks: {a: {prompt: x, schema: {$ref: other.json}}}", "points at nothing inside"),
         ("tasks: {a: {prompt: x, categories: {true: a, 2: b}}}", "put it in quotes"),
@@ -102,6 +107,26 @@ def test_a_mistake_names_the_file_the_key_and_the_reason(tmp_path, text, says):
     (tmp_path / "mine.yaml").write_text(text)
     with pytest.raises(ConfigError, match=f"mine.yaml: .*{says}"):
         load_recipe(str(tmp_path / "mine.yaml"))
+
+
+def test_a_file_extends_one_beside_it_and_has_the_hash_of_the_merged_recipe(tmp_path):
+    (tmp_path / "shared").mkdir()
+    more = {"prompt": "?", "when": {"tag.primary_category": "robot"}}
+    write_recipe(tmp_path / "shared", name="base", extends="economy", sampling={"fps": 3}, tasks={"more": more})
+    (tmp_path / "shared" / "middle.yaml").write_text("extends: recipe.yaml\nsampling: {min_frames: 2}")
+    when = {"details.confidence.tag": {"under": 0.5}}
+    own = load_recipe(write_recipe(tmp_path, extends="shared/middle.yaml", tasks={"more": {"when": when}}))
+    flat = {"sampling": {"fps": 3, "min_frames": 2}, "tasks": {"more": {"prompt": "?", "when": when}}}
+    assert (own.name, own.hash) == ("recipe", load_recipe(write_recipe(tmp_path, extends="economy", **flat)).hash)
+
+
+def test_the_built_in_recipes_keep_their_hashes():
+    assert {name: load_recipe(name).hash for name in ("audit", "default", "economy", "verified")} == {
+        "audit": "4624a5655c8a6c83",
+        "default": "c7a9f1a7e17a6135",
+        "economy": "7c280aa6fef20a8a",
+        "verified": "56f85690cebc2618",
+    }
 
 
 def test_a_recipe_in_another_encoding_is_read_or_refused(tmp_path):

@@ -2,7 +2,6 @@
 
 import json
 import math
-import shutil
 import string
 
 import pytest
@@ -27,21 +26,6 @@ OLD = ["A dog runs.", "一只猫坐着。", "It rains."]
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("verify")
-
-
-@pytest.fixture(scope="module")
-def judge(tiny_qwen, folder):
-    """The tiny model, changed so that its likeliest tokens are always Y and N, or y and n, in shares that vary."""
-    shutil.copytree(tiny_qwen, path := folder / "model")
-    model = AutoModelForImageTextToText.from_pretrained(path)
-    with torch.no_grad():
-        rows = model.lm_head.weight
-        common, verdict = rows[0].clone(), rows[1].clone()
-        rows[:256] *= 0.01
-        for letter, case, sign in (("Y", 1, 1), ("N", 1, -1), ("y", -1, 1), ("n", -1, -1)):
-            rows[ord(letter)] = 8 * case * common + sign * verdict
-    model.save_pretrained(path)
-    return path
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")

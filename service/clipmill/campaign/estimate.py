@@ -23,6 +23,7 @@ from clipmill.recipes import load_recipe
 from clipmill.schema.parse import parse_job
 from clipmill.scratch import scratch_space
 from clipmill.settings import Settings
+from clipmill.settings.engine import MAIN
 from clipmill.settings.kafka import KafkaSettings
 
 _Z = statistics.NormalDist().inv_cdf(0.975)
@@ -65,6 +66,11 @@ class Estimate:
     skipped_by_rule: dict[str, int]
     prompt_tokens: Range
     completion_tokens: Range
+    """Of the main model, like the GPU hours."""
+    models: dict[str, dict[str, Range]]
+    """The `prompt_tokens` and `completion_tokens` of each named model."""
+    conditional: list[str]
+    """The tasks with a `when`. Where it tests a model's answer, they are counted as if it held."""
     rate: Rate | None
     gpu_hours: Range | None
 
@@ -83,6 +89,13 @@ def estimate(
     skips = Counter(cost.skipped for cost in costs if cost.skipped)
     gpus = settings.engine.tensor_parallel_size
     rate = Rate(stated_rate, gpus) if stated_rate else _fleet_rate(settings.kafka, gpus)
+    tokens = {
+        name: {
+            "prompt_tokens": total([cost.prompt_tokens[name] for cost in costs], jobs),
+            "completion_tokens": total([cost.completion_tokens[name] for cost in costs], jobs),
+        }
+        for name in (MAIN, *own.models)
+    }
     return Estimate(
         jobs=jobs,
         wrong_rows=intake.wrong,
@@ -92,8 +105,9 @@ def estimate(
         unreadable_by_code=dict(failures.most_common()),
         skipped_share=share(skips.total(), len(costs), jobs),
         skipped_by_rule=dict(skips.most_common()),
-        prompt_tokens=total([cost.prompt_tokens for cost in costs], jobs),
-        completion_tokens=total([cost.completion_tokens for cost in costs], jobs),
+        **tokens[MAIN],
+        models={name: each for name, each in tokens.items() if name != MAIN},
+        conditional=[name for name, task in own.tasks.items() if task.when],
         rate=rate,
         gpu_hours=gpu_hours(costs, jobs, rate) if rate else None,
     )

@@ -2,25 +2,29 @@
 
 import asyncio
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from clipmill.clip import Clip, Span, Split
 from clipmill.concurrency import gather
-from clipmill.engines import Model, describe_model
-from clipmill.engines.describe import model_files
+from clipmill.engines import Model
 from clipmill.errors import JobError
-from clipmill.pipeline.budget import read_metadata
+from clipmill.pipeline.budget import read_job
 from clipmill.pipeline.job_recipes import JobRecipes
+from clipmill.pipeline.labeller import needs_video
+from clipmill.pipeline.models import describe_models
+from clipmill.pipeline.rounds import to_run
 from clipmill.pipeline.state import JobState
 from clipmill.progress import meter, warn
-from clipmill.recipes import Recipe
+from clipmill.recipes import Recipe, Task
 from clipmill.recipes.claims import sentences
+from clipmill.recipes.context import quote_answer
 from clipmill.recipes.skip import first_match
-from clipmill.recipes.verify import question_for
 from clipmill.schema.job import Job
 from clipmill.schema.result import Measurements
 from clipmill.settings import Settings
+from clipmill.settings.engine import MAIN
 from clipmill.video import DecoderPool
 from clipmill.video.image.measure import join_measurements
 
@@ -40,25 +44,23 @@ class Cost:
 
     seconds: float = 0
     pixels: float = 0
-    """Of all the frames that the model sees."""
-    prompt_tokens: float = 0
-    completion_tokens: float = 0
+    """Of all the frames that the main model sees."""
+    prompt_tokens: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    """By model, like the answers'."""
+    completion_tokens: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
     failure: str | None = None
     skipped: str | None = None
 
 
 async def job_costs(jobs: Sequence[Job], recipe: Recipe, settings: Settings) -> list[Cost]:
-    model = usual = describe_model(settings.engine)
-    recipes = JobRecipes(recipe, model)
-    if model_files(settings.engine, download=False).tokenizer() is None:
-        warn(f"the tokenizer of {model.name} is not at hand, so {_BYTES_A_TOKEN} bytes of text count as a token")
-        usual = replace(model, count_tokens=lambda text: math.ceil(len(text.encode()) / _BYTES_A_TOKEN))
+    models = describe_models(settings, recipe)
+    recipes, usual = JobRecipes(recipe, models), {name: _usual(model) for name, model in models.items()}
 
     async def cost(job: Job) -> Cost:
         try:
             own = recipes.named(job.recipe)
-            state = JobState(job, own, own.tasks_for(job.tasks), recipes.planner(own), Span.of(job), batch=0)
-            read_metadata(state, model)
+            state = JobState(job, own, own.tasks_of(job), recipes.planner(own), Span.of(job), batch=0)
+            read_job(state, models)
             async with turns:
                 return await _open(state, pool, usual)
         except JobError as error:
@@ -73,32 +75,49 @@ async def job_costs(jobs: Sequence[Job], recipe: Recipe, settings: Settings) -> 
             return await gather(map(cost, jobs))
 
 
-async def _open(whole: JobState, pool: DecoderPool, model: Model) -> Cost:
-    """Of a long clip only a few windows are decoded, which stand for the rest."""
-    decoded = await pool.decode(whole.job.url, whole.span, whole.planner)
-    cost, measured = Cost(), list[Measurements]()
+def _usual(model: Model) -> Model:
+    if model.has_tokenizer:
+        return model
+    warn(f"the tokenizer of {model.name} is not at hand, so {_BYTES_A_TOKEN} bytes of text count as a token")
+    return replace(model, count_tokens=lambda text: math.ceil(len(text.encode()) / _BYTES_A_TOKEN))
 
-    def add(state: JobState, clip: Clip, times: float) -> None:
+
+async def _open(whole: JobState, pool: DecoderPool, models: Mapping[str, Model]) -> Cost:
+    """Of a long clip only a few windows are decoded, which stand for the rest.
+
+    A `when` that tests a model's answer is taken to hold.
+    """
+    cost, measured = Cost(), list[Measurements]()
+    if not needs_video(whole):
+        _add_requests(cost, whole, to_run(whole, whole.tasks), models)
+        return cost
+    decoded = await pool.decode(whole.job.url, whole.span, whole.planner)
+    whole.measurements = decoded.measurements if isinstance(decoded, Clip) else None
+    tasks = to_run(whole, whole.tasks)
+
+    def add(own: Mapping[str, Task], clip: Clip, times: float) -> None:
         cost.seconds += times * clip.duration
-        cost.pixels += times * math.prod(clip.pixels.shape[:3])
-        _add_requests(cost, state, model, _video_tokens(clip, model), times)
+        if any(task.models.get(MAIN) for task in own.values()):
+            cost.pixels += times * math.prod(clip.others.get(MAIN, clip).pixels.shape[:3])
+        _add_requests(cost, whole, own, models, clip, times)
         measured.extend([clip.measurements] if clip.measurements else [])
 
     if isinstance(decoded, Split):
         count = len(decoded.windows)
         opened = decoded.windows[:: math.ceil(count / _WINDOWS_OPENED)]
-        for part in map(whole.for_window, opened):
+        for part in (whole.for_window(window, tasks) for window in opened):
             clip = await pool.decode(whole.job.url, part.span, part.planner)
             assert isinstance(clip, Clip)
-            add(part, clip, count / len(opened))
-        _add_requests(cost, replace(whole, tasks={n: t for n, t in whole.tasks.items() if n not in part.tasks}), model)
+            add(part.tasks, clip, count / len(opened))
+        _add_requests(cost, whole, {name: task for name, task in tasks.items() if name not in part.tasks}, models)
         for name, task in part.tasks.items():
             if task.kind.summarises:
-                cost.prompt_tokens += model.count_tokens(task.kind.summary_text([]))
-                cost.prompt_tokens += count * _answer(whole, name, model)
-                cost.completion_tokens += _answer(whole, name, model)
+                model = models[task.writer]
+                answer = _answer(whole, name, model)
+                cost.prompt_tokens[task.writer] += model.count_tokens(task.kind.summary_text([])) + count * answer
+                cost.completion_tokens[task.writer] += answer
     else:
-        add(whole, decoded, 1)
+        add(tasks, decoded, 1)
     rule = first_match(whole.recipe.skip, join_measurements(measured)) if measured else None
     return Cost(seconds=cost.seconds, skipped=rule) if rule else cost
 
@@ -110,26 +129,38 @@ def _video_tokens(clip: Clip, model: Model) -> int:
     return model.family.video_tokens(count, width, height, clip.duration) - spare
 
 
-def _add_requests(cost: Cost, state: JobState, model: Model, video: int = 0, times: float = 1) -> None:
-    for name, task in state.tasks.items():
-        prompt = completion = 0.0
-        answer = _answer(state, name, model)
+def _add_requests(
+    cost: Cost,
+    state: JobState,
+    tasks: Mapping[str, Task],
+    models: Mapping[str, Model],
+    clip: Clip | None = None,
+    times: float = 1,
+) -> None:
+    def video(name: str) -> int:
+        return _video_tokens(clip.others.get(name, clip), models[name]) if clip else 0
+
+    for name, task in tasks.items():
         if task.kind.asks:
+            model = models[task.writer]
             read = sum(_answer(state, earlier, model) for earlier in task.reads)
             prompt = _TEMPLATE_TOKENS + model.count_tokens(state.with_context(task.text)) + read
-            prompt, completion = prompt + video * task.kind.sees_video, answer
-        if task.verify:
-            given = state.given.get(name)
+            cost.prompt_tokens[task.writer] += times * (prompt + video(task.writer) * task.kind.sees_video)
+            cost.completion_tokens[task.writer] += times * _answer(state, name, model)
+        if task.verify and task.checker:
+            model, given = models[task.checker], state.given.get(name)
+            answer = _answer(state, name, model)
             claims = len(sentences(given.text)) if given else math.ceil(answer / _SENTENCE_TOKENS)
-            prompt += claims * (_TEMPLATE_TOKENS + video + model.count_tokens(question_for(""))) + answer
-            completion += claims
-        cost.prompt_tokens += times * prompt
-        cost.completion_tokens += times * completion
+            question = _TEMPLATE_TOKENS + video(task.checker) + model.count_tokens(task.verify.question_for(""))
+            cost.prompt_tokens[task.checker] += times * (claims * question + answer)
+            cost.completion_tokens[task.checker] += times * claims
 
 
 def _answer(state: JobState, name: str, model: Model) -> int:
     """How long a task's answer is taken to be."""
-    task = state.recipe.tasks[name]
+    if name in state.answers:
+        return model.count_tokens(quote_answer(name, state.inputs_of("")[name]))
+    task = state.tasks[name]
     if name in state.given:
         return model.count_tokens(state.given[name].text)
     usual = _TEXT_ANSWER_TOKENS if task.answer_schema is None else _JSON_ANSWER_TOKENS

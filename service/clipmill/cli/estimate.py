@@ -74,6 +74,11 @@ def _describe(found: Estimate) -> Iterator[tuple[str, str]]:
         yield "skipped", of_sample(found.skipped_share, found.skipped_by_rule)
     yield "prompt tokens", _shown(found.prompt_tokens)
     yield "answer tokens", f"{_rounded(found.completion_tokens.value)}, if answers have the usual length"
+    for name, tokens in found.models.items():
+        answers = _rounded(tokens["completion_tokens"].value)
+        yield f"model {name} ", f"{_shown(tokens['prompt_tokens'])} prompt tokens and {answers} answer tokens"
+    if found.conditional:
+        yield "at most", f"{', '.join(found.conditional)} is counted for every clip that its `when` may let through"
     if found.rate is None or found.gpu_hours is None:
         yield "GPU hours", "unknown; give --rate, the clips a second of one worker"
         return

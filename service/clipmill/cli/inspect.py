@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 import sys
+from collections import defaultdict
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,11 +13,12 @@ import typer
 from PIL import Image
 
 from clipmill.cli import campaign_options, new_app, options
-from clipmill.clip import Clip, Span, Split
-from clipmill.engines import describe_model, render_prompts
+from clipmill.clip import Clip, Request, Span, Split
+from clipmill.engines import render_prompts
 from clipmill.errors import ConfigError, JobError
 from clipmill.pipeline import planner_for
 from clipmill.pipeline.budget import read_context
+from clipmill.pipeline.models import describe_models
 from clipmill.pipeline.state import JobState
 from clipmill.pipeline.verifier import claim_request
 from clipmill.recipes import load_recipe
@@ -25,6 +27,7 @@ from clipmill.schema.failure import Failure
 from clipmill.schema.job import Job
 from clipmill.schema.parse import job_from_fields
 from clipmill.settings import Settings
+from clipmill.settings.engine import MAIN
 from clipmill.storage.atomic import whole_file
 from clipmill.video import DecoderPool
 from clipmill.video.image.contact_sheet import ContactSheet
@@ -81,16 +84,18 @@ def _parsed(metadata: str | None) -> Any:
 
 
 async def _look(settings: Settings, job: Job, folder: Path | None, sheet_path: Path | None) -> dict[str, Any]:
-    recipe, model = load_recipe(settings.recipe), describe_model(settings.engine)
-    whole = JobState(job, recipe, recipe.tasks, planner_for(recipe, model), Span.of(job), batch=0)
-    read_context(whole, model)
+    recipe = load_recipe(settings.recipe)
+    models = describe_models(settings, recipe)
+    model = models[MAIN]
+    whole = JobState(job, recipe, recipe.tasks, planner_for(recipe, model, models), Span.of(job), batch=0)
+    read_context(whole, models)
     sheet, first = ContactSheet(), list[Clip]()
 
     async def look(state: JobState) -> None:
         decoded = await pool.decode(job.url, state.span, state.planner, state.batch)
         state.add_decoded(decoded)
         if isinstance(decoded, Split):
-            for part in map(state.for_window, decoded.windows):
+            for part in (state.for_window(window, {}) for window in decoded.windows):
                 await look(part)
                 state.add_window(part)
             return
@@ -132,15 +137,20 @@ def _save(image: Image.Image, path: Path) -> None:
 
 def _prompts(settings: Settings, state: JobState, clip: Clip) -> dict[str, Any] | None:
     """An ellipsis stands for each answer or claim."""
-    requests = {}
+    requests = defaultdict[str, dict[str, Request]](dict)
     for name, task in state.tasks.items():
         if task.kind.sees_video:
-            text = task.kind.reading_text(dict.fromkeys(task.reads, "…"))
-            requests[name] = task.kind.request(state.with_context(text), clip)
-        if task.verify:
-            requests[f"{name}.verify"] = claim_request("…", clip)
-    rendered = render_prompts(settings.engine, list(requests.values()))
-    return None if rendered is None else dict(zip(requests, map(asdict, rendered), strict=True))
+            text = state.with_context(task.kind.reading_text(dict.fromkeys(task.reads, "…")))
+            requests[task.writer][name] = task.kind.request(text, clip.others.get(task.writer, clip))
+        if task.verify and task.checker:
+            requests[task.checker][f"{name}.verify"] = claim_request(
+                task.verify, "…", clip.others.get(task.checker, clip)
+            )
+    prompts: dict[str, Any] = {}
+    for model, own in requests.items():
+        if (rendered := render_prompts(settings.engines[model], [*own.values()])) is not None:
+            prompts |= zip(own, map(asdict, rendered), strict=True)
+    return prompts if prompts or not requests else None
 
 
 def _in_words(report: dict[str, Any]) -> str:

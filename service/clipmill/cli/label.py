@@ -88,6 +88,7 @@ def label(
     # Every failure is printed, so there is nothing for the canary to protect.
     settings = options.configure(config, ["pipeline.canary=false", *(overrides or [])])
     recipe = load_recipe(recipe_name or settings.recipe)
+    recipe.require_models(settings.engines)
     with ExitStack() as stack:
         work: Iterable[Job | Failure]
         if jobs:
@@ -107,7 +108,8 @@ def label(
             file, done = stack.enter_context(label_file(out, keys if resume else None))
         missing = sum(1 for _ in _unlabelled(work, recipe, done)) if done else total
         if missing and any(isinstance(job, Job) for job in work):
-            require_whole_weights(settings.engine)
+            for engine in settings.engines.values():
+                require_whole_weights(engine)
         if _run(settings, recipe, _unlabelled(work, recipe, done), missing, total - missing, file).failed:
             raise typer.Exit(1)
 
@@ -148,7 +150,7 @@ def _from_url(fields: dict[str, Any], recipe: Recipe) -> Job | Failure:
         shown = redact_url(fields["url"]).encode(errors="backslashreplace").decode()
         return Failure.of(shown, error).model_copy(update={"url": shown})
     try:
-        recipe.tasks_for(job.tasks)
+        recipe.tasks_of(job)
         if ":" not in job.url:
             LocalFile(real_path(Path(job.url))).close()
     except JobError as error:

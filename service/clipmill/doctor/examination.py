@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 
 import structlog
@@ -15,6 +16,7 @@ from clipmill.errors import ClipmillError, ConfigError
 from clipmill.recipes import Recipe, load_recipe
 from clipmill.redact import redact_text
 from clipmill.settings import Settings
+from clipmill.settings.engine import MAIN, about_model
 
 _PATIENCE_SECONDS = 20
 
@@ -35,10 +37,13 @@ def examine(settings: Settings, recipe: Recipe | None = None, *, own_engine: boo
     if own_engine:
         try:
             recipe = recipe or load_recipe(settings.recipe)
+            recipe.require_models(settings.engines)
         except ConfigError as error:
             unread.append(Finding(Level.ERROR, "recipe", str(error)))
-        others.append(_Check("engine", "the engine", partial(check_engine, settings, recipe)))
-        others.append(_Check("model", "the model's disk or hub", partial(check_local_model, settings, recipe)))
+        for name in settings.engines:
+            others.append(_Check("engine", "the engine", partial(check_engine, settings, recipe, name), name))
+            local = partial(check_local_model, settings, recipe, name)
+            others.append(_Check("model", "the model's disk or hub", local, name))
     # Kafka's calls have time limits of their own, and a worker must not go on without their verdict.
     return broker.findings(None) + [finding for check in others for finding in check.findings(deadline)] + unread
 
@@ -56,7 +61,8 @@ def check_before_loading(settings: Settings, recipe: Recipe | None = None, *, ow
 class _Check:
     """Runs from the moment that it is made, in a daemon thread, since a dead mount may never answer."""
 
-    def __init__(self, subject: str, waits_for: str, run: Callable[[], Iterable[Finding]]) -> None:
+    def __init__(self, subject: str, waits_for: str, run: Callable[[], Iterable[Finding]], model: str = MAIN) -> None:
+        self._model = model
         self._subject = subject
         self._waits_for = waits_for
         self._found: list[Finding] = []
@@ -69,7 +75,7 @@ class _Check:
         if self._thread.is_alive():
             text = f"{self._waits_for} did not answer in {_PATIENCE_SECONDS:g} s; check it, and the network on the way"
             found.append(Finding(Level.DOWN, self._subject, text))
-        return [Finding(finding.level, finding.subject, redact_text(finding.text)) for finding in found]
+        return [replace(finding, text=redact_text(about_model(self._model, finding.text))) for finding in found]
 
     def _collect(self, run: Callable[[], Iterable[Finding]]) -> None:
         try:

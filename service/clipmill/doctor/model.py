@@ -10,41 +10,40 @@ from clipmill.clip import Clip, Generation, Request
 from clipmill.doctor.finding import Finding, Level
 from clipmill.doctor.hardware import check_hardware
 from clipmill.doctor.weights import check_weights, model_folder, reads_weights, weight_bytes
-from clipmill.engines import Engine, Model, create_engine, describe_model
+from clipmill.engines import REMOTE, Engine, Model, create_engine, describe_model
 from clipmill.engines.absence import HubUnreachable
 from clipmill.engines.describe import model_files
 from clipmill.engines.vllm.memory import Demand
 from clipmill.errors import ConfigError, EngineUnavailable, JobError
-from clipmill.pipeline import planner_for
+from clipmill.pipeline.budget import planner_on
 from clipmill.pipeline.gpus import share_gpus, usual_clip_tokens
 from clipmill.recipes import Recipe
 from clipmill.settings import Settings
-from clipmill.settings.engine import EngineSettings
+from clipmill.settings.engine import MAIN, EngineSettings
 
-_REMOTE: tuple[str, ...] = ("openai", "triton")
 _ANSWER_SECONDS = 8
 
 
-def check_engine(settings: Settings, recipe: Recipe | None = None) -> Iterator[Finding]:
+def check_engine(settings: Settings, recipe: Recipe | None = None, name: str = MAIN) -> Iterator[Finding]:
     """A remote engine is asked what it serves. A local one is only looked for."""
-    engine = settings.engine
+    engine = settings.engines[name]
     try:
         model = asyncio.run(_visit(engine))
     except EngineUnavailable as error:
         yield Finding(Level.DOWN, "engine", f"{error}; start it, or correct engine.base_url")
-        yield from _check_recipe(recipe, None)
+        yield from _check_recipe(recipe, name, None)
         return
     if model is None:
         yield Finding(Level.OK, "engine", f"{engine.kind} is installed")
     else:
         yield Finding(Level.OK, "engine", f"{engine.base_url} serves {model.name}")
-        yield from _check_recipe(recipe, model)
+        yield from _check_recipe(recipe, name, model)
 
 
 async def _visit(settings: EngineSettings) -> Model | None:
     engine = create_engine(settings)
     try:
-        if settings.kind not in _REMOTE:
+        if settings.kind not in REMOTE:
             return None
         model = await engine.start()
         if settings.check_frames:
@@ -63,10 +62,10 @@ async def _send_frames(engine: Engine, model: Model) -> None:
             await engine.generate(Request("What is this?", clip, Generation(max_tokens=1)))
 
 
-def check_local_model(settings: Settings, recipe: Recipe | None = None) -> Iterator[Finding]:
+def check_local_model(settings: Settings, recipe: Recipe | None = None, name: str = MAIN) -> Iterator[Finding]:
     """Downloads the model's small files if need be, as the engine would."""
-    engine = settings.engine
-    if engine.kind in _REMOTE:
+    engine = settings.engines[name]
+    if engine.kind in REMOTE:
         return
     files, model, config, size = model_files(engine, download=True), None, {}, 0
     try:
@@ -78,22 +77,22 @@ def check_local_model(settings: Settings, recipe: Recipe | None = None) -> Itera
             size = weight_bytes(files, folder)
     except ConfigError as error:
         yield Finding(Level.DOWN if isinstance(error, HubUnreachable) else Level.ERROR, "model", str(error))
-    yield from (fit := [*_check_recipe(recipe, model)])
+    yield from (fit := [*_check_recipe(recipe, name, model)])
     if engine.kind == "vllm":
         usable = all(finding.level is not Level.ERROR for finding in fit)
-        tokens = usual_clip_tokens(planner_for(recipe, model)) if recipe and model and usable else None
-        yield from check_hardware(Demand.of(share_gpus(settings, recipe).engine, config, size), tokens)
+        tokens = usual_clip_tokens(planner_on(recipe, name, model)) if recipe and model and usable else None
+        yield from check_hardware(Demand.of(share_gpus(settings, recipe).engines[name], config, size), tokens)
 
 
-def _check_recipe(recipe: Recipe | None, model: Model | None) -> Iterator[Finding]:
-    if recipe is None:
+def _check_recipe(recipe: Recipe | None, name: str, model: Model | None) -> Iterator[Finding]:
+    if recipe is None or (name != MAIN and name not in recipe.models):
         return
     try:
-        room = planner_for(recipe, model).room if model else 0
+        room = planner_on(recipe, name, model).room if model else 0
     except ConfigError as error:
         yield Finding(Level.ERROR, "recipe", str(error))
         return
-    if recipe.warnings:
+    if recipe.warnings and name == MAIN:
         yield Finding(Level.WARNING, "recipe", "; ".join(recipe.warnings))
     elif model is None:
         yield Finding(Level.OK, "recipe", f"{recipe.name} is valid")

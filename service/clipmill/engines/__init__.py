@@ -11,7 +11,9 @@ from clipmill.engines.protocol import Engine, Model
 from clipmill.errors import ConfigError
 from clipmill.settings.engine import EngineSettings
 
-__all__ = ["Engine", "Model", "RenderedPrompt", "create_engine", "describe_model", "render_prompts"]
+__all__ = ["REMOTE", "Engine", "Model", "RenderedPrompt", "create_engine", "describe_model", "render_prompts"]
+
+REMOTE = ("openai", "triton")
 
 # For each kind: its class, in the module named after the kind, and the libraries that its extra brings.
 _ENGINES = {

@@ -6,18 +6,20 @@ A request is blamed only while the engine answers a witness, which is a request 
 import asyncio
 import random
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
 from typing import NoReturn
 
 import structlog
 
 from clipmill.clip import Answer, Clip, Generation, Request
-from clipmill.concurrency import Backoff, Capacity, FreshResult
+from clipmill.concurrency import Backoff, Capacity, FreshResult, first_of
 from clipmill.engines import Engine, Model
 from clipmill.engines.protocol import AdmitsClips
-from clipmill.errors import Code, EngineBusy, EngineDead, EngineUnavailable, JobError, Stage
+from clipmill.errors import ClipmillError, Code, EngineBusy, EngineDead, EngineUnavailable, JobError, Stage
 from clipmill.redact import redact_text
+from clipmill.settings.engine import MAIN, about_model
 from clipmill.settings.pipeline import PipelineSettings
 
 log = structlog.get_logger()
@@ -27,15 +29,43 @@ _EVERY_TURN = 1 << 30
 _OUTAGES_TO_SUSPECT = 2
 
 
+class ModelAway(Exception):
+    """A named model is down. The job lets go of its frames, and starts again when the model is back."""
+
+
+@dataclass
+class Outages:
+    met: int = 0
+    """How often the engine went away with a request of one job in it."""
+
+
+@contextmanager
+def errors_about(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ClipmillError as error:
+        error.args = (about_model(name, str(error)),)
+        raise
+
+
 class EngineSupervisor:
+    """Requests wait for the main engine. For a named one they raise ModelAway, so that other jobs can go on."""
+
+    model: Model
+    """Valid once it has started."""
+
     def __init__(
         self,
         engine: Engine,
         settings: PipelineSettings,
-        witness_clip: Callable[[], Awaitable[Clip | None]] | None = None,
+        witness_clip: Callable[[Model], Awaitable[Clip | None]] | None = None,
+        name: str = MAIN,
     ) -> None:
         self.outage: str | None = None
         """Why requests wait, if they do."""
+        self.name = name
+        self.tokens = 0
+        self._gone = asyncio.Event()
         self._started = False
         self._engine = engine
         self._settings = settings
@@ -56,12 +86,12 @@ class EngineSupervisor:
         def again(error: Exception, _: int) -> bool:
             if away := isinstance(error, EngineUnavailable):
                 self.outage = redact_text(str(error))
-                log.warning("waiting for the engine", reason=str(error))
+                log.warning("waiting for the engine", model=self.name, reason=str(error))
             return away
 
-        model = await self._backoff.retry(self._engine.start, again)
+        self.model = await self._backoff.retry(self._engine.start, again)
         self.outage, self._started = None, True
-        return model
+        return self.model
 
     async def close(self) -> None:
         await self._witness.close()
@@ -69,30 +99,33 @@ class EngineSupervisor:
     def admit(self, clip: Clip | None) -> AbstractAsyncContextManager[None]:
         return self._engine.admit(clip) if clip and isinstance(self._engine, AdmitsClips) else nullcontext()
 
-    async def generate(self, request: Request) -> Answer:
+    async def generate(self, request: Request, outages: Outages | None = None) -> Answer:
         """Raises JobError or EngineDead. An engine's own passing error is retried with the request unchanged."""
         if not self._waiting:
             self._last_sign_of_life = time.monotonic()
         self._waiting += 1
         try:
-            return await self._generate(request)
+            with errors_about(self.name):
+                return await self._generate(request, outages if outages and self.name != MAIN else Outages())
         finally:
             self._waiting -= 1
 
-    async def _generate(self, request: Request) -> Answer:
+    async def _generate(self, request: Request, outages: Outages) -> Answer:
         attempts = self._settings.attempts
-        refused = failed = outages_met = 0
+        refused, failed, outages_met = 0, 0, outages.met
         while True:
             async with self._turn(alone=outages_met >= _OUTAGES_TO_SUSPECT):
                 outages_before = self._outages
                 try:
-                    return await self._ask(request)
+                    asking = self._ask(request)
+                    return await (asking if self.name == MAIN else first_of(asking, self._until_gone()))
                 except EngineUnavailable as error:
                     reason, busy = str(error), isinstance(error, EngineBusy)
                 if not self.outage and (trouble := await self._witness.get()):
                     self._went_away(trouble)
             if self._outages != outages_before:
                 failed, outages_met = 0, outages_met + (not busy)
+                outages.met = max(outages.met, outages_met)
                 if outages_met >= _OUTAGES_TO_SUSPECT + attempts:
                     message = f"the engine went away each of the {attempts} times that it got this request alone"
                     raise JobError(Code.ENGINE_ERROR, Stage.ENGINE, f"{message}: {reason}")
@@ -120,7 +153,14 @@ class EngineSupervisor:
         finally:
             self._turns.give_back(turns)
 
+    async def _until_gone(self) -> NoReturn:
+        """A server whose host is lost would keep a request until it timed out."""
+        await self._gone.wait()
+        raise EngineUnavailable(self.outage)
+
     async def _recover(self) -> None:
+        if self.outage and self.name != MAIN:
+            raise ModelAway
         async with self._recovering:
             failures = 0
             while self.outage:
@@ -131,7 +171,8 @@ class EngineSupervisor:
         if trouble := await self._witness.get():
             self._went_away(trouble)
         elif self.outage:
-            log.info("the engine is back")
+            log.info("the engine is back", model=self.name)
+            self._gone.clear()
             self.outage = None
 
     async def _ask(self, request: Request) -> Answer:
@@ -139,12 +180,13 @@ class EngineSupervisor:
         if answer.finish_reason == "error":
             raise EngineUnavailable("the engine ended the answer with an error")
         self._last_sign_of_life = time.monotonic()
+        self.tokens += answer.prompt_tokens + answer.completion_tokens
         return answer
 
     async def _ask_witness(self) -> str | None:
         """What is wrong with the engine, if anything. To reject the witness is to answer."""
         structlog.contextvars.bind_contextvars(job_id="canary")
-        clip = await self._witness_clip() if self._witness_clip else None
+        clip = await self._witness_clip(self.model) if self._witness_clip else None
         try:
             with suppress(JobError):
                 await self._ask(Request("Describe the video.", clip, Generation(max_tokens=1)))
@@ -178,5 +220,6 @@ class EngineSupervisor:
     def _went_away(self, reason: str) -> None:
         if not self.outage:
             self._outages += 1
-            log.warning("the engine is unavailable, and jobs wait", reason=reason)
+            log.warning("the engine is unavailable, and jobs wait", model=self.name, reason=reason)
+            self._gone.set()
         self.outage = redact_text(reason)

@@ -8,10 +8,11 @@ from clipmill.families.images import Images
 
 # Each matches a `model_type` such as `qwen3_vl_moe`, and a name such as `Qwen/Qwen3-VL-8B-Instruct`.
 _PHI = re.compile(r"phi3_v|phi-?3(\.5)?-vision", re.IGNORECASE)
+_GEMMA = re.compile(r"gemma-?3", re.IGNORECASE)
 _PATTERNS = {
     "qwen3-vl": re.compile(r"qwen3[-_]?vl|qwen3[._]5", re.IGNORECASE),
     "qwen2.5-vl": re.compile(r"qwen2[._]5[-_]?vl", re.IGNORECASE),
-    "images": _PHI,
+    "images": re.compile(f"{_PHI.pattern}|{_GEMMA.pattern}", re.IGNORECASE),
 }
 # The processor lays out the frames, and newer models reuse one under a model type of their own.
 _PROCESSORS = {"Qwen3VLProcessor": "qwen3-vl", "Qwen2_5_VLProcessor": "qwen2.5-vl"}
@@ -31,7 +32,7 @@ def images_of(name: str, config: Mapping[str, Any]) -> Images:
     """The `images` family, with what a model's and its processors' merged configurations say of an image's cost."""
     if _PHI.search(config.get("model_type") or name):
         return _phi(config.get("num_crops") or (4 if "3.5" in name else 16))
-    length = config.get("image_seq_len") or config.get("mm_tokens_per_image")
+    length = config.get("image_seq_len") or config.get("mm_tokens_per_image") or (256 if _GEMMA.search(name) else None)
     tile = config.get("max_image_size", {}).get("longest_edge") if "do_image_splitting" in config else None
     size = config.get("size") if "merge_size" in config else None  # Qwen's processors give areas here
     least_pixels = config.get("min_pixels") or (size or {}).get("shortest_edge") or 0

@@ -39,6 +39,6 @@ class JobRecipe:
             publish_recipe(settings, self.recipe)
 
     def apply(self, job: Job) -> Job:
-        """Raises JobError if the job asks for a task that the recipe lacks."""
-        self.recipe.tasks_for(job.tasks)
+        """Raises JobError if the job asks for a task that the recipe lacks, or lacks an answer that it needs."""
+        self.recipe.tasks_of(job)
         return job.model_copy(update={"recipe": self.reference})

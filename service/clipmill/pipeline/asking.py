@@ -6,7 +6,6 @@ from typing import Any
 import structlog
 
 from clipmill.clip import Answer, Clip, Flag, Request
-from clipmill.engines import Model
 from clipmill.engines.markup import answer_alone
 from clipmill.engines.supervisor import EngineSupervisor
 from clipmill.errors import Code, JobError, Stage
@@ -20,10 +19,9 @@ log = structlog.get_logger()
 
 @dataclass(frozen=True)
 class TaskRun:
-    """One task of one job or window. It is the `Run` that the task's kind works with."""
+    """One task of one job or window, on one model. It is the `Run` that the task's kind works with."""
 
     engine: EngineSupervisor
-    model: Model
     state: JobState
     name: str
     task: Task
@@ -31,17 +29,17 @@ class TaskRun:
 
     @property
     def answers(self) -> dict[str, Any]:
-        return self.state.answers
+        return self.state.inputs_of(self.name)
 
     @property
     def given(self) -> str:
         return self.state.given[self.name].text
 
     def count_tokens(self, text: str) -> int:
-        return self.model.count_tokens(text)
+        return self.engine.model.count_tokens(text)
 
     def spare_tokens(self, text: str) -> int:
-        return spare_tokens(self.model, self.task, text)
+        return spare_tokens(self.engine.model, self.task, text)
 
     async def ask(self, text: str) -> Accepted:
         return await self._ask(self.state.with_context(text), self.clip)
@@ -51,7 +49,8 @@ class TaskRun:
 
     async def generate(self, request: Request) -> Answer:
         """Raises JobError. Only the cost is noted on the state."""
-        answer = await self.engine.generate(request)
+        answer = await self.engine.generate(request, self.state.outages[self.engine.name])
+        self.state.asked.add(self.engine.name)
         self.state.timings["render"] += answer.render_seconds
         self.state.usage.update(
             requests=1,
@@ -63,11 +62,11 @@ class TaskRun:
 
     async def _ask(self, text: str, clip: Clip | None) -> Accepted:
         name, task = self.name, self.task
-        if clip is None and self.model.has_tokenizer and (spare := self.spare_tokens(text)) < 0:
+        if clip is None and self.engine.model.has_tokenizer and (spare := self.spare_tokens(text)) < 0:
             message = f"the earlier answers that {name!r} reads overflow the context by {-spare} tokens"
             raise JobError(Code.REQUEST_REJECTED, Stage.ENGINE, message)
         for attempt in range(task.checks.attempts):
-            answer = await self.generate(task.kind.request(text, clip, attempt, self.model.thinking_tokens))
+            answer = await self.generate(task.kind.request(text, clip, attempt, self.engine.model.thinking_tokens))
             try:
                 accepted = task.kind.check(replace(answer, text=answer_alone(answer.text)))
             except Rejected as rejection:

@@ -14,10 +14,21 @@ CLIP = Path(__file__).with_name("canary.mp4")
 _CAPTION = "A red square is on a white background. It slides to the right."
 
 
+def is_canary(job: Job) -> bool:
+    """It is there to test the engines, so no `skip` or `when` holds it back."""
+    return (job.url, job.job_id) == (str(CLIP), "canary")
+
+
 async def check_canary(run: Callable[[Job], Awaitable[object]], recipe: Recipe | None = None) -> None:
     """Raises EngineDead if the clip fails twice in a row. A sampled answer may be bad once."""
-    given = {task.given: _CAPTION for task in (recipe.tasks.values() if recipe else ()) if task.given}
-    job = Job(url=str(CLIP), job_id="canary", metadata=given or None)
+    tasks = recipe.tasks if recipe else {}
+    # The same text stands in for whatever the recipe takes from a job.
+    answers = {
+        key: _CAPTION
+        for name, task in tasks.items()
+        for key in (*task.inputs - (tasks.keys() - {name}), *task.kind.job_keys)
+    }
+    job = Job(url=str(CLIP), job_id="canary", answers=answers or None)
     with structlog.contextvars.bound_contextvars(job_id="canary"):
         if not isinstance(await run(job), Failure) or not isinstance(outcome := await run(job), Failure):
             return

@@ -1,4 +1,6 @@
-"""The recipes that a job can name without their being published, and how any recipe fits the loaded model."""
+"""The recipes that a job can name without their being published, and how any recipe fits the loaded models."""
+
+from collections.abc import Mapping
 
 from cachetools import LRUCache
 
@@ -7,15 +9,16 @@ from clipmill.errors import Code, ConfigError, JobError, Stage
 from clipmill.pipeline.budget import planner_for
 from clipmill.recipes import Recipe, load_recipe
 from clipmill.recipes.load import BUILT_IN
+from clipmill.settings.engine import MAIN
 from clipmill.video.planner import FramePlanner
 
 
 class JobRecipes:
-    def __init__(self, own: Recipe, model: Model) -> None:
-        """Raises ConfigError unless the pipeline's own recipe fits the model."""
-        self._model = model
+    def __init__(self, own: Recipe, models: Mapping[str, Model]) -> None:
+        """Raises ConfigError unless the pipeline's own recipe fits the models. More of them may be added later."""
+        self._models = models
         self._planners = LRUCache[str, FramePlanner](256)
-        self._planners[own.hash] = planner_for(own, model)
+        self._planners[own.hash] = planner_for(own, models[MAIN], models)
         # Never by the own recipe's name, which may stand for another file on another worker.
         built_in = [load_recipe(name) for name in BUILT_IN]
         self._known: dict[str | None, Recipe] = {key: each for each in built_in for key in (each.name, each.hash)}
@@ -38,8 +41,8 @@ class JobRecipes:
         """Raises JobError if the recipe does not fit the model."""
         if recipe.hash not in self._planners:
             try:
-                self._planners[recipe.hash] = planner_for(recipe, self._model)
+                self._planners[recipe.hash] = planner_for(recipe, self._models[MAIN], self._models)
             except ConfigError as error:
-                message = f"the recipe does not fit this worker's model, {self._model.name}: {error}"
+                message = f"the recipe does not fit this worker's model, {self._models[MAIN].name}: {error}"
                 raise JobError(Code.UNKNOWN_RECIPE, Stage.PARSE, message) from None
         return self._planners[recipe.hash]

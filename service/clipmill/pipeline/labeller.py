@@ -2,21 +2,24 @@
 
 import asyncio
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from clipmill.clip import Clip, Split, Window
 from clipmill.concurrency import gather
 from clipmill.errors import JobError
-from clipmill.pipeline import canary
 from clipmill.pipeline.loader import DecodeRequest, FrameLoader
 from clipmill.pipeline.progress import Progress, Step
+from clipmill.pipeline.rounds import rounds, tests_measurements, to_run
 from clipmill.pipeline.state import JobState
 from clipmill.pipeline.tasks import TaskRunner
+from clipmill.recipes import Task
 from clipmill.recipes.skip import SkipRules, first_match
 from clipmill.redact import redact_url
 from clipmill.schema.failure import Failure, Outcome
-from clipmill.schema.result import Details, ModelName, RecipeName, Result
+from clipmill.schema.result import Details, Frames, ModelName, RecipeName, Result
+from clipmill.settings.engine import MAIN
 from clipmill.video.image.measure import join_measurements
 
 # One long clip must not crowd out the other jobs.
@@ -25,8 +28,15 @@ _WINDOWS_AT_ONCE = 4
 
 def _rules(state: JobState) -> SkipRules:
     """There are none for one window of a clip, nor for the canary, which is there to test the engine."""
-    is_canary = (state.job.url, state.job.job_id) == (str(canary.CLIP), "canary")
-    return {} if state.window or is_canary else state.recipe.skip
+    return {} if state.window or state.is_canary else state.recipe.skip
+
+
+def needs_video(state: JobState) -> bool:
+    """A later pass that needs no frames takes its range from the job. Only the video can tell an open one."""
+    if state.window or state.job.answers is None or state.job.end_frame is None or _rules(state):
+        return True
+    tasks = to_run(state, state.tasks)
+    return tests_measurements(tasks) or any(task.needs_frames for task in tasks.values())
 
 
 def _skip(state: JobState) -> bool:
@@ -43,6 +53,12 @@ class Labeller:
 
     async def label(self, state: JobState, progress: Progress) -> None:
         """Fill in the state of a job, or of one window of it. What fails is noted there too."""
+        if not needs_video(state):
+            state.start_frame, state.end_frame = state.job.start_frame or 0, state.job.end_frame or 0
+            state.frames = Frames(indices=[], seconds=[], width=0, height=0)
+            progress.move(Step.ENGINE)
+            await self.runner.run(state, None)
+            return
         request = DecodeRequest(state.job.url, state.span, state.planner, state.batch)
         try:
             async with self.loader.frames(request, progress) as decoded:
@@ -57,27 +73,25 @@ class Labeller:
             await self._label_windows(state, decoded, progress)
 
     async def _label_windows(self, whole: JobState, split: Split, progress: Progress) -> None:
-        if _rules(whole):
-            # The rules judge the whole clip, whose frames do not fit in memory at once. So it is decoded twice.
-            parts = await self._each_window(whole, split, progress, measure_only=True)
-            if whole.measurements is None or _skip(whole):
-                for part in parts:
-                    whole.add_window(part)
+        """What is tested must be known of the whole clip, whose frames do not fit in memory: each round decodes."""
+        if _rules(whole) or tests_measurements(whole.tasks):
+            await self._each_window(whole, split, {}, progress)
+            if whole.errors or _skip(whole):
                 return
-        await self.runner.join_windows(whole, await self._each_window(whole, split, progress))
-        await self.runner.run(whole, None)
+        for stage in rounds(whole.tasks):
+            tasks = to_run(whole, stage)
+            seeing = {name: task for name, task in tasks.items() if task.needs_frames}
+            if seeing or not (whole.frames or whole.errors):
+                await self._each_window(whole, split, seeing, progress)
+            await self.runner.run_round(whole, {name: tasks[name] for name in tasks if name not in seeing}, {})
 
-    async def _each_window(
-        self, whole: JobState, split: Split, progress: Progress, *, measure_only: bool = False
-    ) -> list[JobState]:
+    async def _each_window(self, whole: JobState, split: Split, tasks: Mapping[str, Task], progress: Progress) -> None:
         """Once a window cannot be decoded the job is lost, so those that have not begun stay empty."""
         turns, lost = asyncio.Semaphore(_WINDOWS_AT_ONCE), asyncio.Event()
 
         async def label(window: Window) -> JobState:
             async with turns:
-                part = whole.for_window(window)
-                if measure_only:
-                    part.tasks = {}
+                part = whole.for_window(window, tasks)
                 if not lost.is_set():
                     await self.label(part, progress)
                 if part.frames is None:
@@ -88,13 +102,17 @@ class Labeller:
         measured = [part.measurements for part in parts if part.measurements]
         if len(measured) == len(parts):
             whole.measurements = join_measurements(measured)
-        return parts
+        await self.runner.join_windows(whole, tasks, parts)
 
     def outcome(self, state: JobState) -> Outcome:
-        job, model = state.job, self.runner.model
-        answers = {name: state.answers[name] for name in state.tasks if name in state.answers}
+        job = state.job
+        answers = {name: state.answers[name] for name in state.tasks if name in state.answers and not state.skipped}
         if state.errors:
-            return Failure.of(job, state.errors[0], answers)
+            return Failure.of(job, state.errors[0], {name: each for name, each in answers.items() if each is not None})
+        answers = {name: each for name, each in answers.items() if job.tasks is None or name in job.tasks}
+        done = {name: state.tasks[name] for name, each in answers.items() if each is not None}
+        # A text that was only checked stays the answer of the pass that wrote it.
+        same = {name for name in state.given.keys() & done if answers[name] == (job.answers or {}).get(name)}
         assert state.frames is not None
         timings = state.timings | {"total": time.monotonic() - state.began}
         return Result(
@@ -110,7 +128,14 @@ class Labeller:
                 confidence={name: float(f"{value:.4g}") for name, value in state.confidence.items()},
                 usage=dict(state.usage),
                 timings={stage: round(seconds, 3) for stage, seconds in timings.items()},
-                model=ModelName(name=model.name, revision=model.revision),
+                model=self._named(MAIN),
+                models={name: self._named(name) for name in sorted(state.asked - {MAIN})},
+                written_by={
+                    name: self._named(task.writer).name
+                    for name, task in done.items()
+                    if (task.model or task.verify) and task.kind.asks
+                },
+                checked_by={name: self._named(task.checker).name for name, task in done.items() if task.checker},
                 recipe=RecipeName(name=state.recipe.name, hash=state.recipe.hash),
                 windows=state.windows,
                 video=state.video,
@@ -119,5 +144,9 @@ class Labeller:
                 skipped=state.skipped,
                 labelled_at=datetime.now(UTC).isoformat(timespec="milliseconds"),
             ),
-            **{name: answer for name, answer in answers.items() if job.tasks is None or name in job.tasks},
+            **{name: answer for name, answer in answers.items() if name not in same},
         )
+
+    def _named(self, name: str) -> ModelName:
+        model = self.runner.engines[name].model
+        return ModelName(name=model.name, revision=model.revision)

@@ -39,7 +39,7 @@ class DecodeRequest:
 
 
 def _size(decoded: Clip | Split) -> int:
-    return decoded.pixels.nbytes if isinstance(decoded, Clip) else 0
+    return decoded.nbytes if isinstance(decoded, Clip) else 0
 
 
 class FrameLoader:

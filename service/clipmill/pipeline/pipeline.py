@@ -1,7 +1,9 @@
-"""Start the decoders and the engine, and give each job exactly one outcome, whatever goes wrong."""
+"""Start the decoders and the engines, and give each job exactly one outcome, whatever goes wrong."""
 
 import asyncio
 import traceback
+from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from functools import partial
@@ -11,16 +13,17 @@ import structlog
 
 from clipmill.clip import Clip, Span
 from clipmill.concurrency import Backoff, first_of
-from clipmill.engines import Engine, create_engine
-from clipmill.engines.supervisor import EngineSupervisor
+from clipmill.engines import Engine, Model, create_engine
+from clipmill.engines.supervisor import ModelAway, Outages, errors_about
 from clipmill.errors import ClipmillError, Code, EngineDead, JobError, Stage
 from clipmill.pipeline import canary
 from clipmill.pipeline.batching import Batcher
-from clipmill.pipeline.budget import read_metadata
+from clipmill.pipeline.budget import planner_on, read_job
 from clipmill.pipeline.gpus import gpus_used, log_kv_cache, share_gpus
 from clipmill.pipeline.job_recipes import JobRecipes
 from clipmill.pipeline.labeller import Labeller
 from clipmill.pipeline.loader import FrameLoader
+from clipmill.pipeline.models import Models, engine_settings
 from clipmill.pipeline.progress import Load, Progress, Step
 from clipmill.pipeline.state import JobState
 from clipmill.pipeline.tasks import TaskRunner
@@ -28,7 +31,9 @@ from clipmill.recipes import Recipe, load_recipe
 from clipmill.schema.failure import Failure, Outcome
 from clipmill.schema.job import Job
 from clipmill.settings import Settings
+from clipmill.settings.engine import MAIN
 from clipmill.video import DecoderPool
+from clipmill.video.planner import FramePlanner
 
 log = structlog.get_logger()
 
@@ -37,6 +42,7 @@ class Pipeline:
     """Enter it with `async with`, call `label` once per job, all at once, and run `watch` beside them.
 
     With `read_anything`, jobs come from the person at the keyboard and may name any file or address.
+    `engine` and `models` stand in for those that the settings describe.
     """
 
     max_jobs: int
@@ -48,35 +54,41 @@ class Pipeline:
         settings: Settings,
         *,
         engine: Engine | None = None,
+        models: Mapping[str, Engine] | None = None,
         read_anything: bool = False,
         recipe: Recipe | None = None,
     ) -> None:
         self._recipe = recipe or load_recipe(settings.recipe)
+        self._recipe.require_models(settings.engines)
         settings = share_gpus(settings, self._recipe)
         self._settings = settings.pipeline
-        self._bare_engine = engine or create_engine(settings.engine)
-        self._engine = EngineSupervisor(self._bare_engine, self._settings, self._witness_clip)
+        engines = {**(models or {}), **({MAIN: engine} if engine else {})}
+        for name in (name for name in settings.engines if name not in engines):
+            with errors_about(name):
+                engines[name] = create_engine(engine_settings(settings, self._recipe, name))
+        self._models = Models(settings, self._recipe, engines, self._witness_clip)
         self._engine_settings, gpus = settings.engine, gpus_used(settings.engine)
         self._pool = DecoderPool(settings.sources, settings.decode, read_anything=read_anything, gpus=gpus)
         self._on_nvdec = settings.decode.nvdec_processes or 0
         self._pool.allow_file(canary.CLIP)
         self._batcher = Batcher(self._settings.batch_size, self._settings.batch_wait_seconds)
         self._loader = FrameLoader(self._pool, settings, partial(canary.check_canary, self._outcome, self._recipe))
-        self._witness: Clip | None = None
+        self._witnesses: dict[Model, Clip] = {}
         self._open = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(self._pool)
             log.info("the decoders are ready", processes=self._pool.processes, on_nvdec=self._on_nvdec)
-            stack.push_async_callback(self._bare_engine.close)
-            stack.push_async_callback(self._engine.close)
+            stack.push_async_callback(self._models.close)
             stack.push_async_callback(self._loader.close)
-            model = await self._engine.start()
-            self.recipes = JobRecipes(self._recipe, model)
-            log_kv_cache(self._bare_engine, self._engine_settings, self.recipes.planner(self._recipe))
-            self._labeller = Labeller(self._loader, TaskRunner(self._engine, model))
-            self.max_jobs = self._settings.max_jobs or self._bare_engine.capacity + 2 * self._pool.processes
+            await self._models.start()
+            engines, model = self._models.engines, self._models.started[MAIN]
+            self.recipes = JobRecipes(self._recipe, self._models.started)
+            log_kv_cache(engines[MAIN], self._engine_settings, planner_on(self._recipe, MAIN, model))
+            self._labeller = Labeller(self._loader, TaskRunner(self._models.supervisors))
+            capacity = sum(engine.capacity for engine in engines.values())
+            self.max_jobs = self._settings.max_jobs or capacity + 2 * self._pool.processes
             await first_of(self._loader.guard.check_canary(), self.watch())
             log.info("the pipeline is ready", model=model.name, recipe=self._recipe.name, max_jobs=self.max_jobs)
             self._open = stack.pop_all()
@@ -100,33 +112,51 @@ class Pipeline:
                 raise
 
     async def watch(self) -> NoReturn:
-        """Raises EngineDead when the engine dies or stalls, whether or not jobs are in flight."""
-        await self._engine.watch()
+        """Raises EngineDead when an engine dies or stalls, whether or not jobs are in flight."""
+        await self._models.watch()
 
     def load(self) -> Load:
         """Safe to call from any thread."""
-        load, engine = self._loader.guard.load(self._loader.memory.used), self._engine.outage
-        outages = {**({"the engine": engine} if engine else {}), **load.outages}
-        return replace(load, engine_available=self._engine.available, outages=outages)
+        load, models = self._loader.guard.load(self._loader.memory.used), self._models.load()
+        outages = {**self._models.outages, **load.outages}
+        return replace(load, engine_available=models[MAIN].available, outages=outages, models=models)
 
-    async def _witness_clip(self) -> Clip | None:
+    async def _witness_clip(self, model: Model) -> Clip | None:
         """The canary's first frames. They do not wait for frame memory, which the waiting jobs may have filled."""
-        if self._witness is None:
+        if model not in self._witnesses:
+            planner = FramePlanner(self._recipe.sampling, model.family, model.context_length // 2, may_split=False)
             with suppress(JobError):
-                decoded = await self._pool.decode(str(canary.CLIP), Span(0, 3), self.recipes.planner(self._recipe))
-                self._witness = decoded if isinstance(decoded, Clip) else None
-        return self._witness
+                if isinstance(clip := await self._pool.decode(str(canary.CLIP), Span(0, 3), planner), Clip):
+                    self._witnesses[model] = clip
+        return self._witnesses.get(model)
+
+    async def _state(
+        self, job: Job, recipe: Recipe, progress: Progress, outages: defaultdict[str, Outages]
+    ) -> JobState:
+        """Once the models that the job needs are there. Raises JobError."""
+        is_canary = canary.is_canary(job)
+        tasks = recipe.tasks if is_canary else recipe.tasks_of(job)
+        if is_canary:  # other jobs wait for its verdict
+            down = {name for name, each in self._models.load().items() if not each.available} - {MAIN}
+            tasks = {name: task for name, task in tasks.items() if down.isdisjoint(task.models)}
+        if self._models.engines.keys() >= set(recipe.models):
+            needed = {name for task in tasks.values() for name in task.models}
+            await self._models.wait_for(needed | set(recipe.models) - self._models.started.keys(), progress, outages)
+        planner, batch = self.recipes.planner(recipe), await self._batcher.join(job)
+        state = JobState(job, recipe, tasks, planner, Span.of(job), batch, outages=outages, is_canary=is_canary)
+        read_job(state, self._models.started)
+        return state
 
     async def _outcome(self, job: Job, given: Progress | None = None, published: Recipe | None = None) -> Outcome:
-        progress = given or Progress()
+        progress, outages = given or Progress(), defaultdict[str, Outages](Outages)
 
         async def attempt() -> Outcome:
             recipe = published or self.recipes.named(job.recipe)
-            planner, tasks = self.recipes.planner(recipe), recipe.tasks_for(job.tasks)
-            state = JobState(job, recipe, tasks, planner, Span.of(job), await self._batcher.join(job))
-            read_metadata(state, self._labeller.runner.model)
-            await self._labeller.label(state, progress)
-            return self._labeller.outcome(state)
+            while True:
+                state = await self._state(job, recipe, progress, outages)
+                with suppress(ModelAway):
+                    await self._labeller.label(state, progress)
+                    return self._labeller.outcome(state)
 
         def again(error: Exception, failures: int) -> bool:
             if isinstance(error, JobError | ClipmillError):

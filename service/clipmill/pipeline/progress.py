@@ -17,6 +17,12 @@ class Step(StrEnum):
 
 
 @dataclass(frozen=True)
+class ModelLoad:
+    available: bool
+    tokens: int  # of all prompts and answers so far
+
+
+@dataclass(frozen=True)
 class Load:
     """The pipeline at one moment."""
 
@@ -26,6 +32,7 @@ class Load:
     stores_down: int
     outages: Mapping[str, str] = field(default_factory=dict)
     """What jobs are waiting for, such as a store or the engine, each with the reason in a sentence."""
+    models: Mapping[str, ModelLoad] = field(default_factory=dict)
 
     @property
     def waiting(self) -> int:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from clipmill.clip import Clip, Flag, Span, Split, Window
+from clipmill.engines.supervisor import Outages
 from clipmill.errors import JobError
 from clipmill.recipes import Recipe, Task
 from clipmill.recipes.checks import Accepted
@@ -25,7 +26,7 @@ class Claim:
 
 @dataclass
 class Given:
-    """An answer from the job's metadata. It is split into claims once, for all windows."""
+    """An answer that came with the job. It is split into claims once, for all windows."""
 
     text: str
     claims: list[Claim] = field(default_factory=list)
@@ -45,6 +46,8 @@ class JobState:
     window: Window | None = None
     context: str = ""  # quoted for the model
     given: dict[str, Given] = field(default_factory=dict)
+    outages: defaultdict[str, Outages] = field(default_factory=lambda: defaultdict(Outages))  # by model
+    is_canary: bool = False
     began: float = field(default_factory=time.monotonic)
 
     start_frame: int = 0
@@ -54,14 +57,29 @@ class JobState:
     measurements: Measurements | None = None
     skipped: str | None = None
     claims: dict[str, list[CheckedClaim]] = field(default_factory=dict)
-    answers: dict[str, Any] = field(default_factory=dict)
+    answers: dict[str, Any] = field(default_factory=dict)  # also the job's own, but for those that it gives anew
+    asked: set[str] = field(default_factory=set)  # the models
     confidence: dict[str, float] = field(default_factory=dict)
     errors: list[JobError] = field(default_factory=list)
     flags: set[str] = field(default_factory=set)
     answer_flags: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # by task
     usage: Counter[str] = field(default_factory=Counter)
     timings: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
-    windows: list[WindowResult] = field(default_factory=list)
+    _windows: dict[int, WindowResult] = field(default_factory=dict)  # by first frame
+
+    def __post_init__(self) -> None:
+        if self.window is None:
+            self.answers = {name: each for name, each in (self.job.answers or {}).items() if name not in self.tasks}
+
+    def has_input(self, task: str, name: str) -> bool:
+        """A task that names itself means the job's earlier answer."""
+        return name == task or name in self.answers
+
+    def inputs_of(self, task: str) -> dict[str, Any]:
+        """As in the table of labels, a null does not replace an answer that the clip has."""
+        had = self.job.answers or {}
+        new = {name: each for name, each in self.answers.items() if each is not None or name not in had}
+        return had | {name: each for name, each in new.items() if name != task}
 
     @contextmanager
     def timed(self, stage: str) -> Iterator[None]:
@@ -98,36 +116,58 @@ class JobState:
         # A fresh error has no traceback, which would keep the clip's frames alive.
         self.errors.append(JobError(error.code, error.stage, where + error.message, task, error.answer))
 
-    def for_window(self, window: Window) -> "JobState":
-        """It has the tasks that need frames, and those that they read. The rest are left for the whole clip."""
-        tasks = self.recipe.tasks_for([name for name, task in self.tasks.items() if task.needs_frames])
+    def for_window(self, window: Window, tasks: Mapping[str, Task] | None = None) -> "JobState":
+        """It has those of the tasks that need frames, and what they read and it lacks. The rest need no window."""
+        earlier = self._windows.get(window.start_frame)
+        answers = {
+            name: each
+            for name, each in self.answers.items()
+            if each is None or name not in self.tasks or name in self.given
+        } | (earlier.answers if earlier else {})
+        needed = {name for name, task in (self.tasks if tasks is None else tasks).items() if task.needs_frames}
+        for name, task in reversed([*self.tasks.items()]):
+            if name in needed:
+                lacking = (each for each in task.reads if each not in answers)
+                needed.update(each for each in lacking if not self.tasks[each].needs_frames)
+        own = {name: task for name, task in self.tasks.items() if name in needed}
         span, planner = Span(window.start_frame, window.end_frame), replace(self.planner, may_split=False)
-        return JobState(self.job, self.recipe, tasks, planner, span, self.batch, window, self.context, self.given)
+        return JobState(
+            self.job, self.recipe, own, planner, span, self.batch, window, self.context, self.given, self.outages,
+            answers=answers,
+        )  # fmt: skip
 
     def add_window(self, part: "JobState") -> None:
-        """Call this in time order. It adds all but the window's answers, which `join_windows` merges."""
+        """Call this in time order, for each round. It adds all but the answers, which `join_windows` merges."""
         self.errors += part.errors
         if part.frames is None or part.window is None:
             return
-        start, end = part.window.start_seconds, part.window.end_seconds
-        self.frames = self.frames or Frames(indices=[], seconds=[], width=part.frames.width, height=part.frames.height)
-        self.frames.indices += part.frames.indices
-        self.frames.seconds += [round(start + seconds, 3) for seconds in part.frames.seconds]
+        start, end, first = part.window.start_seconds, part.window.end_seconds, part.window.start_frame
+        if first not in self._windows:
+            size = {"width": part.frames.width, "height": part.frames.height}
+            self.frames = self.frames or Frames(indices=[], seconds=[], **size)
+            self.frames.indices += part.frames.indices
+            self.frames.seconds += [round(start + seconds, 3) for seconds in part.frames.seconds]
+            self._windows[first] = WindowResult(
+                start_frame=first,
+                end_frame=part.window.end_frame,
+                start_seconds=round(start, 3),
+                end_seconds=round(end, 3),
+                answers={},
+            )
         self.flags |= part.flags
         for name, flags in part.answer_flags.items():
             self.flag_answer(name, *flags)
         self.usage += part.usage
+        self.asked |= part.asked
         for stage, seconds in part.timings.items():
             self.timings[stage] += seconds
-        for name in (name for name in part.claims if name not in self.given):
-            claims = (claim.model_copy(update={"window": len(self.windows)}) for claim in part.claims[name])
-            self.claims.setdefault(name, []).extend(claims)
-        self.windows.append(
-            WindowResult(
-                start_frame=part.window.start_frame,
-                end_frame=part.window.end_frame,
-                start_seconds=round(start, 3),
-                end_seconds=round(end, 3),
-                answers={name: answer for name, answer in part.answers.items() if name not in self.given},
-            )
-        )
+        for name in (name for name in part.tasks if name not in self.given):
+            if name in part.claims:
+                place = {"window": [*self._windows].index(first)}
+                self.claims.setdefault(name, []).extend(claim.model_copy(update=place) for claim in part.claims[name])
+            if name in part.answers:
+                self._windows[first].answers[name] = part.answers[name]
+
+    @property
+    def windows(self) -> list[WindowResult]:
+        return [*self._windows.values()]

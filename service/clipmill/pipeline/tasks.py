@@ -1,15 +1,17 @@
 """Run a job's tasks as one graph, and join the answers for a long clip's windows."""
 
 import asyncio
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 
 from clipmill.clip import Clip
 from clipmill.concurrency import gather
-from clipmill.engines import Model
 from clipmill.engines.supervisor import EngineSupervisor
 from clipmill.errors import JobError
 from clipmill.pipeline.asking import TaskRun
+from clipmill.pipeline.rounds import rounds, to_run
 from clipmill.pipeline.state import JobState
 from clipmill.pipeline.verifier import Verifier, nothing_left
 from clipmill.recipes import Task
@@ -21,38 +23,48 @@ from clipmill.recipes.kinds.kind import Part
 class TaskRunner:
     """A task that fails is noted on the state and stops no other, so that a dead letter keeps what did pass."""
 
-    engine: EngineSupervisor
-    model: Model
+    engines: Mapping[str, EngineSupervisor]
 
     async def run(self, state: JobState, clip: Clip | None) -> None:
-        """Start each task as soon as the answers that it reads are there. Without a clip, those that need none."""
-        ended = {name: asyncio.Event() for name, task in state.tasks.items() if clip or not task.needs_frames}
-        if clip and any(task.revisits_frames for task in state.tasks.values()):
-            clip = replace(clip, revisited=True)
+        """Run all its tasks. A model gives the clip a place in its cache only once some task is sure to ask it."""
+        stages = [dict(state.tasks)] if state.window else rounds(state.tasks)
+        views = _views(clip, stages) if clip else {}
+        admitted: set[str] = set()
+        async with AsyncExitStack() as admissions:
+            for tasks in stages:
+                tasks = tasks if state.window else to_run(state, tasks)
+                if not (shown := _shown_frames(tasks.values()) & views.keys()) <= admitted:
+                    # Always in one order, or two jobs could each hold the place that the other waits for.
+                    await admissions.aclose()
+                    with state.timed("engine"):
+                        for name in sorted(admitted := shown):
+                            await admissions.enter_async_context(self.engines[name].admit(views[name]))
+                await self.run_round(state, tasks, views)
+
+    async def run_round(self, state: JobState, tasks: Mapping[str, Task], views: Mapping[str, Clip]) -> None:
+        """Start each task as soon as the answers that it reads are there."""
+        ended = {name: asyncio.Event() for name in tasks}
 
         async def run(name: str, task: Task) -> None:
-            for earlier in ended.keys() & task.reads:
+            for earlier in ended.keys() & {*task.reads} - {name}:
                 await ended[earlier].wait()
             try:
-                if state.answers.keys() >= set(task.reads) and (answer := await self._answer(state, name, task, clip)):
-                    state.add_answer(name, answer)
+                if all(state.has_input(name, read) for read in task.reads):
+                    writer, verifier = self._runs(state, name, task, views)
+                    answer = await task.kind.answer(writer if task.kind.sees_video else replace(writer, clip=None))
+                    if checked := await verifier.verify(answer) if verifier else answer:
+                        state.add_answer(name, checked)
             except JobError as error:
                 state.add_error(name, error)
             ended[name].set()
 
         with state.timed("engine"):
-            async with self.engine.admit(clip):
-                await gather(run(name, state.tasks[name]) for name in ended)
+            await gather(run(name, task) for name, task in tasks.items())
 
-    async def _answer(self, state: JobState, name: str, task: Task, clip: Clip | None) -> Accepted | None:
-        run = TaskRun(self.engine, self.model, state, name, task, clip)
-        answer = await task.kind.answer(run if task.kind.sees_video else replace(run, clip=None))
-        return await Verifier(run, task.verify).verify(answer) if task.verify else answer
-
-    async def join_windows(self, whole: JobState, windows: Sequence[JobState]) -> None:
+    async def join_windows(self, whole: JobState, tasks: Mapping[str, Task], windows: Sequence[JobState]) -> None:
         async def join(name: str, task: Task) -> None:
             try:
-                if answer := await _joined(TaskRun(self.engine, self.model, whole, name, task), windows):
+                if answer := await _joined(*self._runs(whole, name, task, {}), windows):
                     whole.add_answer(name, answer)
             except JobError as error:
                 whole.add_error(name, error)
@@ -60,10 +72,32 @@ class TaskRunner:
         for window in windows:
             whole.add_window(window)
         with whole.timed("engine"):
-            await gather(join(name, task) for name, task in whole.tasks.items() if task.needs_frames)
+            await gather(join(name, task) for name, task in tasks.items())
+
+    def _runs(
+        self, state: JobState, name: str, task: Task, views: Mapping[str, Clip]
+    ) -> tuple[TaskRun, Verifier | None]:
+        writer, judge = (
+            TaskRun(self.engines[model], state, name, task, views.get(model))
+            for model in (task.writer, task.checker or task.writer)
+        )
+        return writer, Verifier(writer, judge, task.verify) if task.verify else None
 
 
-async def _joined(run: TaskRun, windows: Sequence[JobState]) -> Accepted | None:
+def _shown_frames(tasks: Iterable[Task]) -> set[str]:
+    return {model for task in tasks for model, sees in task.models.items() if sees}
+
+
+def _views(clip: Clip, stages: Sequence[Mapping[str, Task]]) -> dict[str, Clip]:
+    """Each model's frames."""
+    tasks = [task for stage in stages for task in stage.values()]
+    in_rounds = Counter(model for stage in stages for model in _shown_frames(stage.values()))
+    views = {model: clip.others.get(model, clip) for model in in_rounds}
+    revisited = (each for each in views if in_rounds[each] > 1 or any(task.revisits_frames(each) for task in tasks))
+    return views | {model: replace(views[model], revisited=True) for model in revisited}
+
+
+async def _joined(run: TaskRun, verifier: Verifier | None, windows: Sequence[JobState]) -> Accepted | None:
     """None if a window failed. One whose every claim was dropped has no answer either, and is left out."""
     name, task = run.name, run.task
     parts = [
@@ -77,4 +111,4 @@ async def _joined(run: TaskRun, windows: Sequence[JobState]) -> Accepted | None:
             raise nothing_left(name)
         return None
     answer = await task.kind.join(run, parts, complete=complete)
-    return Verifier(run, task.verify).join(answer, windows) if answer and task.verify else answer
+    return verifier.join(answer, windows) if answer and verifier else answer

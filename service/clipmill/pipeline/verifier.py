@@ -11,7 +11,7 @@ from clipmill.pipeline.state import Claim, JobState
 from clipmill.recipes import Task
 from clipmill.recipes.checks import Accepted, length_flags
 from clipmill.recipes.claims import sentences, support, without
-from clipmill.recipes.verify import Verify, question_for, rewriting_text, split_text
+from clipmill.recipes.verify import Verify, rewriting_text, split_text
 from clipmill.schema.result import CheckedClaim
 
 _FACTS = Task.model_validate({
@@ -22,9 +22,9 @@ _FACTS = Task.model_validate({
 })  # fmt: skip
 
 
-def claim_request(claim: str, clip: Clip | None) -> Request:
+def claim_request(options: Verify, claim: str, clip: Clip | None) -> Request:
     """It holds no other claim and none of the job's context, which would vouch for the claim."""
-    return Request(question_for(claim), clip, Generation(max_tokens=1), top_logprobs=MOST_TOP_LOGPROBS)
+    return Request(options.question_for(claim), clip, Generation(max_tokens=1), top_logprobs=MOST_TOP_LOGPROBS)
 
 
 def nothing_left(name: str, answer: str | None = None) -> JobError:
@@ -36,7 +36,8 @@ def nothing_left(name: str, answer: str | None = None) -> JobError:
 class Verifier:
     """For one task of one job or window."""
 
-    run: TaskRun
+    run: TaskRun  # on the model that writes
+    judge: TaskRun
     options: Verify
 
     async def verify(self, answer: Accepted) -> Accepted | None:
@@ -104,7 +105,7 @@ class Verifier:
         return [CheckedClaim(text=each.text, support=supports[each.text], sentence=each.sentence) for each in claims]
 
     async def _support(self, claim: str) -> float:
-        answer = await self.run.generate(claim_request(claim, self.run.clip))
+        answer = await self.judge.generate(claim_request(self.options, claim, self.judge.clip))
         if (probability := support(answer.top_logprobs)) is None:
             reason = "said neither yes nor no" if answer.top_logprobs else "gave no probabilities"
             message = f"asked whether a claim of {self.run.name!r} is true, the model {reason}: {claim!r}"

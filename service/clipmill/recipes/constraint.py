@@ -1,7 +1,7 @@
 """Check a user's JSON Schema, and derive the constraint that an engine can decode under."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from jsonschema_rs import Draft202012Validator, RegexOptions, ValidationError
@@ -9,6 +9,7 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
+from clipmill.nearest import unknown
 from clipmill.settings.yaml_file import MOST_LEVELS
 
 Validator = Draft202012Validator
@@ -84,6 +85,40 @@ def _check_references(schema: dict[str, Any]) -> None:
             same = in_place if key in _IN_PLACE else frozenset()
             waiting += [(inner, around, same) for inner in DRAFT202012.subresources_of({key: part[key]})]
     raise ValueError(f"with each $ref written out, it has more than {_MOST_PARTS:,} parts; simplify it")
+
+
+def schemas_at(schema: dict[str, Any], keys: Sequence[str]) -> list[dict[str, Any]] | None:
+    """The schemas that a value under these keys may have, through lists; None if it may be anything.
+
+    Raises ValueError for a key that the schema does not name.
+    """
+    resolver = Registry[Any]().resolver_with_root(DRAFT202012.create_resource(schema))
+
+    def branches(parts: list[Any]) -> list[dict[str, Any]]:
+        seen: dict[int, dict[str, Any]] = {}
+        found = []
+        while parts:
+            if isinstance(part := parts.pop(), dict) and id(part) not in seen:
+                seen[id(part)] = part
+                inner = [each for key in ("allOf", "anyOf", "oneOf", "prefixItems") for each in part.get(key, ())]
+                inner += [part[key] for key in ("items", "then", "else") if key in part]
+                inner += [resolver.lookup(part["$ref"]).contents] if "$ref" in part else []
+                parts += inner
+                found += [part] if "properties" in part or not inner else []
+        return found
+
+    parts = branches([schema])
+    for key in keys:
+        objects = [part for part in parts if "object" in part.get("type", "object") and "enum" not in part]
+        if any(
+            "properties" not in part or part.get("additionalProperties") or part.get("patternProperties")
+            for part in objects
+        ):
+            return None
+        if key not in (known := {name for part in objects for name in part["properties"]}):
+            raise ValueError(unknown("key", key, known))
+        parts = branches([part["properties"].get(key) for part in objects])
+    return parts if parts and all(part.get("type") != "array" for part in parts) else None
 
 
 def validator_for(schema: dict[str, Any]) -> Validator:

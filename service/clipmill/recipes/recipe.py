@@ -3,19 +3,21 @@
 import hashlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from clipmill.errors import Code, JobError, Stage
-from clipmill.nearest import unknown
+from clipmill.errors import Code, ConfigError, JobError, Stage
+from clipmill.nearest import misspelt, unknown
 from clipmill.recipes.skip import SkipRules
 from clipmill.recipes.task import Task
 from clipmill.recipes.taxonomy import Text
 from clipmill.recipes.verify import QUESTION, REWRITE_PROMPT, SPLIT_PROMPT
-from clipmill.schema.job import RESERVED_NAMES
+from clipmill.recipes.when import Condition, ValuePath
+from clipmill.schema.job import RESERVED_NAMES, Job
 from clipmill.settings.section import Section
 
 # These keys count in a recipe's hash even at their defaults. Any other counts only where a recipe uses it.
@@ -73,19 +75,56 @@ class Recipe(Section):
 
     @model_validator(mode="after")
     def _usable_tasks(self) -> Self:
-        earlier: list[str] = []
         for name, task in self.tasks.items():
             if name in RESERVED_NAMES:
                 raise ValueError(f"tasks.{name}: a job or a result has a field of this name; choose another")
             if not re.fullmatch(r"[\w-]{1,64}", name):
                 raise ValueError(f"tasks.{name}: a task's name is up to 64 letters, digits, `_` and `-`")
             for read in task.reads:
-                if read not in self.tasks:
-                    raise ValueError(f"tasks.{name}.reads: {unknown('task', read, self.tasks)}")
-                if read not in earlier:
-                    raise ValueError(f"tasks.{name}.reads: {read!r} must stand before the task that reads it")
-            earlier.append(name)
+                with _at(f"tasks.{name}.reads"):
+                    self._earlier(read, name)
+            for path, condition in (task.when or {}).items():
+                with _at(f"tasks.{name}.when.{path}"):
+                    self._check_condition(name, ValuePath.parse(path), condition)
         return self
+
+    def _earlier(self, wanted: str, name: str) -> Task | None:
+        """The task that gives this one an input, or None if the job must. Raises ValueError."""
+        order = [*self.tasks]
+        if wanted in order[order.index(name) + 1 :]:
+            raise ValueError(f"{wanted!r} must stand before the task that needs it")
+        if wanted not in order and misspelt(wanted, order[: order.index(name)]):
+            raise ValueError(unknown("task", wanted, order))
+        return None if wanted == name else self.tasks.get(wanted)
+
+    def _check_condition(self, name: str, path: ValuePath, condition: Condition) -> None:
+        task = self._earlier(path.task, name) if path.task else None
+        if path.source == "answer":
+            if task:
+                path.check_schema(task.answer_schema or {"type": "string"}, condition)
+            return
+        if path.task and not (task and (task.kind.scored if path.source == "confidence" else task.verify)):
+            key = "categories" if path.source == "confidence" else "verify"
+            raise ValueError(
+                f"no earlier task {path.task!r} has `{key}`. A job brings only answers, so choose clips by the "
+                f"{path.source} of an earlier pass with `submit --where`"
+            )
+        if condition.among or condition.outside or not all(0 <= bound <= 1 for bound in condition.bounds):
+            raise ValueError("this is a number from 0 to 1; test it with `over` or `under`, in that range")
+
+    @cached_property
+    def models(self) -> list[str]:
+        """Those that its tasks ask."""
+        return [*dict.fromkeys(model for task in self.tasks.values() for model in task.models)]
+
+    def require_models(self, known: Collection[str]) -> None:
+        """Raises ConfigError."""
+        for name, task in self.tasks.items():
+            for model in task.models.keys() - known:
+                raise ConfigError(
+                    f"recipe {self.name!r}: tasks.{name} needs the model {model!r}, and the settings have only "
+                    f"{', '.join(map(repr, known))}; add models.{model} to them"
+                )
 
     @cached_property
     def hash(self) -> str:
@@ -93,7 +132,7 @@ class Recipe(Section):
         definition = self.model_dump(mode="json", exclude=_unused_additions(self) | {"name": True}, exclude_none=True)
         texts = [task.text for task in self.tasks.values()]
         for verify in (task.verify for task in self.tasks.values() if task.verify):
-            texts += [verify.model_dump_json(), QUESTION, SPLIT_PROMPT, REWRITE_PROMPT]
+            texts += [verify.model_dump_json(exclude_none=True), QUESTION, SPLIT_PROMPT, REWRITE_PROMPT]
         return hashlib.sha256(json.dumps([definition, texts]).encode()).hexdigest()[:16]
 
     @property
@@ -110,8 +149,27 @@ class Recipe(Section):
             if (found := _PLACEHOLDER.search(task.prompt or ""))
         ]
 
-    def tasks_for(self, names: Sequence[str] | None) -> dict[str, Task]:
-        """The named tasks and those that they read, in the recipe's order."""
+    def tasks_of(self, job: Job) -> dict[str, Task]:
+        """The tasks that the job needs. Raises JobError, also if it lacks an answer that none of them gives."""
+        had = job.answers or {}
+        tasks = self.tasks_for(job.tasks, had)
+        for name, task in tasks.items():
+            try:
+                for wanted in sorted(each for each in task.inputs if each == name or each not in tasks):
+                    if wanted not in had:
+                        raise ValueError(
+                            f"{unknown('answer', wanted, {*had, *tasks} - {name})}. No earlier task gives it, and "
+                            "the job's `answers` lack it; correct the recipe, or submit a file of results that has it"
+                        )
+                    for path in (path for path, _ in task.conditions if path.task == wanted):
+                        path.check_answer(had[wanted])
+            except ValueError as error:
+                message = f"recipe {self.name!r}: tasks.{name}: {error}"
+                raise JobError(Code.UNKNOWN_TASK, Stage.PARSE, message, name) from None
+        return tasks
+
+    def tasks_for(self, names: Sequence[str] | None, had: Collection[str] = ()) -> dict[str, Task]:
+        """The named tasks, and those that give them an input that the job has not `had`; in the recipe's order."""
         if names is None:
             return self.tasks
         for name in names:
@@ -121,8 +179,17 @@ class Recipe(Section):
         needed = set(names)
         for name, task in reversed(self.tasks.items()):
             if name in needed:
-                needed.update(task.reads)
+                needed.update(each for each in task.inputs if each not in had)
+                needed.update(path.task for path, _ in task.conditions if path.task and path.source != "answer")
         return {name: task for name, task in self.tasks.items() if name in needed}
+
+
+@contextmanager
+def _at(key: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{key}: {error}") from None
 
 
 def _unused_additions(value: object) -> dict[Any, Any]:

@@ -15,6 +15,8 @@ from clipmill.recipes.kinds.structured import Structured
 from clipmill.recipes.options import Checks, GenerationOptions
 from clipmill.recipes.taxonomy import Category, Text
 from clipmill.recipes.verify import Verify
+from clipmill.recipes.when import Condition, ValuePath
+from clipmill.settings.engine import MAIN, ModelKey
 from clipmill.settings.section import Section
 
 # By the key that chooses each. A task with none of them is free text.
@@ -37,16 +39,20 @@ class Task(Section):
     json_schema: Annotated[dict[str, JsonValue], AfterValidator(check_schema)] | None = Field(None, alias="schema")
     """Makes the answer JSON that is valid under this JSON Schema (draft 2020-12)."""
     reads: tuple[Text, ...] = ()
-    """Earlier tasks whose answers this one reads."""
+    """The answers that it reads: of earlier tasks, or else of the job's `answers`."""
     video: bool | None = None
     """Whether the model sees the video. If unset, only a task without `reads` sees it."""
     given: Text | None = None
-    """A key of the job's metadata. Its text is the answer, and the model writes none."""
+    """A key of the job's `answers`, or else of its metadata. Its text is the answer, and the model writes none."""
     summary_prompt: Text = _SUMMARY_PROMPT
     """How to merge the answers for a long clip's windows. Not used with `categories`."""
     generation: GenerationOptions = GenerationOptions()
     checks: Checks = Checks()
     verify: Verify | None = None
+    model: ModelKey | None = None
+    """The model that answers, by its name in the settings' `models`. If unset, or `engine`, the main one does."""
+    when: Annotated[dict[Text, Condition], Field(min_length=1)] | None = None
+    """Conditions, by path. Unless all hold, the task costs nothing and answers null."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -54,9 +60,15 @@ class Task(Section):
         if len(keys) > 1:
             raise ValueError(f"give {keys[0]} or {keys[1]}, not both")
         if self.kind.asks and self.prompt is None:
-            raise ValueError("give a `prompt`, or in `given` the key of the job's metadata that holds the text")
+            raise ValueError(
+                "give a `prompt`, or in `given` the key of the job's answers or metadata that holds the text"
+            )
         if self.verify and not self.kind.verifiable:
             raise ValueError(f"`verify` is for free text, not for a task with {keys[0]}")
+        if self.model and self.model not in self.models and not self.kind.asks:
+            raise ValueError(
+                f"no model answers a task with {keys[0]}; to have {self.model!r} check it, give verify.model"
+            )
         return self
 
     @cached_property
@@ -77,9 +89,36 @@ class Task(Section):
     def needs_frames(self) -> bool:
         return self.kind.sees_video or self.verify is not None
 
+    @cached_property
+    def conditions(self) -> list[tuple[ValuePath, Condition]]:
+        return [(ValuePath.parse(path), condition) for path, condition in (self.when or {}).items()]
+
+    @cached_property
+    def inputs(self) -> set[str]:
+        """The answers that it reads or depends on."""
+        return {*self.reads, *(path.task for path, _ in self.conditions if path.task)}
+
     @property
-    def revisits_frames(self) -> bool:
-        """Whether it sends a request with the frames after some other request has been answered."""
-        if self.verify:
-            return self.kind.asks or self.verify.claims == "facts" or self.verify.unsupported == "rewrite"
-        return bool(self.reads) and self.kind.sees_video
+    def writer(self) -> str:
+        return self.model or MAIN
+
+    @property
+    def checker(self) -> str | None:
+        return (self.verify.model or self.writer) if self.verify else None
+
+    @property
+    def rewrites(self) -> bool:
+        return self.verify is not None and self.verify.unsupported == "rewrite"
+
+    @cached_property
+    def models(self) -> dict[str, bool]:
+        """The models that it asks, each with whether it is shown the frames."""
+        writes = self.kind.asks or self.rewrites or (self.verify is not None and self.verify.claims == "facts")
+        writer = {self.writer: self.kind.sees_video or self.rewrites} if writes else {}
+        return writer | ({self.checker: True} if self.checker else {})
+
+    def revisits_frames(self, model: str) -> bool:
+        """Whether it sends the model the frames after some other request has been answered."""
+        if self.verify and model == self.checker:
+            return self.kind.asks or self.rewrites or self.verify.claims == "facts"
+        return model == self.writer and (self.rewrites or (bool(self.reads) and self.kind.sees_video))

@@ -1,12 +1,13 @@
 """A task's `verify` section, and what the model is asked in order to check an answer."""
 
 import json
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from clipmill.recipes.context import quote_answer
 from clipmill.recipes.kinds.kind import Kind
+from clipmill.settings.engine import ModelKey
 from clipmill.settings.section import Section
 
 QUESTION = "Is this true of the video? {claim} Answer yes or no."
@@ -25,15 +26,24 @@ REWRITE_PROMPT = (
 
 class Verify(Section):
     threshold: float = Field(default=0.3, ge=0, le=1)
-    """A claim with less support than this is unsupported."""
+    """A claim with less support than this is unsupported. With `model`, the default is 0.5."""
     unsupported: Literal["flag", "drop", "rewrite"] = "flag"
     """What happens to a sentence with an unsupported claim."""
     claims: Literal["sentences", "facts"] = "sentences"
     """Check each sentence, or have the model split each into single facts first."""
+    model: ModelKey | None = None
+    """The model that checks the claims. If unset, the task's own model does."""
+    question: Annotated[str, Field(pattern=r"\{claim\}")] | None = None
+    """What it is asked, with `{claim}` in the claim's place. The answer must be yes or no."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _threshold_of_a_judge(cls, keys: Any) -> Any:
+        """It is measured on other models' text. The lower default is part of existing recipes' hashes."""
+        return {"threshold": 0.5} | keys if isinstance(keys, dict) and keys.get("model") else keys
 
-def question_for(claim: str) -> str:
-    return QUESTION.format(claim=json.dumps(claim, ensure_ascii=False))
+    def question_for(self, claim: str) -> str:
+        return (self.question or QUESTION).replace("{claim}", json.dumps(claim, ensure_ascii=False))
 
 
 def rewriting_text(kind: Kind, draft: str, unsupported: list[str]) -> str:

@@ -13,7 +13,7 @@ class OpenModel(BaseModel):
 
 
 class Frames(OpenModel):
-    """What the model saw."""
+    """What the model saw. Empty, with a size of 0, if the job fetched no video."""
 
     indices: list[int] = Field(description="Frame numbers, from the start of the video.")
     seconds: list[float] = Field(description="Each frame's time, from the start of the clip.")
@@ -112,6 +112,11 @@ class Details(OpenModel):
         default={}, description="Seconds spent in `queue`, `fetch`, `decode`, `render` and `engine`, and the `total`."
     )
     model: ModelName
+    models: dict[str, ModelName] = _omitted_if_empty("Each named model that the job asked, by that name.", {})
+    written_by: dict[str, str] = _omitted_if_empty(
+        "The model that wrote the answer, for each task that has `model` or `verify`.", {}
+    )
+    checked_by: dict[str, str] = _omitted_if_empty("The model that checked the claims, by task.", {})
     recipe: RecipeName
     source: Source | None = Field(default=None, description="Null when the job did not come from Kafka.")
     windows: list[WindowResult] = Field(default=[], description="Empty unless the clip was split.")

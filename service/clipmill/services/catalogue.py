@@ -56,6 +56,8 @@ class Metric(Enum):
     PHASE = Entry("gauge", "1 for the phase that the worker is in.", "phase", (*Phase,))
     BROKER_REACHABLE = Entry("gauge", "1 while the group's coordinator answers and commits succeed.")
     ENGINE_AVAILABLE = Entry("gauge", "1 while the engine answers.")
+    MODEL_AVAILABLE = Entry("gauge", "1 for each model that answers: `engine`, and those of `models`.", "model")
+    MODEL_TOKENS_TOTAL = Entry("counter", "The tokens of each model's prompts and answers.", "model")
     STORES_DOWN = Entry("gauge", "Buckets and local folders whose jobs wait because their store or root is down.")
     WAITING_FOR = Entry(
         "gauge", "1 for each thing that jobs wait for, such as a store, a host or the engine; 20 at most.", "source"

@@ -1,13 +1,13 @@
 """Keep the catalogue's metrics: counters follow the outcomes, and gauges are read at each scrape."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from clipmill.kafka.consumer.outcomes import Ending, FollowUp, is_deferral
@@ -33,7 +33,7 @@ class Metrics:
         self._series: dict[tuple[Metric, str | None], Any] = {}
         for metric in Metric:
             entry = metric.value
-            if metric is Metric.WAITING_FOR:
+            if metric in _BY_NAME:
                 continue
             labels = [entry.label] if entry.label else []
             family = _KINDS[entry.kind](metric.full_name, entry.meaning, labels, registry=self.registry)
@@ -74,7 +74,7 @@ class Metrics:
         def read(metric: Metric, label: str | None) -> float:
             return _READINGS[metric](status(), label)
 
-        self.registry.register(_Outages(status))
+        self.registry.register(_ByName(status))
         for (metric, label), series in self._series.items():
             if metric in _READINGS:
                 series.set_function(partial(read, metric, label))
@@ -85,23 +85,30 @@ class Metrics:
 
 
 @dataclass(eq=False)
-class _Outages(Collector):
-    """The one metric whose series come and go."""
+class _ByName(Collector):
+    """The metrics whose series are not known in advance."""
 
     status: Callable[[], WorkerStatus]
 
-    def collect(self) -> list[GaugeMetricFamily]:
-        metric = Metric.WAITING_FOR
-        family = GaugeMetricFamily(metric.full_name, metric.value.meaning, labels=["source"])
-        for source in self.status().outages:
-            family.add_metric([source], 1)
-        return [family]
+    def collect(self) -> Iterator[CounterMetricFamily | GaugeMetricFamily]:
+        status = self.status()
+        for metric, read in _BY_NAME.items():
+            kind = CounterMetricFamily if metric.value.kind == "counter" else GaugeMetricFamily
+            family = kind(metric.full_name, metric.value.meaning, labels=[metric.value.label or ""])
+            for name, value in read(status).items():
+                family.add_metric([name], value)
+            yield family
 
 
 def _age(timestamp_ms: int | None) -> float:
     return 0 if timestamp_ms is None else max(0, time.time() - timestamp_ms / 1000)
 
 
+_BY_NAME: dict[Metric, Callable[[WorkerStatus], Mapping[str, float]]] = {
+    Metric.WAITING_FOR: lambda status: dict.fromkeys(status.outages, 1),
+    Metric.MODEL_AVAILABLE: lambda status: {name: each.available for name, each in status.load.models.items()},
+    Metric.MODEL_TOKENS_TOTAL: lambda status: {name: each.tokens for name, each in status.load.models.items()},
+}
 _READINGS: dict[Metric, Callable[[WorkerStatus, Any], float]] = {
     Metric.JOBS_IN_FLIGHT: lambda status, step: status.load.jobs[step],
     Metric.FRAME_BYTES: lambda status, _: status.load.frame_bytes,

@@ -1,10 +1,15 @@
 """Settings of the model and of the engine that runs it."""
 
-from typing import Any, Literal
+import re
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, field_validator
 
 from clipmill.settings.section import Section
+
+MAIN = "engine"
+"""The name by which a recipe calls the model of the section `engine`."""
+ModelKey = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]{0,63}$")]
 
 
 class EngineSettings(Section):
@@ -42,3 +47,12 @@ class EngineSettings(Section):
         if not length.isdecimal() or int(length) == 0:
             raise ValueError(f"max_model_len is {length!r}; give a number of tokens, such as 16384")
         return {**args, "max_model_len": int(length)}
+
+
+def about_model(name: str, message: str) -> str:
+    """An engine's message, with the names that its settings have in `models`."""
+    if name == MAIN:
+        return message
+    message = message.replace("CLIPMILL_ENGINE__", f"CLIPMILL_MODELS__{name.upper()}__")
+    message = re.sub(rf"\bengine\.(?={'|'.join(EngineSettings.model_fields)})", f"models.{name}.", message)
+    return message if message.startswith(f"models.{name}: ") else f"models.{name}: {message}"

@@ -31,11 +31,12 @@ class _FromEnvironment(BaseSettings, Settings):
     model_config = SettingsConfigDict(env_prefix=_PREFIX, env_nested_delimiter="__")
 
 
-def load_settings(config: Path | None = None, overrides: Sequence[str] = ()) -> Settings:
-    """Raises ConfigError, naming the key and the reason."""
+def load_settings(config: Path | None = None, overrides: Sequence[str | dict[str, Any]] = ()) -> Settings:
+    """An override is `KEY=VALUE`, or a mapping like the file's. Raises ConfigError, naming the key and the reason."""
     if config is None and os.environ.get(_CONFIG):
         config = Path(os.environ[_CONFIG])
-    values = deep_update(read_yaml(config) if config else {}, _from_environment(), *map(_from_flag, overrides))
+    given = (_from_flag(each) if isinstance(each, str) else each for each in overrides)
+    values = deep_update(read_yaml(config) if config else {}, _from_environment(), *given)
     if misplaced := sorted(values.keys() & {"sampling", "tasks"}):
         raise ConfigError(f"{misplaced[0]!r} is no setting: put it in a recipe file, and give that as recipe=PATH")
     try:
@@ -74,7 +75,7 @@ def _from_environment() -> dict[str, Any]:
     except (SettingsError, RecursionError) as error:
         raise ConfigError(f"{error}: a list or a mapping in a variable must be JSON") from None
     for name, text in os.environ.items():
-        if name.upper().startswith("CLIPMILL_ENGINE__ARGS__"):
+        if re.match(r"CLIPMILL_(ENGINE|MODELS__.+?)__ARGS__", name.upper()):
             values = deep_update(values, _nested(name.lower().split("_", 1)[1].split("__"), _guessed(text)))
     return values
 
@@ -89,7 +90,7 @@ def _from_flag(override: str) -> dict[str, Any]:
             value = json.loads(text)
         except (ValueError, RecursionError) as error:
             raise ConfigError(f"--set {key}: the value is not JSON: {error}") from None
-    elif key.startswith("engine.args."):
+    elif re.match(r"(engine|models\.[^.]+)\.args\.", key):
         value = _guessed(text)
     return _nested(key.split("."), value)
 

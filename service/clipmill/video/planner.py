@@ -1,8 +1,8 @@
 """Choose how many frames to take and at what size, so that prompt and answer always fit the context."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 
 from clipmill.clip import Flag, FramePlan, SpanInfo
 from clipmill.families import Family
@@ -42,6 +42,7 @@ class FramePlanner:
     family: Family
     room: int  # the tokens that the longest task leaves for video
     may_split: bool = True
+    others: Mapping[str, "FramePlanner"] = field(default_factory=dict)  # for further models, from the same decode
 
     @property
     def max_frame_bytes(self) -> int:
@@ -50,9 +51,18 @@ class FramePlanner:
         patches = sampling.max_clip_tokens * family.group
         if sampling.max_frames:
             patches = min(patches, sampling.max_frames * sampling.max_pair_tokens)
-        return patches * family.patch**2 * 3
+        return patches * family.patch**2 * 3 + sum(other.max_frame_bytes for other in self.others.values())
 
     def __call__(self, span: SpanInfo) -> FramePlan:
+        """Another planner that may not split the clip has no say in its flags either."""
+        own = self._plan(span, self.may_split)
+        others = {name: each._plan(span, self.may_split and each.may_split) for name, each in self.others.items()}
+        deciding = [own, *(plan for name, plan in others.items() if self.others[name].may_split)]
+        if (windows := max(plan.windows for plan in deciding)) > 1:
+            return replace(own, flags=(), windows=windows)
+        return replace(own, flags=tuple(dict.fromkeys(flag for plan in deciding for flag in plan.flags)), others=others)
+
+    def _plan(self, span: SpanInfo, may_split: bool) -> FramePlan:
         sampling, group = self.sampling, self.family.group
         wanted = max(sampling.min_frames, group * math.floor(span.duration * sampling.fps / group + 0.5))
         wanted = min(group * math.ceil(wanted / group), span.frame_count)
@@ -66,7 +76,7 @@ class FramePlanner:
             tokens = _largest(fewest, tokens, lambda most: self._fits(span, count, most))
 
         size = self._size(span, tokens)
-        if self.may_split and count < allowed and count < span.duration * sampling.min_fps:
+        if may_split and count < allowed and count < span.duration * sampling.min_fps:
             windows = math.ceil(span.duration / min(sampling.window_seconds, count / sampling.min_fps))
             return FramePlan(count, *size, windows=min(max(2, windows), sampling.max_windows, span.frame_count))
         reductions = {

@@ -27,29 +27,34 @@ def sample_frames(
     video = _describe(container, frames, display_size)
     if plan.windows > 1:
         return Split(frames.first, frames.last, split(frames, plan.windows), plan.flags, video=video)
-    numbers = choose(frames, plan.count)
-    pixels = np.empty((len(numbers), plan.height, plan.width, 3), np.uint8)
-    for rgb, decoded in zip(pixels, progressive(reader, frames, numbers), strict=True):
-        if size is None and decoded.number == numbers[0] and decoded.display_size != display_size:
+    plans = [plan, *plan.others.values()]
+    chosen = [choose(frames, each.count) for each in plans]
+    stacks = [
+        np.empty((len(own), each.height, each.width, 3), np.uint8) for each, own in zip(plans, chosen, strict=True)
+    ]
+    numbers = sorted(set().union(*chosen))
+    for number, decoded in zip(numbers, progressive(reader, frames, numbers), strict=True):
+        if size is None and number == chosen[0][0] and decoded.display_size != display_size:
             # The video has changed its size since its first frame.
             return sample_frames(container, reader, frames, planner, decoded.display_size)
-        rgb[:] = to_rgb(decoded, display_size, plan.width, plan.height)
+        for each, own, pixels in zip(plans, chosen, stacks, strict=True):
+            if number in own:
+                pixels[own.index(number)] = to_rgb(decoded, display_size, each.width, each.height)
     # Between two frames the decoder would push this work's code out of the processor's caches.
     stillness, meter = Stillness(), Meter()
-    for rgb in pixels:
+    for rgb in stacks[0]:
         stillness.see(rgb)
         meter.see(rgb)
-    return Clip(
-        pixels=pixels,
-        indices=tuple(numbers),
-        seconds=tuple(map(frames.seconds, numbers)),
-        start_frame=frames.first,
-        end_frame=frames.last,
-        duration=frames.duration,
-        key="",
+    clip, *others = (
+        Clip(pixels, tuple(own), tuple(map(frames.seconds, own)), frames.first, frames.last, frames.duration, key="")
+        for own, pixels in zip(chosen, stacks, strict=True)
+    )
+    return replace(
+        clip,
         flags=plan.flags + stillness.flags,
         video=video,
         measurements=meter.measurements(),
+        others=dict(zip(plan.others, others, strict=True)),
     )
 
 

@@ -134,8 +134,12 @@ class Video:
         flags = (*(flag for flag, raised in holds.items() if raised), *clip.flags)
         if isinstance(clip, Split):
             return replace(clip, flags=flags)
-        identity = (self.source.fingerprint, frames.first, frames.last, clip.indices, clip.seconds, clip.pixels.shape)
-        return replace(clip, flags=flags, key=hashlib.sha256(ascii(identity).encode()).hexdigest()[:32])
+        return self._keyed(replace(clip, flags=flags))
+
+    def _keyed(self, clip: Clip) -> Clip:
+        shown = (clip.start_frame, clip.end_frame, clip.indices, clip.seconds, clip.pixels.shape)
+        key = hashlib.sha256(ascii((self.source.fingerprint, *shown)).encode()).hexdigest()[:32]
+        return replace(clip, key=key, others={name: self._keyed(other) for name, other in clip.others.items()})
 
     def _cut(self, reader: Reader, span: Span, timeline: Timeline | None = None) -> tuple[Timeline, bool]:
         timeline = timeline or reader.timeline(span)

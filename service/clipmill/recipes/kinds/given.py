@@ -1,6 +1,6 @@
 """A task whose answer comes with the job."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from clipmill.errors import Code, JobError, Stage
@@ -21,12 +21,23 @@ class GivenText(FreeText):
         if self.reads or self.video is not None:
             raise ValueError("the model does not answer a task with `given`, so it takes no `reads` or `video`")
 
-    def read_job(self, name: str, job: Job, count_tokens: Callable[[str], int]) -> str:
-        metadata = job.metadata or {}
-        text, most = metadata.get(self.given), self.generation.max_tokens
+    @property
+    def job_keys(self) -> Collection[str]:
+        return (self.given,)
+
+    def read_job(self, name: str, job: Job, count_tokens: Callable[[str], int]) -> Accepted:
+        metadata, most = job.metadata or {}, self.generation.max_tokens
+        if job.answers and self.given in job.answers:
+            place, text = f"answers.{self.given}", job.answers[self.given]
+            if text is None:
+                return Accepted(None)
+        else:
+            key = self.given if self.given in metadata else self.given.removeprefix("metadata.")
+            place, text = f"metadata.{key}", metadata.get(key)
         if text is None:
-            keys = ", ".join(key for key, value in metadata.items() if value is not None)
-            problem = f"is missing (the job's metadata has {keys or 'no keys'}); add it, or name another key in `given`"
+            keys = ", ".join(key for key, value in metadata.items() if value is not None) or "no keys"
+            keys += f", and its answers have {', '.join(job.answers)}" if job.answers else ""
+            problem = f"is missing (the job's metadata has {keys}); add it, or name another key in `given`"
         elif not isinstance(text, str):
             problem = f"is {text!r:.80}; it must be one string"
         elif not any(character.isalnum() for character in text):
@@ -34,8 +45,8 @@ class GivenText(FreeText):
         elif len(text) > most * MOST_CHARACTERS_A_TOKEN or count_tokens(text) > most:
             problem = f"is longer than the task's generation.max_tokens of {most}; raise that, or shorten the text"
         else:
-            return text
-        message = f"the task {name!r} takes its text from metadata.{self.given}, which {problem}"
+            return Accepted(text)
+        message = f"the task {name!r} takes its text from {place}, which {problem}"
         raise JobError(Code.INVALID_JOB, Stage.PARSE, message, name)
 
     async def answer(self, run: Run) -> Accepted:

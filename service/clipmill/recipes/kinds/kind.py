@@ -23,7 +23,7 @@ class Run(Protocol):
 
     @property
     def given(self) -> str:
-        """What `Kind.read_job` returned."""
+        """The text that `Kind.read_job` found."""
 
     async def ask(self, text: str) -> Accepted:
         """Ask about the clip, with the job's context and any frames, until `Kind.check` passes. Raises JobError."""
@@ -100,7 +100,12 @@ class Kind(ABC):
         """The schema that the engine decodes under."""
         return None
 
-    def read_job(self, name: str, job: Job, count_tokens: Callable[[str], int]) -> str | None:
+    @property
+    def job_keys(self) -> Collection[str]:
+        """The texts that `read_job` looks for."""
+        return ()
+
+    def read_job(self, name: str, job: Job, count_tokens: Callable[[str], int]) -> Accepted | None:
         """The answer, if it comes with the job. Raises JobError, before the video is fetched."""
         return None
 
