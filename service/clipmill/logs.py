@@ -19,6 +19,21 @@ def _redact(_logger: Any, _method: str, event: EventDict) -> EventDict:
     return {key: redact_text(value) if isinstance(value, str) else value for key, value in event.items()}
 
 
+def log_as_a_library() -> None:
+    """Hand our logs to the program's own `logging`, unless it has set up structlog."""
+    if not structlog.is_configured():
+        renderer = structlog.processors.KeyValueRenderer(key_order=["event"])
+        structlog.configure(
+            processors=[
+                structlog.contextvars.merge_contextvars,
+                structlog.processors.format_exc_info,
+                _redact,
+                renderer,
+            ],
+            logger_factory=structlog.stdlib.LoggerFactory(),
+        )
+
+
 def configure_logs(level: str = "info", style: Literal["auto", "json", "console"] = "auto") -> None:
     """Send our logs and those of libraries through one formatter."""
     console = style == "console" or (style == "auto" and sys.stderr.isatty())
