@@ -55,6 +55,13 @@ def _settings() -> dict[str, Any]:
     return schema
 
 
+def _servers() -> dict[str, Any]:
+    server = _only(model=_NAME, gpus=_from(1), replicas=_from(0), resources=_MAPPING, args=_WORDS, env=_OBJECTS)
+    taken = ["engine", "worker", "splitter", "sink", "pack", "topics", "replay"]
+    names = {"pattern": "^[a-z]([a-z0-9-]{0,16}[a-z0-9])?$", "not": {"enum": taken}}
+    return {"type": "object", "propertyNames": names, "additionalProperties": server | {"required": ["model"]}}
+
+
 def values_schema() -> dict[str, Any]:
     image = _only(repository=_NAME, tag=_TEXT, pullPolicy={"enum": ["Always", "IfNotPresent", "Never"]})
     scaling = {"enabled": _SWITCH, "minReplicas": _from(0), "maxReplicas": _from(1), "lagThreshold": _from(1)}
@@ -65,6 +72,7 @@ def values_schema() -> dict[str, Any]:
         imagePullSecrets=_OBJECTS,
         settings=_settings(),
         recipe=_TEXT,
+        servers=_servers(),
         env=_OBJECTS,
         envFrom=_OBJECTS,
         volumes=_OBJECTS,

@@ -32,7 +32,12 @@ settings:
 # Helm refuses a misspelt key in it, and the worker checks the values.
 recipe: ""
 
-# Existing Secrets come in through these, in Kubernetes' own forms. Every pod of the chart gets them.
+# Further models, such as a judge, by the names that a recipe calls them. Each runs in `vllm serve` on GPUs of its own,
+# is shared by the workers, and is added to settings.models. Besides `model` it takes gpus (1), replicas (1),
+# resources, args for `vllm serve`, and env. See examples/judge.yaml.
+servers: {}
+
+# Existing Secrets come in through these, in Kubernetes' own forms. Every pod but the servers gets them.
 # Variables are named as in docs/reference/settings.md, such as CLIPMILL_KAFKA__SASL_PASSWORD.
 env: []
 envFrom: []

@@ -2,6 +2,10 @@
 {{- define "clipmill.config" -}}
 {{- $settings := deepCopy .Values.settings -}}
 {{- $_ := set $settings "kafka" (merge (include "clipmill.kafkaNames" . | fromJson) ($settings.kafka | default dict)) -}}
+{{- range $name, $server := .Values.servers -}}
+{{- $address := printf "http://%s:8000/v1" (include "clipmill.componentName" (dict "root" $ "component" $name)) -}}
+{{- $_ := merge $settings (dict "models" (dict $name (dict "kind" "openai" "model" $server.model "base_url" $address))) -}}
+{{- end -}}
 {{- include "clipmill.refuseRounded" (dict "path" "settings" "value" $settings) -}}
 {{- if .Values.recipe -}}
 {{- if $settings.recipe }}{{ fail "give either recipe or settings.recipe, not both" }}{{ end -}}

@@ -20,6 +20,13 @@ spec:
     - ports:
         - {port: 53, protocol: UDP}
         - {port: 53, protocol: TCP}
+    {{- if $.Values.servers }}
+    - ports:
+        - {port: 8000, protocol: TCP}
+      to:
+        - podSelector:
+            matchLabels: {{- include "clipmill.releaseSelector" $ | nindent 14 }}
+    {{- end }}
     {{- toYaml . | nindent 4 }}
   {{- end }}
 {{- end }}
