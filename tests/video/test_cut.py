@@ -69,6 +69,7 @@ def test_wide_pixels_become_square(tmp_path):
 
 
 _HDR = "zscale=tin=bt709:pin=bt709:t={0}:p=bt2020:m=bt2020nc:r=tv:npl=203:agamma=0,format=yuv420p10le -color_trc {0}"
+_WIDE = "zscale=tin=bt709:pin=bt709:t=bt709:p=bt2020:m=bt2020nc:r=tv,format=yuv420p"
 
 
 @pytest.mark.parametrize(
@@ -78,6 +79,7 @@ _HDR = "zscale=tin=bt709:pin=bt709:t={0}:p=bt2020:m=bt2020nc:r=tv:npl=203:agamma
         ("64x64", _HDR.format("arib-std-b67") + " -color_primaries bt2020 -colorspace bt2020nc"),
         ("64x64", "scale=out_color_matrix=bt709:out_range=pc,format=yuv420p -colorspace bt709 -color_range pc"),
         ("64x64", "scale=out_color_matrix=bt2020,format=yuv420p -colorspace bt2020nc"),
+        ("64x64", _WIDE + " -color_primaries bt2020 -colorspace bt2020nc"),
         ("64x64", "format=yuvj422p -c:v mjpeg"),
         ("64x64", "format=rgb24 -c:v png"),
         ("64x64", "format=gray -c:v ffv1"),
@@ -104,7 +106,10 @@ def test_frames_of_another_size_get_bars(tmp_path):
 def test_a_whole_file_is_copied_unless_an_option_changes_it(tmp_path):
     whole = labelled(path := write_video(tmp_path / "a.mp4", 10))
     for same in [{}, {"size": 64}, {"fps": Fraction(30)}, {"sound": False}, {"crop_borders": True}]:
-        assert cut(whole, **same).data.tobytes() == path.read_bytes()
+        clip = cut(whole, **same)
+        assert clip.copied
+        assert np.array_equal(Played(clip.data).pixels, Played(path.read_bytes()).pixels)
+        assert Played(clip.data).times == Played(path.read_bytes()).times
     assert not cut(whole, size=32).copied
     assert not cut(whole, fps=Fraction(15)).copied
     assert not cut(labelled(path, 0, 8)).copied

@@ -76,6 +76,17 @@ def test_hdr_looks_like_the_ordinary_picture_that_it_was_made_from(tmp_path, tra
     assert sample(tmp_path / "a.mp4").pixels[0, 32, 32].tolist() == pytest.approx(dim, abs=14)
 
 
+@pytest.mark.parametrize("transfer", ["bt709", "iec61966-2-1"])
+@pytest.mark.parametrize("primaries", ["bt2020", "smpte431", "smpte432"])
+def test_a_wide_gamut_is_not_washed_out(tmp_path, primaries, transfer):
+    green = (48, 176, 64)
+    colour = f"color=0x{bytes(green).hex()}:size=64x64:duration=0.04,format=gbrp"
+    widen = f"zscale=tin={transfer}:pin=bt709:t={transfer}:p={primaries}:m=bt709:r=tv:agamma=0,format=yuv420p10le"
+    tags = ["-color_trc", transfer, "-color_primaries", primaries, "-colorspace", "bt709"]
+    ffmpeg("-f", "lavfi", "-i", colour, "-vf", widen, *tags, tmp_path / "a.mp4")
+    assert sample(tmp_path / "a.mp4").pixels[0, 32, 32].tolist() == pytest.approx(green, abs=6)
+
+
 @pytest.mark.parametrize("order", ["tff", "bff"])
 @pytest.mark.parametrize(("name", "span"), [("a.ts", Span(2, 8)), ("a.avi", Span(2, 8)), ("a.ts", Span(4, 4))])
 def test_interlaced_motion_has_no_combing(tmp_path, name, span, order):

@@ -59,8 +59,7 @@ class Picture:
             interpolation=Interpolation.BICUBIC | Interpolation.ACCURATE_RND,  # or a change of matrix darkens it
             threads=1,
         )
-        if orientation == Orientation() and self.box == (0, 0, *self.scaled):
-            return frame
+        # A new frame has none of the source's side data, such as closed captions, which the encoder would pass on.
         upright = VideoFrame(self.box.width, self.box.height, "yuv420p")
         for whole, part, step in zip(_planes(frame), _planes(upright), (1, 2, 2), strict=True):
             left, top, width, height = (length // step for length in self.box)

@@ -12,12 +12,16 @@ from av import AudioFrame
 from av.audio.stream import AudioStream
 from av.stream import Discard, Disposition
 
+from clipmill.video.decode.reader import Clock, Reader
 from clipmill.video.demux.container import Container
 from clipmill.video.pool.heartbeat import heartbeat
 
 RATE = 48000
 # A sound is stored within this time of its picture, and a decoder needs less to settle after a seek.
 _MARGIN_SECONDS = 1.5
+_JUMP_SECONDS = 0.25
+# Only for whole numbers does FFmpeg scale a downmix by itself so that the channels' sum cannot clip.
+_DOWNMIX = {"rematrix_maxval": "1"}
 
 
 def sound_track(container: Container) -> AudioStream | None:
@@ -26,7 +30,7 @@ def sound_track(container: Container) -> AudioStream | None:
     return min(tracks, key=lambda track: not track.disposition & Disposition.default, default=None)
 
 
-def sound_frames(video: Container, start: float, duration: float, layout: str) -> Iterator[AudioFrame]:
+def sound_frames(video: Container, reader: Reader, start: float, duration: float, layout: str) -> Iterator[AudioFrame]:
     """`start` counts from the video's first frame. Where the sound is missing or damaged there is silence."""
     graph, samples = av.filter.Graph(), round(duration * RATE)
     graph.threads = 1
@@ -37,9 +41,9 @@ def sound_frames(video: Container, start: float, duration: float, layout: str) -
         graph.add("atrim", end_sample=str(samples)),
         graph.add("abuffersink"),
     ).configure()
-    frame = None
+    frame, clock = None, reader.clock(start - _MARGIN_SECONDS)
     with closing(video.reopened()) as container:
-        for frame in _converted(_decoded(container, start, duration), layout):
+        for frame in _converted(_decoded(container, clock, start, duration), layout):
             yield from _filtered(graph, frame)
     if frame is not None:
         yield from _filtered(graph, None)
@@ -48,7 +52,7 @@ def sound_frames(video: Container, start: float, duration: float, layout: str) -
 def _converted(frames: Iterator[AudioFrame], layout: str) -> Iterator[AudioFrame]:
     """A broadcast may change its channels or its rate with the programme, and a resampler takes only one kind."""
     for _, alike in groupby(frames, lambda frame: (frame.rate, frame.format.name, frame.layout.name)):
-        resampler = av.AudioResampler("fltp", layout, RATE)
+        resampler = av.AudioResampler("fltp", layout, RATE, options=_DOWNMIX)
         for frame in chain(alike, [None]):
             yield from resampler.resample(frame)
 
@@ -62,30 +66,30 @@ def _filtered(graph: av.filter.Graph, frame: AudioFrame | None) -> Iterator[Audi
             yield ready
 
 
-def _decoded(container: Container, start: float, duration: float) -> Iterator[AudioFrame]:
+def _decoded(container: Container, clock: Clock, start: float, duration: float) -> Iterator[AudioFrame]:
     """From a little before the start, and timed from it."""
     track = sound_track(container)
     assert track is not None
     track.discard = Discard.default
-    packets, passed, begin = _packets(container, track), [], start
-    for packet in packets:
-        if packet.stream is track:
-            passed.append(packet)
-        elif pictures := _decode(packet):
-            begin += pictures[0].time or 0
-            break
-    if start > _MARGIN_SECONDS:
-        container.seek(int((begin - _MARGIN_SECONDS) / container.tick), None)
-        packets, passed = _packets(container, track), []
-    for packet in chain(passed, packets):
-        seconds = None if packet.pts is None or not packet.time_base else float(packet.pts * packet.time_base) - begin
-        if seconds is not None and seconds > duration + _MARGIN_SECONDS:
+    if clock.place:
+        container.seek(*clock.place)
+    begins = [float(origin * container.tick) + start for origin in clock.origins]
+    begin, previous = begins[0], clock.seconds - start
+    for packet in _packets(container, track):
+        heartbeat()
+        if packet.stream is not track:
+            continue
+        if packet.pts is not None and packet.time_base:
+            stamp = float(packet.pts * packet.time_base)
+            if abs(stamp - begin - previous) > _JUMP_SECONDS:  # it follows the jump of the frames that closes its own
+                begin = min((abs(stamp - other - previous), other) for other in begins)[1]
+            previous = stamp - begin
+        if previous > duration + _JUMP_SECONDS:
             return
-        if packet.stream is track and (seconds is None or seconds > -_MARGIN_SECONDS):
-            for frame in _decode(packet):
-                if frame.time is not None:
-                    frame.pts, frame.time_base = round((frame.time - begin) * frame.rate), Fraction(1, frame.rate)
-                yield frame
+        for frame in _decode(packet) if previous > -_MARGIN_SECONDS else ():
+            if frame.time is not None:
+                frame.pts, frame.time_base = round((frame.time - begin) * frame.rate), Fraction(1, frame.rate)
+            yield frame
 
 
 def _packets(container: Container, track: AudioStream) -> Iterator["av.Packet[Any]"]:

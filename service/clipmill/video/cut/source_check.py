@@ -44,11 +44,12 @@ class SourceCheck:
         self._meters: defaultdict[int, Meter] = defaultdict(Meter)
         self._sizes: dict[int, tuple[int, int]] = {}
 
-    def see(self, decoded: Decoded) -> None:
+    def see(self, decoded: Decoded) -> Decoded:
         if decoded.number in self.numbers:
             window, seen = bisect_left(self._window_ends, decoded.number), self._details.frames
             size = self._sizes.setdefault(window, decoded.display_size)
             self._meters[window].see(to_rgb(decoded, size, seen.width, seen.height))
+        return decoded
 
     def finish(self) -> None:
         if not self._meters or not self._hash:

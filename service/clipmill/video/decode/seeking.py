@@ -10,6 +10,7 @@ from av.video.frame import PictureType
 from clipmill.clip import Span
 from clipmill.video.decode.codec import Codec
 from clipmill.video.decode.nvdec import Nvdec
+from clipmill.video.decode.reader import Clock
 from clipmill.video.demux.container import Container, Packet
 from clipmill.video.demux.index import REORDER_FRAMES, Keyframe, PacketIndex, SeekUnreliable
 from clipmill.video.fallback import Reason
@@ -44,6 +45,11 @@ class SeekingReader:
     def timeline(self, span: Span) -> Timeline:
         self._scan = self.index.scan(span)
         return self._scan.timeline
+
+    def clock(self, seconds: float) -> Clock:
+        origin, key = self.index.origin, self.index.keyframe_before(seconds)
+        place = (key.seek_stamp, key.position) if key.frames_before else None
+        return Clock([origin], float((key.stamp - origin) * self.index.container.tick), place)
 
     def is_damaged(self, first: int, last: int) -> bool:
         return False  # damage raises SeekUnreliable

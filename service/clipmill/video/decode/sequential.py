@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 
 from clipmill.clip import Span
 from clipmill.video.decode.codec import Codec
+from clipmill.video.decode.reader import Clock
 from clipmill.video.demux.container import Container
 from clipmill.video.demux.diagnosis import unreadable
 from clipmill.video.demux.index import REORDER_FRAMES
@@ -22,6 +23,7 @@ class _Pass:
         self.codec = Codec(container)
         self.stamps: list[int | None] = []  # by packet
         self.durations = array("q")  # by packet
+        self.positions = array("q")  # by packet, in bytes
         self.keys = [0]
         self.bad: set[int] = set()
         self.sources = array("q")  # each frame's packet
@@ -37,6 +39,7 @@ class _Pass:
             if packet is not None:
                 self.stamps.append(packet.pts)
                 self.durations.append(packet.duration or 0)
+                self.positions.append(packet.pos or max(self.positions[-1:], default=0))
                 if packet.is_keyframe:
                     self.keys.append(order)
                 if packet.is_corrupt or container.bitstream.is_broken(bytes(packet)):
@@ -107,6 +110,16 @@ class SequentialReader:
             if decoded is None:
                 raise unreadable(f"the video is damaged: frame {number} does not decode every time")
             yield decoded
+
+    def clock(self, seconds: float) -> Clock:
+        timing, ticks, tick = self._timing, self._so_far().ticks, self._timing.container.tick
+        stamped = (stamp - at for stamp, at in zip(timing.shown, ticks, strict=False) if stamp is not None)
+        origins = list(dict.fromkeys(stamped)) or [0]
+        number = bisect_right(ticks, seconds / tick, hi=len(timing.sources)) - 1
+        if number <= 0 or (len(origins) > 1 and not timing.container.seeks_by_byte):  # a stamp may stand twice
+            return Clock(origins)
+        place = origins[0] + ticks[number], timing.positions[timing.sources[number]]
+        return Clock(origins, float(ticks[number] * tick), place)
 
     def is_damaged(self, first: int, last: int) -> bool:
         timing = self._timing

@@ -79,6 +79,7 @@ class Container:
         self.parameters_change = False  # the demuxer says so once, and not when the same packets are read again
         self._open()
         self.format = self.input.format.name.partition(",")[0]
+        self.seeks_by_byte = self.format in ("mpegts", "mpeg")
         context = self.stream.codec_context
         self.codec = context.codec.canonical_name
         self.decoder = decoder_for(self.stream)
@@ -183,7 +184,7 @@ class Container:
     def seek(self, stamp: int, position: int | None) -> None:
         """Go to about the keyframe that has this stamp and byte position. The caller checks where it landed."""
         try:
-            if self.format == "mpegts" and position is not None:
+            if self.seeks_by_byte and position is not None:
                 self.input.seek(position, unsupported_byte_offset=True)
             else:
                 self.input.seek(stamp, stream=self.stream)

@@ -85,6 +85,11 @@ class PacketIndex:
                 return scan
         raise SeekUnreliable(Reason.KEYFRAMES, "no keyframe comes before the range")
 
+    def keyframe_before(self, seconds: float) -> Keyframe:
+        """The last that is known to come before this time, or else the start."""
+        stamp = self.origin + seconds / self.container.tick
+        return self._keyframes[bisect_left(self._keyframes, stamp, 1, key=lambda known: known.stamp) - 1]
+
     def _starts_by(self, span: Span, number: int, stamp: int) -> bool:
         return starts_by(span, number, float((stamp - self.origin) * self.container.tick))
 

@@ -9,6 +9,7 @@ from PIL import Image
 
 from clipmill.recipes.skip import NUMBERS
 from clipmill.schema.result import Measurements
+from clipmill.video.image.borders import without_borders
 from clipmill.video.image.perceptual_hash import join_hashes, perceptual_hash
 from clipmill.video.image.stillness import BLACK_LEVEL, NOISE_LEVELS
 
@@ -36,7 +37,7 @@ class Meter:
 
     def measurements(self) -> Measurements:
         whole = np.stack(self._frames)
-        frames = np.ascontiguousarray(whole[:, *inside_borders(whole)])
+        frames = np.ascontiguousarray(without_borders(whole))
         pixels, pairs = frames[0].size, max(len(frames) - 1, 1)
         changes = np.maximum(frames[1:], frames[:-1]) - np.minimum(frames[1:], frames[:-1])
         black = sum(np.count_nonzero(frame > BLACK_LEVEL) <= whole[0].size * BLACK_STRAY_SHARE for frame in whole)
@@ -65,16 +66,6 @@ def _centres(length: int, parts: int) -> NDArray[np.int_]:
 
 def _total(frames: NDArray[np.uint8]) -> int:
     return int(frames.sum(axis=1, dtype=np.uint16).sum())  # the narrow sum is several times quicker
-
-
-def inside_borders(frames: NDArray[np.uint8]) -> tuple[slice, slice]:
-    """The rows and columns of grey frames that are not black borders. A black clip has no borders."""
-    lit = frames.max(axis=0) > BLACK_LEVEL
-    shares = (lit.sum(axis=axis, dtype=np.uint16) / lit.shape[axis] for axis in (1, 0))
-    rows, columns = (np.flatnonzero(share > _BORDER_STRAY_SHARE).tolist() for share in shares)
-    if not rows or not columns:
-        return slice(0, frames.shape[1]), slice(0, frames.shape[2])
-    return slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
 
 
 def _sharpness(frames: NDArray[np.uint8]) -> float:

@@ -9,11 +9,11 @@ from typing import Any, Self, cast
 import av.filter
 import numpy as np
 from av import VideoFrame
-from av.video.reformatter import Colorspace, Interpolation, VideoReformatter
+from av.video.reformatter import ColorPrimaries, Colorspace, Interpolation, VideoReformatter
 from numpy.typing import NDArray
 
 from clipmill.video.demux.presentation import Presentation
-from clipmill.video.image.tonemap import HLG, PQ, tone_map
+from clipmill.video.image.tonemap import HLG, PQ, WIDE_PRIMARIES, to_bt709
 
 # Matrices as H.273 numbers them. The scaler refuses the rest, or takes them for BT.601.
 _MATRICES = {
@@ -25,7 +25,6 @@ _MATRICES = {
     9: Colorspace.BT2020,
     10: Colorspace.BT2020,
 }
-_BT709_PRIMARIES = 1
 _SAME_PROPORTIONS = 0.03
 
 
@@ -70,8 +69,8 @@ class Decoded:
         return self.orientation.size(max(round(len(columns) * self.pixel_aspect), 1), len(rows))
 
     @property
-    def is_hdr(self) -> bool:
-        return self.frame.color_trc in (PQ, HLG)
+    def exceeds_bt709(self) -> bool:
+        return self.frame.color_trc in (PQ, HLG) or self.frame.color_primaries in WIDE_PRIMARIES
 
     @property
     def has_alpha(self) -> bool:
@@ -81,7 +80,7 @@ class Decoded:
     @property
     def is_plain(self) -> bool:
         """Whether the stored planes are the picture, but for scaling and orientation."""
-        return not (self.is_hdr or self.has_alpha or any(self.presentation.crop))
+        return not (self.exceeds_bt709 or self.has_alpha or any(self.presentation.crop))
 
 
 # Each keeps the tables for its last sizes.
@@ -102,7 +101,7 @@ def to_rgb(decoded: Decoded, display_size: tuple[int, int], width: int, height: 
 
 
 def _upright(decoded: Decoded, width: int, height: int) -> NDArray[np.uint8]:
-    frame, hdr = _visible_part(decoded), decoded.is_hdr
+    frame, deep = _visible_part(decoded), decoded.exceeds_bt709
     width, height = decoded.orientation.size(width, height)
     # Averaging costs half of what bicubic does, and looks the same once a picture shrinks this much.
     shrinks = frame.width >= 1.5 * width and frame.height >= 1.5 * height
@@ -111,15 +110,15 @@ def _upright(decoded: Decoded, width: int, height: int) -> NDArray[np.uint8]:
         frame,
         width,
         height,
-        "rgb48le" if hdr else "gbrp",  # scaling straight to rgb24 is slower, and two levels too dark
-        src_colorspace=matrix(decoded.frame, hdr),
+        "rgb48le" if deep else "gbrp",  # scaling straight to rgb24 is slower, and two levels too dark
+        src_colorspace=matrix(decoded.frame),
         # Without the flag, FFmpeg 8 converts an unscaled frame 16 columns at a time, and may leave the rest unwritten.
         interpolation=method | Interpolation.ACCURATE_RND,
         threads=1,
     )
-    if hdr:
-        wide_gamut = decoded.frame.color_primaries != _BT709_PRIMARIES
-        rgb = tone_map(cast(NDArray[np.uint16], scaled.to_ndarray()), decoded.frame.color_trc, wide_gamut)
+    if deep:
+        tags = decoded.frame.color_trc, decoded.frame.color_primaries
+        rgb = to_bt709(cast(NDArray[np.uint16], scaled.to_ndarray()), *tags)
     else:
         rgb = cast(NDArray[np.uint8], _interleaver.reformat(scaled, format="rgb24", threads=1).to_ndarray())
     return decoded.orientation.apply(rgb)
@@ -127,13 +126,11 @@ def _upright(decoded: Decoded, width: int, height: int) -> NDArray[np.uint8]:
 
 def _visible_part(decoded: Decoded) -> VideoFrame:
     """Cropped, and laid over grey. Both come before scaling, which would smear hidden pixels into their neighbours."""
-    frame, hdr, cropped = decoded.frame, decoded.is_hdr, any(decoded.presentation.crop)
+    frame, deep, cropped = decoded.frame, decoded.exceeds_bt709, any(decoded.presentation.crop)
     if not (cropped or decoded.has_alpha):
         return frame
     columns, rows = decoded.presentation.visible(frame.width, frame.height)
-    whole = _converter.reformat(
-        frame, format="rgba64le" if hdr else "rgba", src_colorspace=matrix(frame, hdr), threads=1
-    )
+    whole = _converter.reformat(frame, format="rgba64le" if deep else "rgba", src_colorspace=matrix(frame), threads=1)
     rgba: NDArray[Any] = whole.to_ndarray()[rows.start : rows.stop, columns.start : columns.stop]
     rgb, alpha, full = rgba[..., :3], rgba[..., 3:], np.iinfo(rgba.dtype).max
     if decoded.has_alpha and alpha.min() < full:
@@ -141,13 +138,14 @@ def _visible_part(decoded: Decoded) -> VideoFrame:
         rgb = (grey + (rgb - grey) * (alpha / np.float32(full)) + 0.5).astype(rgba.dtype)
     elif not cropped:
         return frame
-    return VideoFrame.from_ndarray(np.ascontiguousarray(rgb), format="rgb48le" if hdr else "rgb24")
+    return VideoFrame.from_ndarray(np.ascontiguousarray(rgb), format="rgb48le" if deep else "rgb24")
 
 
-def matrix(frame: VideoFrame, hdr: bool = False) -> Colorspace:
+def matrix(frame: VideoFrame) -> Colorspace:
     """The tagged matrix, or the one that players assume."""
     high_definition = frame.width >= 1280 or frame.height > 576
-    assumed = Colorspace.BT2020 if hdr else Colorspace.ITU709 if high_definition else Colorspace.ITU601
+    ultra = frame.color_trc in (PQ, HLG) or frame.color_primaries == ColorPrimaries.BT2020
+    assumed = Colorspace.BT2020 if ultra else Colorspace.ITU709 if high_definition else Colorspace.ITU601
     return _MATRICES.get(frame.colorspace, assumed)
 
 

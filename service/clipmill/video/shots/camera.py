@@ -3,7 +3,8 @@
 import cv2
 import numpy as np
 
-from clipmill.video.shots.thumbnails import Floats, Pixels, without_borders
+from clipmill.video.image.borders import without_borders
+from clipmill.video.shots.thumbnails import Floats, Pixels
 
 # Points on a grid vote by area. Corners would crowd on the subject, and follow it instead of the camera.
 _GRID = np.dstack(np.meshgrid(np.linspace(0.1, 0.9, 8), np.linspace(0.12, 0.88, 6))).reshape(-1, 2)

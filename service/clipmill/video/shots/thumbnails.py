@@ -9,7 +9,8 @@ from av import VideoFrame
 from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
 from numpy.typing import NDArray
 
-from clipmill.video.image.measure import BLACK_STRAY_SHARE, inside_borders
+from clipmill.video.image.borders import without_borders
+from clipmill.video.image.measure import BLACK_STRAY_SHARE
 from clipmill.video.image.stillness import BLACK_LEVEL
 
 WIDTH, HEIGHT = 128, 72
@@ -52,12 +53,6 @@ def write_thumbnail(frame: VideoFrame, yuv: Pixels) -> None:
 
 def _pixels(plane: Any) -> Pixels:
     return np.ndarray((plane.height, plane.width), np.uint8, plane, 0, (plane.line_size, 1))
-
-
-def without_borders(pictures: Pixels) -> Pixels:
-    """The black around something small, such as a logo or the moon, is its background and no border."""
-    inner = pictures[:, *inside_borders(pictures)]
-    return inner if 2 * inner.shape[1] > pictures.shape[1] or 2 * inner.shape[2] > pictures.shape[2] else pictures
 
 
 def _shrink(pictures: Pixels, factor: int) -> Pixels:
