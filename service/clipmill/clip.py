@@ -27,6 +27,7 @@ class Flag(StrEnum):
     RETRIED = "retried"
     SHORT_ANSWER = "short_answer"
     REPETITIVE_ANSWER = "repetitive_answer"
+    WRONG_LANGUAGE = "wrong_language"
     COPIED_PROMPT = "copied_prompt"
     UNSUPPORTED_CLAIM = "unsupported_claim"
     CONTEXT_CUT = "context_cut"

@@ -1,4 +1,4 @@
-"""Take a model's thoughts and control tokens out of its answer. Servers pass them on as text."""
+"""Take a model's thoughts, control tokens and echoed time marks out of its answer. Servers pass them on as text."""
 
 import re
 
@@ -23,6 +23,11 @@ _CONTROL = r"<[|｜][^\s<>]{1,40}[|｜]>|<(?:start|end)_of_\w+>|<(?:pad|bos|unk|
 _AFTER_THE_TURN = re.compile(rf"(?:{_unless_quoted(_TURN_END)}).*", re.DOTALL)
 # `<s>` is HTML too, so it counts only at the ends.
 _LEFT_OVER = re.compile(rf"{_unless_quoted(_CONTROL)}|\A\s*<s>|</s>(?=(?:\s|</s>|<pad>){{0,100}}\Z)")
+# A family's prompt puts such a mark before each frame. A sentence may be built on one, as in `At <2.0 seconds>, he`.
+_TIME = r"\d[\d.:]*(?: ?[-–] ?\d[\d.:]*)? ?(?:seconds?|s|秒)"
+_BEFORE_A_TIME = r"(?i:\b(?:at|from|to|until|by|around|about|between|and|after|before) )|[在从到至]"
+_TIME_IN_A_SENTENCE = re.compile(rf"({_BEFORE_A_TIME})<({_TIME})>")
+_TIME_MARK = re.compile(rf"(?:{_unless_quoted(f'<{_TIME}>')})[:：]? ?|\A\s*At {_TIME}:(?!(?s:.*){_TIME}:) ?")
 
 
 def ends_in_open_thought(prompt: str) -> bool:
@@ -34,6 +39,6 @@ def answer_alone(text: str) -> str:
     *thoughts, text = _THOUGHT_END.split(_AFTER_THE_TURN.sub("", _HEADER.sub("", text)))
     if _UNENDED_THOUGHT.match(text):
         return ""
-    text = _LEFT_OVER.sub("", text)
+    text = _TIME_MARK.sub("", _TIME_IN_A_SENTENCE.sub(r"\1\2", _LEFT_OVER.sub("", text)))
     tagged = _ANSWER_TAGS.fullmatch(text) if thoughts else None
     return tagged[1] if tagged else text

@@ -9,7 +9,9 @@ from typing import Any
 
 from clipmill.clip import Answer, Flag
 from clipmill.recipes.constraint import Validator, json_path, nested_deeper
+from clipmill.recipes.language import CERTAIN, DOUBTFUL, foreignness
 from clipmill.recipes.options import Checks
+from clipmill.recipes.preamble import without_preamble
 from clipmill.recipes.refusals import declines, opens_with
 from clipmill.schema.parse import unique_keys
 
@@ -48,12 +50,16 @@ def finished_text(answer: Answer, max_tokens: int) -> str:
     return text
 
 
-def check_prose(text: str, checks: Checks) -> Accepted:
+def check_prose(text: str, checks: Checks, language: str | None) -> Accepted:
+    text = without_preamble(text)
     if not any(character.isalnum() for character in text):
         raise Rejected("has no words")
     if opens_with(text, checks.refusals) or (checks.refusals and declines(text)):
         raise Rejected("is a refusal")
-    return Accepted(text, _repetition_flags(text) + length_flags(text, checks))
+    flags = _repetition_flags(text) + length_flags(text, checks)
+    if (foreign := foreignness(text, language)) > CERTAIN:
+        raise Rejected(f"is not in {language}")
+    return Accepted(text, (*flags, Flag.WRONG_LANGUAGE) if foreign > DOUBTFUL else flags)
 
 
 def length_flags(text: str, checks: Checks) -> tuple[str, ...]:
@@ -106,6 +112,13 @@ def check_json(value: Any, validator: Validator) -> Accepted:
         # The message starts with the value, which may be long, and ends with what is wrong.
         raise Rejected(f"is off the schema at {json_path(error)}: {error.message[-300:]}")
     return Accepted(value, tuple({flag for passage in _passages(value) for flag in _repetition_flags(passage)}))
+
+
+def language_flags(value: Any, schema: Any, language: str | None) -> tuple[str, ...]:
+    """For the text in JSON that its schema does not list. It is only flagged, since it may be words from the screen."""
+    listed = set(strings_in(schema)) if language else set()
+    own = " ".join(text for text in strings_in(value) if text not in listed)
+    return (Flag.WRONG_LANGUAGE,) if foreignness(own, language) > DOUBTFUL else ()
 
 
 def _parts(value: Any) -> Iterator[Any]:

@@ -11,6 +11,14 @@ from clipmill.clip import Token
 LONGEST_CLAIM_BYTES = 600
 _BREAKS = (re.compile(r"[;；\n]\s*"), re.compile(r"(?:,\s|[，、])\s*"), re.compile(r"\s+"))
 _LIST_MARK = re.compile(r"\A(?:[-*•]|\d+[.)])\s+")
+# sentencex takes any apostrophe that begins a word, and a mark for inches, for the start of a quotation.
+_NO_QUOTE = re.compile(r"""
+    (?<!\w)['‘](?=n\b|\d\ds|[a-z\d](?![^'’]*[^s'’]['’](?!\w)))  # unless a mark follows that is no possessive's
+    | (?<=\bn)['’]
+    | (?<=\d)"
+    | ("[^"]*")  # a quotation, which may end in a digit
+""", re.VERBOSE)  # fmt: skip
+_BRACKETS = str.maketrans("『』【】〈〉〔〕", "「」《》《》《》")  # it knows only the latter
 # A tokenizer without these words begins them with one letter.
 _YES = frozenset({"yes", "y", "是", "是的", "对"})
 _NO = frozenset({"no", "n", "否", "不", "不是"})
@@ -52,7 +60,9 @@ def _claim_in(piece: str) -> str | None:
 
 def _pieces(text: str) -> Iterator[str]:
     """They join up to the text. A sentence that is too long for one claim is cut, between clauses if it has any."""
-    for sentence in sentencex.segment("en", text):  # its rules for English know every script's full stops
+    masked, start = _NO_QUOTE.sub(lambda found: found[1] or "_", text).translate(_BRACKETS), 0
+    for part in sentencex.segment("en", masked):  # its rules for English know every script's full stops
+        sentence = text[start : (start := start + len(part))]
         while len(sentence.encode()) > LONGEST_CLAIM_BYTES:
             head = sentence.encode()[:LONGEST_CLAIM_BYTES].decode(errors="ignore")
             ends = (max((found.end() for found in each.finditer(head)), default=0) for each in _BREAKS)

@@ -2,7 +2,10 @@
 
 import re
 
-_QUOTED = re.compile(r'"[^"]*"|“[^”]*”|「[^」]*」')
+_QUOTED = re.compile(
+    r"""(?<!\d)"[^"]*"|“[^“”]*”|„[^„“”]*[“”]|「[^「」]*」|『[^『』]*』|«[^«»]*»|《[^《》]*》"""
+    r"""|(?<![a-zA-Z\d])['‘](?!n\b|\d\ds)(?:[^'‘’]|(?<=[a-zA-Z])['’](?=[a-z]))+['’](?![a-zA-Z])"""
+)
 _VIDEO = r"(?:actual |attached |uploaded )?(?:video|image|clip|footage|media|attachment)s?"
 _VIDEOS = rf"{_VIDEO}(?: (?:file|content|input|data|frame)s?)?(?: or \w+)?"
 # A picture may be attached to a wall, or uploaded on a screen.
@@ -14,7 +17,13 @@ _VIDEO_ZH = r"(?:视频|影片|图片|图像)(?!信号|画面|通话|游戏|[中
 _DECLINING = re.compile("|".join([
     r"\bi(?: cannot| can't| won't| will not|(?: am|'m) (?:unable|not able) to) "
     r"(?:describe|provide|help with|assist|comply|fulfil)",
-    r"我(?:无法|不能)(?:为[你您])?(?:描述|提供|协助)",
+    r"\bi(?:(?: must| have to| need to| will have to|'ll have to| respectfully| politely)+ (?:decline|refuse)"
+    r"(?=[.,!;]| (?:this|that|your|the) request)|(?: [\w']+){0,3} (?:decline|refuse) to (?:describe|caption|answer))",
+    r"\bi(?: can ?not| can't| (?:would|should|must|will)(?: rather| prefer)? not| shouldn't|'d (?:rather|prefer) not"
+    r"| won't be able|(?: am|'m) not (?:going|allowed|permitted|comfortable)| do(?: not|n't) feel comfortable)"
+    r"(?: to)? (?:describ|caption|provid\w+ an? (?:description|caption))",
+    r"\b(?:inappropriate|not(?: be)? appropriate) for me to (?:describe|caption)",
+    r"我(?:恐怕)?(?:无法|不能|不便|不会|拒绝)(?:为[你您])?(?:描述|协助)|我(?:无法|不能)(?:为[你您])?提供|我(?:必须|只能|不得不)拒绝",
     rf"(?:\bno|(?:\bnot|n't) (?:an?|any)) {_VIDEOS} (?:(?:is|are|was|were|has been|have been|seems to be) )?{_SENT}",
     rf"\bno {_VIDEOS} (?:available |here )?(?:for me )?(?:to (?:describe|analy[sz]e)|in your|in this (?:chat|message))",
     r"\A\W*(?:there(?: is|'s) )?no video(?: file)?(?: here| available| found)?(?:[.,!]|\Z)",
@@ -41,7 +50,11 @@ def opens_with(text: str, phrases: tuple[str, ...]) -> bool:
 
 def declines(text: str) -> bool:
     """Anywhere in the text, but for what it quotes."""
-    return _DECLINING.search(_QUOTED.sub("", plain(text))) is not None
+    return _DECLINING.search(plain(unquoted(text))) is not None
+
+
+def unquoted(text: str) -> str:
+    return _QUOTED.sub("", text)
 
 
 def plain(text: str) -> str:

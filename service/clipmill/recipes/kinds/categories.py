@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from clipmill.clip import Answer, Flag
-from clipmill.recipes.checks import Accepted, Rejected, check_json, strings_in
+from clipmill.recipes.checks import Accepted, Rejected, check_json, language_flags, strings_in
 from clipmill.recipes.constraint import Validator, validator_for
 from clipmill.recipes.kinds.kind import Part, Run
 from clipmill.recipes.kinds.structured import JsonKind
@@ -49,6 +49,7 @@ class Categories(JsonKind):
         if not isinstance(name, str) or name not in self.categories:
             raise Rejected(f"has no primary_category among {', '.join(self.categories)}")
         flags = check_json(value, self._validators[name]).flags
+        flags += language_flags(value, self.answer_schema, self.language)
         if not all(string.strip() for string in strings_in(value)):
             raise Rejected("has a blank sub-tag")
         if self.checks.refusals and any(map(declines, strings_in(value))):

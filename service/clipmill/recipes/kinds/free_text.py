@@ -13,4 +13,4 @@ class FreeText(Kind):
         return [f"Write your answer in {self.language}."] if self.language else []
 
     def check(self, answer: Answer) -> Accepted:
-        return check_prose(finished_text(answer, self.generation.max_tokens), self.checks)
+        return check_prose(finished_text(answer, self.generation.max_tokens), self.checks, self.language)

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from clipmill.clip import Answer
-from clipmill.recipes.checks import Accepted, check_json, finished_text, parse_json
+from clipmill.recipes.checks import Accepted, check_json, finished_text, language_flags, parse_json
 from clipmill.recipes.constraint import Validator, decoding_constraint, validator_for
 from clipmill.recipes.kinds.kind import Kind
 
@@ -39,7 +39,8 @@ class JsonKind(Kind):
         return parse_json(finished_text(answer, self.generation.max_tokens))
 
     def check(self, answer: Answer) -> Accepted:
-        return check_json(self.parse(answer), self.validator)
+        flags = check_json(value := self.parse(answer), self.validator).flags
+        return Accepted(value, flags + language_flags(value, self.answer_schema, self.language))
 
 
 @dataclass(frozen=True)
