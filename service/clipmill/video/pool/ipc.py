@@ -39,7 +39,7 @@ class Setup:
 class Call:
     """Work to do on one video. The decoder asks for any number of ranges, and then replies."""
 
-    url: str
+    url: str  # of a remote file, only a hash of it
     work: Callable[[Any], object]
     batch: int | None = None
     allowed_files: frozenset[Path] = frozenset()

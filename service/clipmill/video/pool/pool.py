@@ -1,6 +1,7 @@
 """Decoder processes, and the queue of calls that wait for one."""
 
 import asyncio
+import hashlib
 import math
 from collections import deque
 from collections.abc import Callable
@@ -143,7 +144,8 @@ class DecoderPool:
             raise RuntimeError("enter the pool with `async with` first")
         async with nullcontext(fetched) if fetched else self.fetch(url, batch) as fetched:
             remote = (fetched.file.fingerprint, fetched.file.size) if fetched else None
-            reply = await self._submit(Call(url, work, batch, self._allowed_files, remote), fetched, on_progress)
+            name = hashlib.sha256(ascii(url).encode()).hexdigest() if fetched else url  # a URL may hold credentials
+            reply = await self._submit(Call(name, work, batch, self._allowed_files, remote), fetched, on_progress)
         fallback.unreported.update(reply.fallbacks)
         if reply.traceback:
             log.error("internal error in a decoder", exception=reply.traceback)

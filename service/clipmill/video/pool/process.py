@@ -18,6 +18,12 @@ from clipmill.storage.fetcher import Fetched
 from clipmill.video.pool.ipc import Call, Channel, Heartbeat, RangeRequest, Reply, Setup, memory_file
 
 _START_SECONDS = 300
+# A decoder parses strangers' files, so it gets no password or key: only what Python, libraries and CUDA start with.
+_INHERITED = (
+    "PATH", "HOME", "TMPDIR", "LANG", "LC_ALL", "LC_CTYPE", "PYTHONHOME", "PYTHONUTF8", "PYTHONDONTWRITEBYTECODE",
+    "PYTHONPYCACHEPREFIX", "LD_LIBRARY_PATH", "LD_PRELOAD", "DYLD_LIBRARY_PATH", "MALLOC_ARENA_MAX",
+    "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "CUDA_MPS_PIPE_DIRECTORY",
+)  # fmt: skip
 # A larger range is copied in a thread, so that the event loop goes on.
 _INLINE_BYTES = 512 << 10
 
@@ -41,6 +47,7 @@ class DecoderProcess:
         ours.setblocking(False)
         self._channel = Channel(ours, memory_file())
         descriptors = [theirs.fileno(), self._channel.file]
+        inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         with theirs:
             # Not multiprocessing: that imports the parent's main module again, and with it perhaps torch.
             self._child = subprocess.Popen(
@@ -48,7 +55,7 @@ class DecoderProcess:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 pass_fds=descriptors,
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), "OPENBLAS_NUM_THREADS": "1"},
+                env=inherited | {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), "OPENBLAS_NUM_THREADS": "1"},
                 process_group=0,  # Ctrl-C is for the parent. A session of its own would also undo the nice value
             )
         try:
