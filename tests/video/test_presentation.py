@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from clipmill.clip import Span
-from tests.support.decoding import ALL, ffmpeg, numbers, sample
+from tests.support.decoding import ALL, ffmpeg, numbers, refusal, sample
 from tests.support.videos import Take, numbered_frame, write_video
 
 RED, GREEN, GREY = (200, 40, 40), (0, 255, 0), (128, 128, 128)
@@ -104,3 +104,23 @@ def test_a_crop_comes_before_the_rotation(tmp_path):
         write_cropped(tmp_path / "a.mov", prepare=lambda stream: stream.set_display_rotation(90)), planner=ALL
     )
     assert np.abs(clip.pixels[0].astype(int) - np.rot90(numbered_frame(0))).mean() < 4
+
+
+def test_a_transparent_webm_is_turned_upright(tmp_path):
+    def turn(stream):
+        stream.set_display_rotation(90)
+
+    vp9 = {"codec": "libvpx-vp9", "pix_fmt": "yuva420p"}
+    assert sample(write_video(tmp_path / "a.webm", 2, width=96, prepare=turn, **vp9)).pixels.shape[1:3] == (96, 64)
+
+
+def test_dolby_vision_is_refused_only_if_its_colours_cannot_be_had(tmp_path):
+    data = write_video(path := tmp_path / "a.mp4", 2).read_bytes()
+
+    def with_record(profile, compatibility):
+        at, record = data.rindex(b"btrt"), b"dvcC" + bytes([1, 0, profile << 1, 0b101, compatibility << 4])
+        path.write_bytes(data[:at] + record + data[at + len(record) :])
+        return path
+
+    assert numbers(sample(with_record(8, 1))) == (0, 1)
+    assert "Dolby Vision" in refusal(with_record(5, 0)).message

@@ -2,7 +2,7 @@
 
 import math
 import re
-from contextlib import suppress
+from contextlib import closing, suppress
 from fractions import Fraction
 from typing import Self
 
@@ -92,6 +92,13 @@ class Codec:
             # FFmpeg often reports a lack of memory as invalid data. This raises MemoryError if that was the cause.
             np.empty(8 * self.pixels, np.uint8)
         return frames
+
+    def orientation(self, first: VideoFrame) -> Orientation:
+        """Only the stream's own decoder passes on the container's rotation, and WebM with alpha needs another."""
+        if self._container.decoder != self._container.stream.codec_context.name:
+            with closing(self._container.reopened()) as anew, suppress(av.FFmpegError):
+                first = next(anew.input.decode(anew.stream), first)
+        return Orientation.of(first)
 
     def shown(self, number: int, frame: VideoFrame, orientation: Orientation) -> Decoded:
         return Decoded(number, frame, self.pixel_aspect(frame), orientation, self._container.presentation)

@@ -14,7 +14,7 @@ from clipmill.video.decode.reader import Clock
 from clipmill.video.demux.container import Container, Packet
 from clipmill.video.demux.index import REORDER_FRAMES, Keyframe, PacketIndex, SeekUnreliable
 from clipmill.video.fallback import Reason
-from clipmill.video.image.transform import Decoded, Orientation
+from clipmill.video.image.transform import Decoded
 from clipmill.video.timeline import Timeline
 
 _FORMATS = frozenset({"mov", "matroska", "mpegts", "flv"})
@@ -39,7 +39,7 @@ class SeekingReader:
         start = Keyframe(first.pos, 0, origin, first.pts)
         use_table = container.format == "mov" and not lost and not container.bitstream.may_hide_frames
         self.index = PacketIndex(container, start, max(shortest, 1), use_table)
-        self.opening = codec.shown(0, frames[0], Orientation.of(frames[0]))
+        self.opening = codec.shown(0, frames[0], codec.orientation(frames[0]))
         self.nvdec: Nvdec | None = None
 
     def timeline(self, span: Span) -> Timeline:

@@ -11,7 +11,7 @@ from clipmill.video.decode.reader import Clock
 from clipmill.video.demux.container import Container
 from clipmill.video.demux.diagnosis import unreadable
 from clipmill.video.demux.index import REORDER_FRAMES
-from clipmill.video.image.transform import Decoded, Orientation
+from clipmill.video.image.transform import Decoded
 from clipmill.video.timeline import Timeline, ends_before, mend_times
 
 
@@ -54,7 +54,7 @@ class _Pass:
                 self.shown.append(frame.dts if container.format == "avi" else self.stamps[self.sources[-1]])
                 if frame.is_corrupt:
                     self.bad.add(self.sources[-1])
-                orientation = orientation or Orientation.of(frame)
+                orientation = orientation or codec.orientation(frame)
                 yield codec.shown(len(self.sources) - 1, frame, orientation)
             if packet is None:
                 return

@@ -83,7 +83,6 @@ class Container:
         context = self.stream.codec_context
         self.codec = context.codec.canonical_name
         self.decoder = decoder_for(self.stream)
-        self.presentation = Presentation.of(self.input, self.stream)
         self.parameters = {name: getattr(context, name) for name in _DECODER_PARAMETERS}
         self.bitstream = Bitstream(self.codec, context.extradata)
         self.pixel_aspect = fraction(self.stream.sample_aspect_ratio) or Fraction(1)
@@ -114,6 +113,7 @@ class Container:
             self.file.raise_error()
             self.stream = self._video_stream()
             self.check_size(self.stream.codec_context.width, self.stream.codec_context.height)
+            self.presentation = Presentation.of(self.input, self.stream)
         except BaseException:
             self.close()
             raise

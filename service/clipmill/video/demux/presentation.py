@@ -9,6 +9,8 @@ from av.container import InputContainer
 from av.stream import Disposition
 from av.video.stream import VideoStream
 
+from clipmill.video.demux.diagnosis import unreadable
+
 _PICTURE_CODECS = ("mjpeg", "png")
 # WebM keeps alpha in a second stream beside each packet, which FFmpeg's own decoders pass over.
 _ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
@@ -39,8 +41,14 @@ class Presentation:
     def of(cls, container: InputContainer, stream: VideoStream) -> Self:
         # The fourth byte of uncompressed AVI is often zero.
         opaque = container.format.name == "avi" and stream.codec_context.name == "rawvideo"
-        crop = _crop(container, stream) if container.format.name.startswith(("mov", "matroska")) else None
-        return cls(crop or cls.crop, opaque)
+        side_data = _side_data(container, stream)
+        if re.search(r"DOVI configuration record:.* compatibility id: 0\b", side_data):
+            raise unreadable(
+                "the video is Dolby Vision with no HDR10, HLG or SDR layer, so its colours would be wrong; "
+                "convert it with FFmpeg's libplacebo filter"
+            )
+        crop = re.search(r"Frame [Cc]ropping: (\d+)/(\d+)/(\d+)/(\d+)$", side_data, re.MULTILINE)
+        return cls(tuple(map(int, crop.groups())) if crop else cls.crop, opaque)
 
     def visible(self, width: int, height: int) -> tuple[range, range]:
         """The columns and rows that show. A crop that would leave nothing is ignored."""
@@ -49,7 +57,7 @@ class Presentation:
         return (columns, rows) if columns and rows else (range(width), range(height))
 
 
-def _crop(container: InputContainer, stream: VideoStream) -> tuple[int, ...] | None:
+def _side_data(container: InputContainer, stream: VideoStream) -> str:
     """FFmpeg reads `clap` and `PixelCrop` into a stream's side data, which PyAV shows only in the file's summary."""
     level = av.logging.get_level()
     av.logging.set_level(av.logging.INFO)
@@ -57,6 +65,5 @@ def _crop(container: InputContainer, stream: VideoStream) -> tuple[int, ...] | N
         summary = container.dumps_format()  # type: ignore[attr-defined]
     finally:
         av.logging.set_level(level)
-    own = rf"^  Stream #0:{stream.index}\b.*\n(?:    .*\n)*?    Side data:\n(?:      .*\n)*?"
-    found = re.search(own + r"      Frame [Cc]ropping: (\d+)/(\d+)/(\d+)/(\d+)$", summary, re.MULTILINE)
-    return tuple(map(int, found.groups())) if found else None
+    own = rf"^  Stream #0:{stream.index}\b.*\n(?:    .*\n)*?    Side data:\n((?:      .*\n)*)"
+    return found[1] if (found := re.search(own, summary, re.MULTILINE)) else ""
