@@ -24,13 +24,13 @@ def test_it_shows_and_saves_the_frames_with_no_model_files(video, tmp_path):
     saving = ["--save-frames", tmp_path / "new" / "frames", "--sheet", tmp_path / "sheet.png"]
     report = json.loads(inspect(video, "--start-frame", 300, "--end-frame", 599, "--json", *saving).stdout)
     frames = report["frames"]
-    assert (frames["indices"], frames["seconds"][:2]) == (list(range(307, 600, 15)), [0.233, 0.733])
+    assert (frames["indices"], frames["seconds"][:2]) == (np.linspace(300, 599, 20).round().tolist(), [0, 0.533])
     assert (report["start_frame"], report["end_frame"], report["prompts"]) == (300, 599, None)
     saved = {int(path.stem): np.asarray(Image.open(path)) for path in (tmp_path / "new" / "frames").iterdir()}
     assert {number: number_of(rgb) for number, rgb in saved.items()} == {number: number for number in frames["indices"]}
-    assert saved[307].shape == (frames["height"], frames["width"], 3)
+    assert saved[300].shape == (frames["height"], frames["width"], 3)
     with Image.open(tmp_path / "sheet.png") as sheet:
-        assert number_of(np.asarray(sheet)[6:326, 6:326]) == 307
+        assert number_of(np.asarray(sheet)[6:326, 6:326]) == 300
 
 
 def test_a_long_clip_is_shown_window_by_window_with_times_from_its_start(tmp_path):
@@ -46,8 +46,8 @@ def test_with_a_processor_it_shows_each_tasks_prompt_with_true_stamps(video, tin
     text = inspect(
         video, "--start-seconds", 10, "--end-seconds", 12, env={"CLIPMILL_ENGINE__MODEL": str(tiny_qwen)}
     ).stdout
-    assert "    307     0.233" in text
-    assert text.count("<0.5 seconds>") == text.count("<1.5 seconds>") == 2
+    assert "    320     0.667" in text
+    assert text.count("<0.3 seconds>") == text.count("<1.6 seconds>") == 2
     assert "Prompt of caption, " in text and "Prompt of tag, " in text and "<|video_pad|>×" in text
 
 

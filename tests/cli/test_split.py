@@ -39,6 +39,8 @@ def test_it_prints_a_manifest_and_accounts_for_every_second(folder, tmp_path):
 
     last = np.asarray(Image.open(tmp_path / "cuts.png").crop((658, 6, 978, 198)).resize((160, 96)), int)
     assert np.abs(last - film(scene(1), 30, pan=0.3)[-1]).mean() < 10
+    dropped = np.asarray(Image.open(tmp_path / "cuts.png").crop((6, 222, 326, 414)).resize((160, 96)), int)
+    assert np.abs(dropped - film(scene(2), 1)[0]).mean() < 10
 
 
 def test_a_bad_video_or_row_stops_no_other(folder, tmp_path):

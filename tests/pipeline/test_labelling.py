@@ -22,13 +22,13 @@ async def test_a_result_says_what_the_model_saw(root, video):
         result = await pipeline.label(Job(url=video, start_frame=100, end_frame=139, metadata={"shard": [7]}))
     assert result.answers == {"caption": CAPTION, "tag": TAG}
     assert (result.start_frame, result.end_frame, result.metadata) == (100, 139, {"shard": [7]})
-    assert result.details.frames.indices == [105, 115, 125, 135]
-    assert result.details.frames.seconds == [0.5, 1.5, 2.5, 3.5]
+    assert result.details.frames.indices == [100, 113, 126, 139]
+    assert result.details.frames.seconds == [0, 1.3, 2.6, 3.9]
     assert (result.details.model.name, result.details.recipe.name) == ("scripted", "economy")
     assert result.details.usage["requests"] == 2
     caption, tag = engine.requests
     assert caption.clip is tag.clip
-    assert [number_of(frame) for frame in caption.clip.pixels] == [105, 115, 125, 135]
+    assert [number_of(frame) for frame in caption.clip.pixels] == [100, 113, 126, 139]
     assert (caption.json_schema is None, tag.json_schema is None, caption.generation.temperature) == (True, False, 0)
     assert engine.closed
 

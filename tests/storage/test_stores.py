@@ -24,7 +24,7 @@ def data(tmp_path_factory):
 
 @pytest.mark.parametrize("key", ["a.mp4", "深/机器人 #1?.mp4", "100%.mp4", "a%20b+c&d=e.mp4"])
 def test_a_key_is_taken_as_it_stands(s3, data, key):
-    assert numbers(InProcess(stores={"s3": s3.store()}).sample(s3.put(key, data))) == (3, 11, 18, 26)
+    assert numbers(InProcess(stores={"s3": s3.store()}).sample(s3.put(key, data))) == (0, 10, 19, 29)
 
 
 def test_stores_stand_side_by_side_each_with_its_own_keys(s3, data, monkeypatch):

@@ -39,7 +39,7 @@ def redirect(to):
 @pytest.mark.parametrize("manner", [{}, {"ranges": False}, {"most": 50_000}, {"etag": False}])
 def test_any_server_gives_the_same_frames(web, data, manner):
     clip = worker().sample(web.file("/a.mp4", data, **manner), Span(100, 119))
-    assert numbers(clip) == clip.indices == (102, 107, 112, 117)
+    assert numbers(clip) == clip.indices == (100, 106, 113, 119)
     assert web.bytes_sent < len(data) / 2 or manner == {"ranges": False}
 
 

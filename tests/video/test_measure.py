@@ -7,7 +7,7 @@ from PIL import ImageFilter
 from clipmill.clip import Span
 from clipmill.video.image.measure import Meter, join_measurements
 from clipmill.video.image.perceptual_hash import BITS, NEAR_DUPLICATE_BITS, distance
-from tests.support.decoding import sample
+from tests.support.decoding import ffmpeg, sample
 from tests.support.reels import film, flat, scene, write_reel
 from tests.support.videos import Take, write_video
 
@@ -22,6 +22,42 @@ def measure(frames):
 def test_black_and_still_frames_are_counted():
     measured = measure(flat(5) + film(scene(1), 2, pan=0.3))
     assert (measured.black_share, measured.still_share, measured.border_share) == (0.7143, 0.6667, 0)
+
+
+def view(seed, crop="320:240:0:0"):
+    blobs = f"color=gray:s=24x18:r=4,format=yuv444p,noise=c0s=100:c1s=40:c2s=40:all_seed={seed},trim=end_frame=1"
+    return f"{blobs},scale=640:480,loop=-1:1,crop={crop}"
+
+
+def lamps(size, colour, side):
+    return f"color=0x06060a:s={size}:r=4" + "".join(f",drawbox={x}:{x}:{side}:{side}:{colour}:fill" for x in (41, 150))
+
+
+def fog(speed, contrast):
+    return f"{view(1, f'320:240:{speed}*t:0')},gblur=sigma=12,lutyuv=y=150+(val-128)*{contrast}:u=128:v=128"
+
+
+@pytest.mark.parametrize(
+    ("graph", "black", "still"),
+    [
+        (view(4, "320:240:40*t:0") + ",format=rgb24,lutrgb=r=0:g=val/20:b=40+val/3", 0, 0),
+        (view(4, "320:240:40*t:0") + ",format=rgb24,lutrgb=r=20+val/6:g=0:b=0", 0, 0),
+        (lamps("320x240", "0xffe0a0", 4) + "[a];color=white:s=4x4:r=4[b];[a][b]overlay=30+80*t:200", 0, 0),
+        (lamps("960x540", "red", 4), 0, 1),
+        (lamps("320x240", "blue", 6) + ",noise=alls=6:allf=t", 0, 1),
+        (fog(8, 0.3), 0, 0),
+        (fog(3, 0.15) + ",noise=alls=4:allf=t", 0, 0),
+        (fog(0, 0.3) + ",noise=alls=8:allf=t", 0, 1),
+        *((f"color=black:s=320x240:r=4,noise=alls={grain}:allf=t", 1, 1) for grain in (6, 12, 20)),
+        *((f"{view(1)},noise=alls={grain}:allf=t", 0, 1) for grain in (6, 14)),
+    ],
+)
+def test_dark_or_faint_footage_is_neither_black_nor_still_and_grain_is_no_picture(tmp_path, graph, black, still):
+    ffmpeg("-filter_complex", graph, "-t", 3, "-pix_fmt", "yuv420p", "-preset", "veryfast", "-g", 5, tmp_path / "a.mp4")
+    clip = sample(tmp_path / "a.mp4", planner=Take(6))
+    measured = clip.measurements
+    assert (measured.black_share, measured.still_share, measured.border_share) == (black, still, 0)
+    assert clip.flags == (("black_frames",) if black else ("frozen_frames",) if still else ())
 
 
 @pytest.mark.parametrize("level", [0, 255])

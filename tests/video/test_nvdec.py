@@ -58,8 +58,8 @@ def test_only_keyframes_and_wanted_frames_come_out(tmp_path, monkeypatch, name):
     path, decode, came_out = write_video(tmp_path / name, 60, **KINDS[name]), Codec.decode, []
     with closing(Video(LocalFile(path), 1 << 24, AsOnGpu())) as video:
         monkeypatch.setattr(Codec, "decode", lambda *given: came_out.extend(frames := decode(*given)) or frames)
-        assert video.sample(Span(), Take(3)).indices == (10, 30, 50)
-    assert [number_of(frame.to_ndarray(format="rgb24")) for frame in came_out] == [0, 10, 24, 30, 48, 50]
+        assert video.sample(Span(), Take(3)).indices == (0, 30, 59)
+    assert [number_of(frame.to_ndarray(format="rgb24")) for frame in came_out] == [0, 24, 30, 48, 59]
 
 
 def test_an_h264_decoder_is_never_flushed_or_ended(tmp_path):

@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import os
+import pickle
 import resource
 import signal
 import subprocess
@@ -28,6 +29,7 @@ from clipmill.services.metrics import Metrics
 from clipmill.settings.sources import DecodeSettings, SourceSettings
 from clipmill.video import DecoderPool, fallback
 from clipmill.video.planner import FramePlanner
+from clipmill.video.pool.ipc import Channel
 from tests.support.decoding import numbers
 from tests.support.planners import Hold, crash, devour, fail, imported_modules
 from tests.support.videos import Take, write_video
@@ -83,7 +85,7 @@ async def test_hundreds_of_calls_each_get_their_own_frames_which_use_up_no_descr
             clips = await asyncio.gather(*(pool.decode(video, span, Take(4, 128, 128), 1) for span in spans))
         finally:
             resource.setrlimit(resource.RLIMIT_NOFILE, limits)
-        assert [*map(numbers, clips)] == [tuple(span.start_frame + at for at in (1, 3, 6, 8)) for span in spans]
+        assert [*map(numbers, clips)] == [tuple(span.start_frame + at for at in (0, 3, 6, 9)) for span in spans]
         view = clips[0].pixels[1:]
         del clips
         await asyncio.sleep(0)
@@ -147,7 +149,7 @@ async def test_a_crash_or_too_much_memory_fails_only_that_call(video):
         first, crashed, second, devoured, third = await asyncio.gather(*calls, return_exceptions=True)
     assert (crashed.code, "signal 11" in crashed.message) == (Code.DECODER_CRASHED, True)
     assert (devoured.code, "decode.max_memory_bytes" in devoured.message) == (Code.VIDEO_TOO_LARGE, True)
-    assert numbers(first) == numbers(second) == numbers(third) == (12, 37, 62, 87)
+    assert numbers(first) == numbers(second) == numbers(third) == (0, 33, 66, 99)
 
 
 async def test_a_hung_decoder_is_killed_and_slow_fetching_does_not_count_as_hanging(video, web, tmp_path):
@@ -243,3 +245,21 @@ async def test_only_the_allowed_file_is_read_and_a_missing_root_is_no_jobs_fault
 
 def test_processes_on_the_gpu_come_on_top_of_those_on_the_cpu():
     assert pool_of(5, nvdec_processes=3).processes == 8
+
+
+async def test_a_decoder_is_given_no_secret(video, web, tmp_path, monkeypatch):
+    for name in ("CLIPMILL_KAFKA__PASSWORD", "CLIPMILL_ENGINE__API_KEY", "HF_TOKEN", "NVIDIA_API_KEY", "ANY_OTHER"):
+        monkeypatch.setenv(name, "hunter2")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
+    sent, send = [], Channel.send
+    monkeypatch.setattr(Channel, "send", lambda self, message: (sent.append(message), send(self, message)))
+    url = web.file("/a.mp4", Path(video).read_bytes()) + "?token=hunter2"
+    store = {"access_key_id": "me", "secret_access_key": "hunter2", "buckets": ["clips"]}
+    async with pool_of(sources={"stores": {"s3": store}}) as pool:
+        call, pid = await held(pool, url, tmp_path / "flag")
+        environment = psutil.Process(pid).environ()
+        call.cancel()
+    assert environment["CUDA_VISIBLE_DEVICES"] == "3"
+    assert "hunter2" not in environment.values()
+    assert len(sent) > 2
+    assert b"hunter2" not in pickle.dumps(sent, pickle.HIGHEST_PROTOCOL)

@@ -49,7 +49,7 @@ def test_a_range_further_out_is_refused_with_the_videos_length(span):
 
 def test_frames_are_spread_over_time_not_over_frame_numbers():
     burst_then_slow = Timeline(0, [*range(0, 1000, 10), *range(1000, 4001, 500)], Fraction(1, 1000))
-    assert [burst_then_slow.seconds(number) for number in choose(burst_then_slow, 4)] == [0.5, 1.5, 2.5, 3.5]
+    assert [burst_then_slow.seconds(number) for number in choose(burst_then_slow, 4)] == [0, 1, 2.5, 3.5]
 
 
 @settings(deadline=None, derandomize=True)
@@ -57,6 +57,7 @@ def test_frames_are_spread_over_time_not_over_frame_numbers():
 def test_chosen_frames_are_distinct_inside_the_span_and_no_more_than_asked(timeline, count):
     chosen = choose(timeline, count)
     assert 0 < len(chosen) <= count
+    assert count == 1 or (chosen[0], chosen[-1]) == (timeline.first, timeline.last)
     assert all(a < b for a, b in pairwise([timeline.first - 1, *chosen, timeline.last + 1]))
 
 

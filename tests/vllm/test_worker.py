@@ -105,7 +105,7 @@ def test_results_follow_their_own_frames(run):
     first, second = run.results["first"], run.results["second"]
     assert first["metadata"] == {"shard": 7}
     assert (second["start_frame"], second["end_frame"]) == (20, 39)
-    assert second["details"]["frames"]["indices"] == [22, 27, 32, 37]
+    assert second["details"]["frames"]["indices"] == [20, 26, 33, 39]
     assert first["details"]["confidence"] != second["details"]["confidence"]
 
 

@@ -69,7 +69,7 @@ async def split_all(
         started.popleft()
         if sheet and isinstance(found, Found):
             try:
-                await sheet.add(loader, job, found.shots)
+                await sheet.add(loader, job, found)
             except JobError as error:
                 warn(f"{redact_url(job.url)} is not on the sheet: {error}")
 

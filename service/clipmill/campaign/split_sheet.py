@@ -1,4 +1,4 @@
-"""Pages of each shot's first, middle and last frame, by which a person can judge the cuts."""
+"""Pages of the first, middle and last frame of each shot and each dropped part, by which to judge the cuts."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -17,7 +17,7 @@ from clipmill.schema.job import Job
 from clipmill.storage.atomic import whole_file
 from clipmill.video.image.contact_sheet import SIDE, ContactSheet
 from clipmill.video.pool.heartbeat import heartbeat
-from clipmill.video.shots.found import Shot
+from clipmill.video.shots.found import Found, Shot
 
 if TYPE_CHECKING:
     from clipmill.video.video import Video
@@ -35,14 +35,16 @@ class ShotSheet:
         self._page, self._shots = ContactSheet(), 0
         self.pages = 0
 
-    async def add(self, loader: FrameLoader, job: Job, shots: Sequence[Shot]) -> None:
+    async def add(self, loader: FrameLoader, job: Job, found: Found) -> None:
         name = Path(redact_url(job.url).partition("?")[0]).name[-_NAME_LETTERS:]
-        numbered = enumerate(shots)
-        while some := list(islice(numbered, _PAGE_SHOTS - self._shots)):
+        kept = [(f"shot {number}", shot) for number, shot in enumerate(found.shots)]
+        dropped = [(f"DROPPED: {part.outcome.replace('_', ' ')}", part) for part in found.dropped]
+        titled = iter(sorted(kept + dropped, key=lambda row: row[1].start_frame))
+        while some := list(islice(titled, _PAGE_SHOTS - self._shots)):
             wanted = sorted({frame for _, shot in some for frame in _shown(shot)})
             pictures = await loader.run(job.url, partial(_pictures, wanted), Progress(), whole=False)
-            for number, shot in some:
-                for frame, note in zip(_shown(shot), (f"shot {number}", name, shot.camera_motion or ""), strict=True):
+            for title, shot in some:
+                for frame, note in zip(_shown(shot), (title, name, shot.camera_motion or ""), strict=True):
                     rgb, seconds = pictures[frame]
                     self._page.add(rgb, frame, seconds, note)
             self._shots += len(some)

@@ -43,7 +43,7 @@ def split(
         typer.Option(metavar="S", help="Divide shots longer than this into equal parts. The default is 60."),
     ] = None,
     sheet: Annotated[
-        Path | None, typer.Option(metavar="PNG", help="Save a sheet of each shot's first, middle and last frame.")
+        Path | None, typer.Option(metavar="PNG", help="Save a sheet of three frames of each shot and dropped part.")
     ] = None,
     *,
     reading: ReadingOptions,

@@ -9,8 +9,7 @@ from clipmill.clip import Clip, Planner, SpanInfo, Split
 from clipmill.schema.result import VideoInfo
 from clipmill.video.decode.reader import Reader
 from clipmill.video.demux.container import Container, fraction
-from clipmill.video.image.measure import Meter
-from clipmill.video.image.stillness import Stillness
+from clipmill.video.image.measure import Meter, flags_of
 from clipmill.video.image.transform import Decoded, deinterlace, to_rgb
 from clipmill.video.timeline import Timeline, choose, split
 
@@ -41,19 +40,19 @@ def sample_frames(
             if number in own:
                 pixels[own.index(number)] = to_rgb(decoded, display_size, each.width, each.height)
     # Between two frames the decoder would push this work's code out of the processor's caches.
-    stillness, meter = Stillness(), Meter()
+    meter = Meter()
     for rgb in stacks[0]:
-        stillness.see(rgb)
         meter.see(rgb)
+    measurements = meter.measurements()
     clip, *others = (
         Clip(pixels, tuple(own), tuple(map(frames.seconds, own)), frames.first, frames.last, frames.duration, key="")
         for own, pixels in zip(chosen, stacks, strict=True)
     )
     return replace(
         clip,
-        flags=plan.flags + stillness.flags,
+        flags=plan.flags + flags_of(measurements),
         video=video,
-        measurements=meter.measurements(),
+        measurements=measurements,
         others=dict(zip(plan.others, others, strict=True)),
     )
 

@@ -97,16 +97,17 @@ def cut(timeline: Timeline, span: Span) -> tuple[Timeline, bool]:
 
 
 def choose(timeline: Timeline, count: int) -> list[int]:
-    """The frames on the screen at the centres of `count` equal bins of time. No frame is taken twice."""
+    """The frames on the screen at `count` evenly spaced times, from the first frame to the last. None comes twice."""
     if count >= timeline.count:
         return list(range(timeline.first, timeline.last + 1))
     ticks, chosen = timeline.ticks, [-1]
-    step = Fraction(ticks[-1] - ticks[0], count)
-    for bin_ in range(count):
-        at = bisect_right(ticks, ticks[0] + math.floor(step * (2 * bin_ + 1) / 2)) - 1
+    start, end = Fraction(ticks[0] + ticks[1], 2), Fraction(ticks[-2] + ticks[-1], 2)
+    step = (end - start) / max(count - 1, 1)
+    for moment in (start + step * number for number in range(count)) if count > 1 else [(start + end) / 2]:
+        at = bisect_right(ticks, math.floor(moment)) - 1
         if at > chosen[-1]:
             chosen.append(at)
-        elif ticks[chosen[-1] + 1] < ticks[0] + step * (bin_ + 1):  # taken already, but another begins in this bin
+        elif chosen[-1] + 1 < timeline.count and ticks[chosen[-1] + 1] < moment + step / 2:  # another begins soon
             chosen.append(chosen[-1] + 1)
     return [timeline.first + at for at in chosen[1:]]
 

@@ -105,6 +105,9 @@ def test_short_shots_are_dropped_long_ones_divided_and_every_second_counted(tmp_
     found = find(path, settings=SplitSettings(min_seconds=2, max_seconds=2.95))
     assert ranges(found) == [(0, 19), (44, 63), (64, 83), (84, 102)]
     assert found.seconds == {"kept": 7.9, "too_short": 1.9, "transition": 0, "black": 0.5}
+    assert [(part.start_frame, part.end_frame, part.outcome) for part in found.dropped] == [
+        (20, 38, "too_short"), (39, 43, "black"),
+    ]  # fmt: skip
     assert ranges(find(path, settings=SplitSettings(max_seconds="inf"))) == [(0, 19), (44, 102)]
 
 

@@ -7,17 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from clipmill.clip import Flag
 from clipmill.recipes.skip import NUMBERS
 from clipmill.schema.result import Measurements
 from clipmill.video.image.borders import without_borders
 from clipmill.video.image.perceptual_hash import join_hashes, perceptual_hash
-from clipmill.video.image.stillness import BLACK_LEVEL, NOISE_LEVELS
+from clipmill.video.image.stillness import is_black, still_pairs
 
 # Every frame is reduced to this, so that no measurement depends on the frame's size.
 _ROWS, _COLUMNS = 128, 256
-BLACK_STRAY_SHARE = 0.002
-_STILL_STRAY_SHARE = 0.0005
-_BORDER_STRAY_SHARE = 0.02
 _SHARPNESS_FRAMES = 4
 _BLUR_COLUMNS = 5
 
@@ -27,6 +25,7 @@ class Meter:
 
     def __init__(self) -> None:
         self._frames: list[NDArray[np.uint8]] = []
+        self._black: list[bool] = []
 
     def see(self, rgb: NDArray[np.uint8]) -> None:
         # Taking some rows costs a fraction of averaging them all.
@@ -34,16 +33,16 @@ class Meter:
             Image.fromarray(rgb[_centres(len(rgb), _ROWS)]).convert("L").resize((_COLUMNS, _ROWS), Image.Resampling.BOX)
         )
         self._frames.append(np.asarray(luma))
+        self._black.append(is_black(rgb))
 
     def measurements(self) -> Measurements:
         whole = np.stack(self._frames)
         frames = np.ascontiguousarray(without_borders(whole))
         pixels, pairs = frames[0].size, max(len(frames) - 1, 1)
         changes = np.maximum(frames[1:], frames[:-1]) - np.minimum(frames[1:], frames[:-1])
-        black = sum(np.count_nonzero(frame > BLACK_LEVEL) <= whole[0].size * BLACK_STRAY_SHARE for frame in whole)
-        still = sum(np.count_nonzero(change > NOISE_LEVELS) <= pixels * _STILL_STRAY_SHARE for change in changes)
+        still = still_pairs(frames * ~np.array(self._black)[:, None, None])  # a black frame's grain is no change
         return Measurements(
-            black_share=round(black / len(frames), 4),
+            black_share=round(fmean(self._black), 4),
             still_share=round(still / pairs, 4),
             border_share=round(1 - pixels / whole[0].size, 4),
             motion=round(_total(changes) / (255 * pixels * pairs), 5),
@@ -51,6 +50,10 @@ class Meter:
             brightness=round(_total(frames) / (255 * frames.size), 4),
             hash=perceptual_hash(whole),
         )
+
+
+def flags_of(measured: Measurements) -> tuple[str, ...]:
+    return (Flag.BLACK_FRAMES,) if measured.black_share == 1 else (Flag.FROZEN_FRAMES,) * (measured.still_share == 1)
 
 
 def join_measurements(windows: Sequence[Measurements]) -> Measurements:

@@ -1,36 +1,52 @@
-"""Notice a clip in which there is nothing to see. Pure."""
+"""Tell frames in which there is nothing to see from dark or faint ones, whatever their grain. Pure."""
+
+import math
+from itertools import groupby
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
-from clipmill.clip import Flag
+from clipmill.video.image.borders import BLACK_LEVEL
 
-BLACK_LEVEL = 24
-NOISE_LEVELS = 12
-_STRAY_SHARE = 0.0002
+BLACK_STRAY_SHARE = 0.002
+LIGHT_LEVELS = 40  # how much brighter than its surroundings a small light is
+_STRAY_PIXELS = 2
+_STILL_STRAY_SHARE = 0.0005
+_NOISE_LEVELS = 12
+_BLOCK = 16
+_DRIFT_LEVELS, _DRIFT_SHARE, _DRIFT_PAIRS = 0.6, 0.2, 8
 
 
-class Stillness:
-    """Is shown a clip's frames. The first bright one and the first that moves end its work."""
+def is_black(rgb: NDArray[np.uint8]) -> bool:
+    """No area has any colour above black, and no small light stands out from the grain."""
+    if rgb[::_BLOCK, ::_BLOCK].mean() > BLACK_LEVEL:
+        return False
+    fine = Image.fromarray(rgb).reduce(2)
+    areas, points = (np.maximum.reduce(list(map(np.asarray, one.split()))) for one in (fine.reduce(_BLOCK // 2), fine))
+    if np.mean(areas > BLACK_LEVEL) > BLACK_STRAY_SHARE:
+        return False
+    usual, high = np.quantile(points[::4, ::4], (0.5, 0.9))
+    return bool(np.count_nonzero(points > usual + 4 * (high - usual) + LIGHT_LEVELS) <= _STRAY_PIXELS)
 
-    def __init__(self) -> None:
-        self._first: NDArray[np.uint8] | None = None
-        self._count = 0
-        self._black = self._frozen = True
 
-    def see(self, rgb: NDArray[np.uint8]) -> None:
-        rows = rgb[::2]
-        strays = rows.size * _STRAY_SHARE
-        self._count += 1
-        self._black = self._black and bool(np.count_nonzero(rows > BLACK_LEVEL) <= strays)
-        if self._first is None:
-            self._first = rows
-        elif self._frozen:
-            change = np.maximum(rows, self._first) - np.minimum(rows, self._first)
-            self._frozen = bool(np.count_nonzero(change > NOISE_LEVELS) <= strays)
+def still_pairs(frames: NDArray[np.uint8]) -> int:
+    """How many grey frames are the one before again. A slow drift shows only over several frames."""
+    count = 0
+    for alike, run in groupby(range(len(frames) - 1), lambda at: _alike(frames[at], frames[at + 1])):
+        if alike and (pairs := list(run)):
+            stretches = np.array_split(pairs, math.ceil(len(pairs) / _DRIFT_PAIRS))
+            count += sum(len(some) for some in stretches if _alike(frames[some[0]], frames[some[-1] + 1]))
+    return count
 
-    @property
-    def flags(self) -> tuple[str, ...]:
-        if self._black:
-            return (Flag.BLACK_FRAMES,)
-        return (Flag.FROZEN_FRAMES,) if self._frozen and self._count > 1 else ()
+
+def _alike(one: NDArray[np.uint8], other: NDArray[np.uint8]) -> bool:
+    change = np.maximum(one, other) - np.minimum(one, other)
+    grain = float(change[::4, ::4].mean())
+    noise = min(max(6 * grain, _NOISE_LEVELS), 4 * _NOISE_LEVELS)
+    if np.count_nonzero(change > round(noise)) > change.size * _STILL_STRAY_SHARE:
+        return False
+    # Grain cancels out over a block, and a faint picture that has moved does not.
+    blocks = np.asarray(Image.fromarray(one - other.astype(np.float32)).reduce(_BLOCK))
+    small_thing = np.count_nonzero(change > noise + LIGHT_LEVELS) > _STRAY_PIXELS
+    return not small_thing and bool(blocks.std() <= _DRIFT_LEVELS + _DRIFT_SHARE * grain)

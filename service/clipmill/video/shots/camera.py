@@ -3,8 +3,7 @@
 import cv2
 import numpy as np
 
-from clipmill.video.image.borders import without_borders
-from clipmill.video.shots.thumbnails import Floats, Pixels
+from clipmill.video.shots.thumbnails import Floats, Pixels, lit_part
 
 # Points on a grid vote by area. Corners would crowd on the subject, and follow it instead of the camera.
 _GRID = np.dstack(np.meshgrid(np.linspace(0.1, 0.9, 8), np.linspace(0.12, 0.88, 6))).reshape(-1, 2)
@@ -24,7 +23,7 @@ def camera_step(before: Pixels, after: Pixels, size: tuple[int, int]) -> tuple[f
     The two grey pictures are upright, and are shown at `size`. Turns are in shares of its longer side.
     """
     shown = np.array(size) / max(size) / before.shape[::-1]
-    before, after = without_borders(np.stack([before, after]))
+    before, after = lit_part(np.stack([before, after]))
     extent = np.array(before.shape[::-1])
     points = (_GRID * extent).astype(np.float32)
     moved, status, _ = cv2.calcOpticalFlowPyrLK(

@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from clipmill.video.shots.marks import Mark, runs
+from clipmill.video.shots.partial import inset_mismatch, slide_changes
 from clipmill.video.shots.thumbnails import Floats, Thumbnails
 
 CONTEXT_FRAMES = 128
@@ -17,55 +18,98 @@ CONTEXT_FRAMES = 128
 
 _NEIGHBOURS = 6
 _FLASH_FRAMES = 8
+_REPEAT_SECONDS = 0.4, 1.05  # how long a frame of a slower video is often shown, and at most
 _DISSOLVE_HALVES = (1, 2, 3, 4, 6, 8, 11, 15, 20, 27, 36, 48, 64)
 _Mask = NDArray[np.bool_]
 
 
-def mark_frames(frames: Thumbnails) -> NDArray[np.uint8]:
+def mark_frames(frames: Thumbnails, fps: float) -> NDArray[np.uint8]:
     marks = np.full(len(frames), Mark.SHOT, np.uint8)
     flash = _flashes(frames)
     for start, stop in _fades(frames, flash):
         marks[start:stop] = Mark.TRANSITION
     marks[frames.black] = Mark.BLACK
-    marks[list(_cuts(frames, flash | np.roll(flash, 1) | (marks != Mark.SHOT)))] = Mark.CUT
+    marks[list(_cuts(frames, fps, flash | np.roll(flash, 1) | (marks != Mark.SHOT)))] = Mark.CUT
     for start, stop in _dissolves(frames, marks, flash):
         marks[start:stop] = Mark.TRANSITION
+    marks[list(_mixed_at_cuts(frames, marks))] = Mark.TRANSITION
     return marks
 
 
 def _flashes(frames: Thumbnails) -> _Mask:
     """A few frames that are the view lit up or washed out, after which it is back."""
     flash, brightness = np.zeros(len(frames), bool), frames.brightness
-    for before in np.flatnonzero((np.diff(brightness) > 10) & ~frames.black[:-1]).tolist():
+    for before in np.flatnonzero((np.diff(brightness) > 4) & ~frames.black[:-1]).tolist():
         rise = brightness[before + 1 : before + 2 + _FLASH_FRAMES] - brightness[before]
         over = np.flatnonzero(rise < 0.3 * np.maximum.accumulate(rise))
         if flash[before] or not len(over):
             continue
         after, peak = before + 1 + int(over[0]), before + 1 + int(rise[: over[0]].argmax())
-        if brightness[peak] > 200 or frames.correlation(before, peak) > 0.5:
+        # Light on a part of the view makes no other part darker, as another view would.
+        darker = np.mean(frames.luma[peak] + 16.0 < frames.luma[[before, after]].min(axis=0))
+        if darker < 0.02 or (rise[0] > 10 and (brightness[peak] > 200 or frames.correlation(before, peak) > 0.5)):
             mismatch, earlier = frames.mismatch(before, after), max(2 * before - after, 0)
             # In a fast pan the view is as far from what it was over any such time.
             flash[before + 1 : after] = mismatch < 0.55 or mismatch < frames.mismatch(earlier, before) + 0.1
     return flash
 
 
-def _cuts(frames: Thumbnails, ruled_out: _Mask) -> Iterator[int]:
+def _cuts(frames: Thumbnails, fps: float, ruled_out: _Mask) -> Iterator[int]:
     """The more a frame's change stands out from its neighbours', the less of the view need have changed."""
     step, numbers = frames.step, np.arange(len(frames))
-    around = sliding_window_view(np.pad(np.where(ruled_out, 0, step), _NEIGHBOURS, "reflect"), 2 * _NEIGHBOURS + 1)
-    around = np.sort(np.delete(around, _NEIGHBOURS, axis=1)) + 0.3
+    usual = np.where(ruled_out, 0, step)
+    around = sliding_window_view(np.pad(usual, _NEIGHBOURS, "reflect"), 2 * _NEIGHBOURS + 1)
+    around = np.sort(np.delete(around, _NEIGHBOURS, axis=1))
     # The median holds among rapid cuts, and the third largest where frames are repeated.
-    over_median, over_most = step / around[:, _NEIGHBOURS - 1], step / around[:, -3]
+    median, most = around[:, _NEIGHBOURS - 1], around[:, -3]
+    over_median, over_most = step / (median + 0.3), step / (most + 0.3)
+    # Where each frame is shown many times, every step stands out from its neighbours, but not from the next step.
+    held = (_largest_nearby(usual, 1) < step / 5) & (median < 0.15)
+    reaches = [min(round(seconds * fps), CONTEXT_FRAMES) for seconds in _REPEAT_SECONDS]
+    near, far = (_largest_nearby(usual * held, reach) for reach in reaches)
+    paced = held & (3 * far > step)
     unlike = frames.correlation(numbers - 1, numbers) < 0.6
     needed = np.select(
-        [(over_most > 10) & (step > 10), over_most > 3, unlike & (over_median > 2), unlike & (over_median > 1.3)],
-        [0.17, 0.35, 0.7, 0.9],
+        [
+            paced,
+            (over_most > 10) & (step > 10),
+            over_most > 3,
+            unlike & (over_median > 2),
+            unlike & (over_median > 1.3),
+        ],
+        [np.where(unlike & (step > 1.3 * near), 0.65, 0.87), 0.17, 0.35, 0.7, 0.9],
         np.inf,
     )
     needed[(over_median > 3) & (step > 10) & (frames.contrast < 3)] = 0  # one flat colour after another
-    for at in np.flatnonzero((step > 3) & (needed < np.inf) & ~ruled_out).tolist():
-        if frames.mismatch(at - 1, at) >= needed[at]:
+    needed[step <= 3] = np.inf
+    inset = np.select([paced, step > 2.5 * most + 0.3, step > 1.5 * median + 0.3], [0.9, 0.6, 0.8], np.inf)
+    slide = step > 3 * _largest_nearby(usual, reaches[0]) + 0.1
+    for at in np.flatnonzero(((np.minimum(needed, inset) < np.inf) | slide) & ~ruled_out).tolist():
+        pair = frames.grey[at - 1 : at + 1]
+        if (
+            (needed[at] < np.inf and frames.mismatch(at - 1, at) >= needed[at])
+            or (inset[at] < np.inf and inset_mismatch(pair) >= inset[at])
+            or (slide[at] and slide_changes(pair))
+        ):
             yield at
+
+
+def _largest_nearby(values: Floats, reach: int) -> Floats:
+    """For each value, the largest of the others that lie within reach."""
+    largest = sliding_window_view(np.pad(values, reach + 1), reach).max(axis=1, initial=0)
+    return np.asarray(np.maximum(largest[1:][: len(values)], largest[reach + 2 :][: len(values)]))
+
+
+def _mixed_at_cuts(frames: Thumbnails, marks: NDArray[np.uint8]) -> Iterator[int]:
+    """Changing a video's frame rate leaves some of the other shot in the frame beside a cut."""
+    between = frames.variance_between
+    for cut in np.flatnonzero(marks == Mark.CUT).tolist():
+        for own, mixed, other in (cut - 2, cut - 1, cut), (cut + 1, cut, cut - 1):
+            if 0 <= own < len(marks) and not marks[max(own, mixed)]:
+                step, whole = between(own, mixed), between(own, other)
+                towards = (step + whole - between(mixed, other)) / 2
+                if towards > max(0.05 * whole, 0.6 * np.sqrt(step * whole)):
+                    yield mixed
 
 
 def _fades(frames: Thumbnails, flash: _Mask) -> Iterator[tuple[int, int]]:
@@ -127,7 +171,13 @@ def _dissolves(frames: Thumbnails, marks: NDArray[np.uint8], flash: _Mask) -> It
         # A longer stretch may still take in enough of both views.
         if found[start + 1 : stop].any() or stop - start <= refused[(start + stop) // 2]:
             continue
-        if frames.mismatch(start, stop) < max(0.55, score - 0.25):
+        # Fast action blurs too, but takes a longer way from the one view to the other, and the picture travels.
+        detour, halfway = steps[start + 1 : stop + 1].sum() / between(start, stop), (start + stop) // 2
+        if (
+            detour > 1.15
+            or frames.mismatch(start, stop) < max(0.55, score - 0.25)
+            or (detour > 0.45 and frames.travel(halfway, halfway + 1) * (stop - start) > 0.2)
+        ):
             refused[start:stop] = np.maximum(refused[start:stop], stop - start)
             continue
         start, stop = _blended(frames, marks, flash, start, stop)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 import numpy as np
@@ -30,12 +30,14 @@ class Shot:
     start_frame: int
     end_frame: int  # inclusive
     camera_motion: str | None = None
+    outcome: str = "kept"  # one of OUTCOMES
 
 
 @dataclass(frozen=True)
 class Found:
     shots: list[Shot]
     seconds: dict[str, float]  # by each of OUTCOMES; they add up to the span's length
+    dropped: list[Shot] = field(default_factory=list)
 
 
 def find_shots(parts: Sequence[Scan], settings: SplitSettings) -> Found:
@@ -53,18 +55,19 @@ def find_shots(parts: Sequence[Scan], settings: SplitSettings) -> Found:
         return Shot(start, end, camera_motion(own["move"], lengths))
 
     shots: list[Shot] = []
+    dropped: list[Shot] = []
     seconds = dict.fromkeys(OUTCOMES, 0.0)
     for start, stop in pairwise([0, *edges.tolist(), len(marks)]):
         length = float(int(ticks[stop] - ticks[start]) * tick)
-        if kinds[start] != Mark.SHOT:
-            seconds[Mark(kinds[start]).name.lower()] += length
-        elif length < settings.min_seconds - _ROUNDING:
-            seconds["too_short"] += length
+        outcome = "too_short" if length < settings.min_seconds - _ROUNDING else "kept"
+        outcome = outcome if kinds[start] == Mark.SHOT else Mark(kinds[start]).name.lower()
+        seconds[outcome] += length
+        if outcome != "kept":
+            dropped.append(Shot(first + start, first + stop - 1, outcome=outcome))
         else:
-            seconds["kept"] += length
             frames = Timeline(first + start, ticks[start : stop + 1].data, tick)
             shots += [shot(*part) for part in _divided(frames, settings.max_seconds + _ROUNDING)]
-    return Found(shots, {name: round(length, 3) for name, length in seconds.items()})
+    return Found(shots, {name: round(length, 3) for name, length in seconds.items()}, dropped)
 
 
 def _divided(frames: Timeline, longest: float) -> list[tuple[int, int]]:

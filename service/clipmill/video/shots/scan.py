@@ -34,7 +34,8 @@ def scan(video: Video, span: Span, block_frames: int) -> Scan:
     def look(frames: Iterator[Decoded]) -> list[tuple[range, NDArray[np.uint8], NDArray[np.void]]]:
         seen = []
         for block in _blocks(frames, block_frames, frame_seconds):
-            marks = mark_frames(Thumbnails(block.pictures))[block.own.start - block.held.start :][: len(block.own)]
+            marks = mark_frames(Thumbnails(block.pictures), 1 / frame_seconds)
+            marks = marks[block.own.start - block.held.start :][: len(block.own)]
             seen.append((block.own, marks, np.fromiter(_camera_steps(block, marks, stride), STEP)))
         return seen
 

@@ -9,9 +9,8 @@ from av import VideoFrame
 from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
 from numpy.typing import NDArray
 
-from clipmill.video.image.borders import without_borders
-from clipmill.video.image.measure import BLACK_STRAY_SHARE
-from clipmill.video.image.stillness import BLACK_LEVEL
+from clipmill.video.image.borders import BLACK_LEVEL
+from clipmill.video.image.stillness import BLACK_STRAY_SHARE, LIGHT_LEVELS
 
 WIDTH, HEIGHT = 128, 72
 YUV_SHAPE = (HEIGHT * 3 // 2, WIDTH)
@@ -55,6 +54,13 @@ def _pixels(plane: Any) -> Pixels:
     return np.ndarray((plane.height, plane.width), np.uint8, plane, 0, (plane.line_size, 1))
 
 
+def lit_part(pair: Pixels) -> Pixels:
+    """Two pictures less the black around them, unless what is left is as small as a logo or the moon."""
+    left, top, width, height = cv2.boundingRect(cv2.medianBlur((cv2.max(*pair) > BLACK_LEVEL).view(np.uint8), 3))
+    large = 2 * height > pair.shape[1] or 2 * width > pair.shape[2]
+    return pair[:, top : top + height, left : left + width] if large else pair
+
+
 def _shrink(pictures: Pixels, factor: int) -> Pixels:
     count, height, width = pictures.shape
     small = cv2.resize(pictures.reshape(-1, width), None, fx=1 / factor, fy=1 / factor, interpolation=cv2.INTER_AREA)
@@ -71,6 +77,7 @@ class Thumbnails:
     def __init__(self, yuv: Pixels) -> None:
         count = len(yuv)
         halved = _shrink(yuv, 2)
+        self.grey = yuv[:, :HEIGHT]
         self.luma = halved[:, : HEIGHT // 2]
         coarse = _shrink(halved, 2).reshape(count, -1)
         grey, chroma = np.hsplit(coarse, [WIDTH * HEIGHT // 16])
@@ -88,7 +95,8 @@ class Thumbnails:
         """How much neighbouring pixels differ."""
         lit = _row_means((self.luma > BLACK_LEVEL).reshape(count, -1).view(np.uint8))
         colour = _row_means(cv2.absdiff(chroma, np.full_like(chroma, 128)))
-        self.black: NDArray[np.bool_] = (lit <= BLACK_STRAY_SHARE) & (colour < BLACK_LEVEL / 2)
+        self.black: NDArray[np.bool_] = (lit <= BLACK_STRAY_SHARE) & (colour < BLACK_LEVEL / 4)
+        self.black[self.black] = yuv[self.black, :HEIGHT].max(axis=(1, 2), initial=0) < BLACK_LEVEL + LIGHT_LEVELS
 
     def __len__(self) -> int:
         return len(self.luma)
@@ -102,11 +110,20 @@ class Thumbnails:
         return np.asarray(spreads - 2 * self.covariance[one, other]).clip(0)
 
     def mismatch(self, one: int, other: int) -> float:
-        """What neither motion nor lighting explains between two frames: 0 for one view, about 0.9 for two."""
-        a, b = map(_normalised, without_borders(self.luma[[one, other]]))
-        flow = _optical_flow().calc(a, b, None)
-        moved = cv2.remap(b, flow + _FLOW_GRID, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-        return float(min(cv2.norm(a, moved, cv2.NORM_L1), cv2.norm(a, b, cv2.NORM_L1)) / a.size / _USUAL_CONTRAST)
+        return mismatch(lit_part(self.luma[[one, other]]))
+
+    def travel(self, one: int, other: int) -> float:
+        """How far the average pixel moves between two frames, as a share of the picture's side."""
+        flow = _optical_flow().calc(*map(_normalised, self.luma[[one, other]]), None) / _FLOW_SIZE
+        return float(np.hypot(*flow.T).mean())
+
+
+def mismatch(pair: Pixels) -> float:
+    """What neither motion nor lighting explains between two pictures: 0 for one view, about 0.9 for two."""
+    a, b = map(_normalised, pair)
+    flow = _optical_flow().calc(a, b, None)
+    moved = cv2.remap(b, flow + _FLOW_GRID, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    return float(min(cv2.norm(a, moved, cv2.NORM_L1), cv2.norm(a, b, cv2.NORM_L1)) / a.size / _USUAL_CONTRAST)
 
 
 def _normalised(picture: Pixels) -> Pixels:
