@@ -63,7 +63,7 @@ async def test_a_judge_gets_frames_of_its_own_from_the_one_decode_and_changes_no
 
     count, height, width, _ = asked.clip.pixels.shape
     assert (count, len(written.indices), height % 28, width % 28) == (5, 20, 0, 0)
-    assert (asked.clip.indices, asked.clip.key != written.key) == ((20, 60, 100, 140, 180), True)
+    assert (asked.clip.indices, asked.clip.key != written.key) == ((0, 50, 100, 149, 199), True)
     assert asked.text == f'Is this true of the video? "{CAPTION}" Answer yes or no.'
     details = json.loads(result.to_json())["details"]
     assert (details["written_by"], details["checked_by"]) == ({"caption": "scripted"}, {"caption": "other"})
