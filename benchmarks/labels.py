@@ -25,7 +25,8 @@ database.execute("COPY (FROM read_json($1, sample_size = -1)) TO $2", sys.argv[1
 """
 _PLAN = """
 import sys
-from clipmill.dataset.plan import Options, Plan
+from clipmill.dataset.options import Options
+from clipmill.dataset.plan import Plan
 from clipmill.labels.reading import open_labels
 from clipmill.labels.selection import Selection
 from clipmill.settings import Settings

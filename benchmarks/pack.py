@@ -1,10 +1,11 @@
 """`clipmill pack` beside as many ffmpeg processes with the same encoder settings, and the search for near-duplicates.
 
     python -m benchmarks.pack cut [--processes 2] [--clips 40] [--size 360] [--video FILE]
+    python -m benchmarks.pack update [--processes 2] [--clips 10000] [--format webdataset]
     python -m benchmarks.pack duplicates [--rows 1000000]
 
 pack is timed as a whole command, with its start, its checks of each source, its shards and its index. The ffmpeg
-processes only write the clips.
+processes only write the clips. `update` packs very small clips, which is the worst case for the share that it prints.
 """
 
 import argparse
@@ -12,12 +13,15 @@ import os
 import resource
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 
+import av
 import numpy as np
 import pyarrow.parquet as pq
 
@@ -31,11 +35,17 @@ _FRAMES = 120
 _CLIPS_A_SOURCE = 4
 
 
+def cpu_seconds():
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
+def pack(folder, processes, *flags):
+    command = [sys.executable, "-m", "clipmill", "pack", folder / "labels.jsonl", "--out", folder / "out", *flags]
+    subprocess.run([*map(str, command), "--set", f"decode.processes={processes}"], check=True, capture_output=True)
+
+
 @contextmanager
 def timed(name, clips):
-    def cpu_seconds():
-        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
     began, cpu = time.monotonic(), cpu_seconds()
     yield
     seconds = time.monotonic() - began
@@ -70,19 +80,52 @@ def cut(folder, processes, clips, size, video):
 
     with timed("ffmpeg", clips), ThreadPoolExecutor(processes) as threads:
         list(threads.map(cut_with_ffmpeg, results))
-    flags = [
-        "--out",
-        folder / "out",
-        "--set",
-        f"decode.processes={processes}",
-        *(["--size", str(size)] if size else []),
-    ]
     with timed("pack", clips):
-        command = [sys.executable, "-m", "clipmill", "pack", folder / "labels.jsonl", *flags]
-        subprocess.run(command, check=True, capture_output=True)
+        pack(folder, processes, *(["--size", size] if size else []))
     assert pq.read_table(folder / "out" / "index.parquet")["frames"].to_pylist() == [_FRAMES] * clips
-    for name, files in (("ffmpeg", "cut-*"), ("pack", "out/train/*")):
-        print(f"{name} wrote {sum(file.stat().st_size for file in folder.glob(files)) / 1e6:.1f} MB")
+    with tarfile.open(folder / "out" / "train" / "train-000000.tar") as tar:
+        (folder / "packed.mp4").write_bytes(tar.extractfile("0.mp4").read())
+    for name, files, first in (("ffmpeg", "cut-*", "cut-0.mp4"), ("pack", "out/train/*", "packed.mp4")):
+        megabytes = sum(file.stat().st_size for file in folder.glob(files)) / 1e6
+        print(f"{name} wrote {megabytes:.1f} MB; the first clip's PSNR is {psnr(folder / first, results[0]):.2f} dB")
+
+
+def psnr(path, result):
+    """Of the luma, against the source's frames at the clip's size."""
+    with av.open(path) as clip, av.open(result.url) as source:
+        originals = islice(source.decode(video=0), result.start_frame, None)
+        errors = [
+            np.mean((luma(frame, frame) - luma(original, frame)) ** 2)
+            for frame, original in zip(clip.decode(video=0), originals, strict=False)
+        ]
+    return 10 * np.log10(255**2 / np.mean(errors))
+
+
+def luma(frame, like):
+    scaled = frame.reformat(like.width, like.height, interpolation="BICUBIC")
+    return scaled.to_ndarray()[: like.height].astype(np.float32)
+
+
+def update(folder, processes, clips, form):
+    """Clips of one second at 160x96, of which every hundredth then gets another caption."""
+    source = folder / "source.mp4"
+    ffmpeg("-f", "lavfi", "-i", "testsrc2=size=160x96:rate=16:duration=20", "-g", 16, source)
+    results = [labelled(source, start, start + 15) for start in range(0, 320, 16)]
+    for number in range(0, clips, len(results)):
+        os.link(source, folder / f"{number // len(results)}.mp4")
+    costs = []
+    for name, flags in (("pack", []), ("update", ["--update"])):
+        with (folder / "labels.jsonl").open("wb") as labels:
+            for number in range(clips):
+                caption = "Redone." if flags and number % 100 == 0 else f"Clip {number} shows coloured bars. " * 20
+                own = {"job_id": str(number), "url": str(folder / f"{number // len(results)}.mp4"), "caption": caption}
+                labels.write(results[number % len(results)].model_copy(update=own).to_json() + b"\n")
+        before = cpu_seconds()
+        with timed(name, clips):
+            pack(folder, processes, "--format", form, *flags)
+        costs.append(cpu_seconds() - before)
+    assert pq.read_table(folder / "out" / "index.parquet")["text"].to_pylist().count("Redone.") == -(-clips // 100)
+    print(f"the update took {costs[1] / costs[0]:.1%} of the CPU time")
 
 
 def duplicates(rows):
@@ -103,15 +146,18 @@ def duplicates(rows):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=["cut", "duplicates"])
-    for name, default in {"processes": 2, "clips": 40, "size": None, "rows": 1_000_000}.items():
+    parser.add_argument("what", choices=["cut", "update", "duplicates"])
+    for name, default in {"processes": 2, "clips": None, "size": None, "rows": 1_000_000}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--video", help="footage to use instead of a test pattern")
+    parser.add_argument("--format", default="webdataset")
     given = parser.parse_args()
     if given.what == "duplicates":
         return duplicates(given.rows)
     with tempfile.TemporaryDirectory() as folder:
-        return cut(Path(folder), given.processes, given.clips, given.size, given.video)
+        if given.what == "update":
+            return update(Path(folder), given.processes, given.clips or 10_000, given.format)
+        return cut(Path(folder), given.processes, given.clips or 40, given.size, given.video)
 
 
 if __name__ == "__main__":

@@ -1,96 +1,50 @@
 """`clipmill pack` as a user runs it, and its output as the trainers' own libraries load it."""
 
 import json
+import os
+import select
 import shutil
+import socket
+import socketserver
 import subprocess
 import sys
 import tarfile
+import tempfile
 import threading
 import time
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import fsspec
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
-import webdataset
 
-from clipmill.errors import ConfigError
+from clipmill.errors import ClipmillError, ConfigError
 from clipmill.schema.result import Result
+from clipmill.video.cut import hash_of
+from clipmill.video.image.perceptual_hash import NEAR_DUPLICATE_BITS, distance
 from tests.support.campaigns import clipmill
 from tests.support.decoding import ffmpeg
-from tests.support.packing import Played, labelled, patterned
+from tests.support.packing import Played, labelled
 from tests.support.s3 import KEY_ID, SECRET
-from tests.support.videos import write_video, x264
+from tests.support.sets import (
+    IDS,
+    ONE_DECODER,
+    TAGS,
+    assert_whole,
+    by_webdataset,
+    changed,
+    contents,
+    index,
+    lines,
+    pack,
+    write_labels,
+)
+from tests.support.videos import write_video
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "pack-v1"
-ONE_DECODER = ("--set", "decode.processes=1")
-IDS = ["../../etc/passwd", "a.b.c", "A.B.C", "视频 1", "__meta__", "x" * 1000, "plain-id_1", "test", "\n"]
-TAGS = [
-    {"primary_category": "robot", "sub_tags": {"scenes": "kitchen"}},
-    {"primary_category": "physics", "sub_tags": {"physics_principles": ["Optical Phenomena"]}},
-    {"primary_category": "<b>a|b</b>", "sub_tags": {}},
-]
-
-
-@pytest.fixture(scope="module")
-def results(tmp_path_factory):
-    """Three clips of each of three videos. Their answers and metadata differ in shape."""
-    folder, made = tmp_path_factory.mktemp("sources"), []
-    for video, tag in enumerate(TAGS):
-        path = write_video(folder / f"{video}.mp4", 36, paint=patterned(video), **x264("open-gop=1"))
-        for start in (2, 13, 24):
-            metadata = [None, {"n": 1}, {"n": "one", "more": [1]}][video]
-            made.append(labelled(path, start, start + 9, job_id=IDS[len(made)], tag=tag, metadata=metadata))
-    return made
-
-
-@pytest.fixture(scope="module")
-def datasets(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        import datasets
-
-        patch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
-        patch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
-        patch.setattr(datasets.config, "HF_DATASETS_CACHE", cache := tmp_path_factory.mktemp("datasets"))
-        patch.setattr(datasets.config, "DOWNLOADED_DATASETS_PATH", cache / "downloads")
-        yield datasets
-
-
-def write_labels(folder, results):
-    (folder / "labels.jsonl").write_bytes(b"".join(result.to_json() + b"\n" for result in results))
-    return folder / "labels.jsonl"
-
-
-def pack(folder, results, *flags, out=None):
-    return clipmill(None, "pack", write_labels(folder, results), "--out", out or folder / "out", *ONE_DECODER, *flags)
-
-
-def changed(result, details=None, **fields):
-    return Result(**result.model_dump() | fields | {"details": result.details.model_dump() | (details or {})})
-
-
-def index(folder):
-    return pq.read_table(folder / "out" / "index.parquet").to_pylist()
-
-
-def lines(folder, name):
-    return [json.loads(line) for line in (folder / "out" / name).read_text().splitlines()]
-
-
-def contents(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-def assert_whole(clips, results):
-    """`clips` gives each one's row, text and MP4 file."""
-    clips = [(Result.model_validate_json(row["result"]), text, Played(video).numbers) for row, text, video in clips]
-    expected = [(one, one.caption, [*range(one.start_frame, one.end_frame + 1)]) for one in results]
-    assert sorted(clips, key=lambda clip: clip[0].job_id) == sorted(expected, key=lambda clip: clip[0].job_id)
-
-
-def by_webdataset(shards):
-    samples = webdataset.WebDataset(shards, shardshuffle=False).decode()
-    return [(sample["json"], sample["txt"], sample["mp4"]) for sample in samples]
 
 
 @pytest.fixture(scope="module")
@@ -165,7 +119,61 @@ def test_from_a_store_to_a_store_and_into_both_libraries(tmp_path, results, s3, 
         assert sorted((row["job_id"], len(row["video"])) for row in rows) == sorted((name, 10) for name in IDS)
 
 
-def test_parts_in_any_order_give_the_same_files_and_the_last_writes_the_index(tmp_path, results, packed):
+def test_it_waits_for_a_store_that_is_down_as_a_worker_does(tmp_path, results, s3):
+    stored = [changed(one, url=s3.put(f"pack-sources/{Path(one.url).name}", Path(one.url))) for one in results]
+    hung_up = []
+
+    class Relay(socketserver.BaseRequestHandler):
+        """Hangs up for ten times as long as `label` would wait."""
+
+        def handle(self):
+            if not hung_up or time.monotonic() < hung_up[0] + 3:
+                return hung_up.append(time.monotonic())
+            with socket.create_connection(("127.0.0.1", s3.port)) as store, suppress(OSError):
+                other = {store: self.request, self.request: store}
+                while data := (ready := select.select([*other], [], [])[0][0]).recv(1 << 16):
+                    other[ready].sendall(data)
+            return None
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as relay:
+        relay.daemon_threads = True
+        threading.Thread(target=relay.serve_forever, daemon=True).start()
+        store = json.dumps(s3.store(endpoint=f"http://127.0.0.1:{relay.server_address[1]}"))
+        run = pack(tmp_path, stored, "--set", f"sources.stores.s3={store}", "--set", "pipeline.backoff_seconds=0.01")
+        relay.shutdown()
+    assert hung_up
+    assert (run.exit_code, len(index(tmp_path))) == (0, 9)
+
+
+def test_a_folder_has_what_trainers_read(tmp_path, results, datasets, reads):
+    labels = [changed(one, caption="一个 {tag} 机器人\u2028.", metadata={"camera": ["pan", 2]}) for one in results[:6]]
+    shape = ["--frames", "5,9,33", "--size", 60, "--multiple-of", 16, "--validation", 0.5]
+    pack(tmp_path, labels, "--format", "folder", *shape, "--text", "{caption} {{{ metadata.camera }}}")
+    for split in ("train", "validation"):
+        listed, folder = lines(tmp_path, f"{split}/metadata.jsonl"), tmp_path / "out" / split
+        names = {"metadata.jsonl", *(row["key"] + suffix for row in listed for suffix in (".mp4", ".txt"))}
+        assert (len(listed), {path.name for path in folder.iterdir()}) == (3, names)
+        for row in listed:
+            text = (folder / row["video"]).with_suffix(".txt").read_text()
+            assert row["prompt"] == text == "一个 {tag} 机器人\u2028. {pan, 2}"
+            assert Played((folder / row["video"]).read_bytes()).pixels.shape == (9, 48, 48, 3)
+    assert "| 9 | 48 | 48 | 6 |" in (tmp_path / "out" / "README.md").read_text()
+    shapes = pq.read_metadata(tmp_path / "out" / "index.parquet").metadata[b"clipmill.shapes"]
+    assert json.loads(shapes) == [{"frames": 9, "width": 48, "height": 48, "clips": 6}]
+    loaded = datasets.load_dataset("videofolder", data_dir=str(tmp_path / "out"), split="train")
+    assert [len(row["video"]) for row in loaded] == [9] * 3
+
+
+def test_a_clip_that_would_lose_over_a_fifth_is_listed_and_not_tried_again(tmp_path, results, reads):
+    labels = [results[0], labelled(Path(results[0].url), 0, 10), labelled(Path(results[0].url), 1, 7)]
+    for _ in range(2):
+        assert pack(tmp_path, labels, "--frames", "8,12").exit_code == 1
+    assert [(row["job_id"], row["frames"]) for row in index(tmp_path)] == [(IDS[0], 8)]
+    assert [row["code"] for row in lines(tmp_path, "failed.jsonl")] == ["wrong_shape"] * 2
+    assert len(reads) == 3
+
+
+def test_parts_in_any_order_give_the_same_files_and_the_last_writes_the_index(tmp_path, results, packed, reads):
     for number in (2, 0, 1):
         assert not (tmp_path / "out" / "index.parquet").exists()
         pack(tmp_path, results[::-1], "--shard-size", 2, "--validation", 0.3, "--part", f"{number}/3")
@@ -198,30 +206,40 @@ def test_it_resumes_after_a_kill_with_the_same_shards(tmp_path, results, web):
     assert contents(tmp_path / "out") == contents(tmp_path / "unbroken")
 
 
-@pytest.mark.parametrize(("form", "pattern"), [("webdataset", "*.tar"), ("videofolder", "*.mp4")])
-def test_a_shard_whose_file_was_deleted_is_cut_again(tmp_path, results, form, pattern):
+@pytest.mark.parametrize("form", ["webdataset", "videofolder", "folder"])
+def test_a_shard_whose_file_was_deleted_or_cut_off_is_mended(tmp_path, results, form, reads):
     flags = ["--format", form, "--shard-size", 2]
     pack(tmp_path, results[:4], *flags)
     whole = contents(tmp_path / "out")
-    next((tmp_path / "out").rglob(pattern)).unlink()
-    assert "4 packed, 2 of them earlier" in pack(tmp_path, results[:4], *flags).stdout
-    assert contents(tmp_path / "out") == whole
+    files = sorted(name for name in whole if name.startswith("train/") and not name.endswith(".jsonl"))
+    for name, size in ((files[0], None), (files[0], 700), (files[-1], len(whole[files[-1]]) - 1)):
+        os.truncate(tmp_path / "out" / name, size) if size else (tmp_path / "out" / name).unlink()
+        assert "4 packed, 2 of them earlier" in pack(tmp_path, results[:4], *flags).stdout
+        assert contents(tmp_path / "out") == whole
 
 
-def test_sources_that_are_gone_or_changed_are_listed_and_taken_up_when_they_return(tmp_path, results):
+def test_a_full_tmpdir_is_named_and_the_same_command_then_works(tmp_path, results, reads, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(tempfile, "TemporaryFile", partial(open, "/dev/full", "r+b"))
+        with pytest.raises(ClipmillError, match=r"No space left on device.*point TMPDIR at a disk with more room"):
+            pack(tmp_path, results[:1])
+    assert pack(tmp_path, results[:1]).exit_code == 0
+
+
+def test_sources_that_are_gone_or_changed_are_listed_and_taken_up_when_they_return(tmp_path, results, reads):
     moved = [changed(one, url=str(tmp_path / Path(one.url).name)) for one in results]
     shutil.copy(results[0].url, moved[0].url)
     shutil.copy(results[0].url, moved[3].url)
     run = pack(tmp_path, moved)
-    assert (run.exit_code, len(index(tmp_path))) == (0, 3)
+    assert (run.exit_code, len(index(tmp_path))) == (1, 3)
+    assert pack(tmp_path, moved, "--partial").exit_code == 0
     codes = {row["job_id"]: row["code"] for row in lines(tmp_path, "failed.jsonl")}
     assert codes == dict.fromkeys(IDS[3:6], "source_changed") | dict.fromkeys(IDS[6:], "source_not_found")
 
-    before = contents(tmp_path / "out")
     Path(moved[0].url).unlink()
     shutil.copy(results[3].url, moved[3].url)
-    assert "stays as it is" in pack(tmp_path, moved).stderr
-    assert contents(tmp_path / "out") == before
+    pack(tmp_path, moved)
+    assert {row["job_id"] for row in index(tmp_path)} == {*IDS[:6]}
 
     shutil.copytree(Path(results[0].url).parent, tmp_path, dirs_exist_ok=True)
     pack(tmp_path, moved)
@@ -240,7 +258,7 @@ def test_results_from_kafka_keep_to_a_workers_rules(tmp_path, results, web):
     assert [row["job_id"] for row in index(tmp_path)] == IDS[:1]
 
 
-def test_it_takes_the_latest_result_and_exports_filters(tmp_path, results):
+def test_it_takes_the_latest_result_and_exports_filters(tmp_path, results, reads):
     again = [changed(results[0], caption="Newer."), changed(results[1], tag=TAGS[1])]
     pack(tmp_path, [*results, *again], "--category", "robot", "--size", 32, "--fps", "15")
     rows = [(row["job_id"], row["text"], row["height"], row["frames"]) for row in index(tmp_path)]
@@ -248,7 +266,7 @@ def test_it_takes_the_latest_result_and_exports_filters(tmp_path, results):
 
 
 @pytest.mark.parametrize("form", ["jsonl", "parquet"])
-def test_a_second_pass_changes_neither_the_text_nor_the_category_nor_what_is_unsafe(tmp_path, results, form):
+def test_a_second_pass_changes_neither_the_text_nor_the_category_nor_what_is_unsafe(tmp_path, results, form, reads):
     def second(result, **answers):
         details = result.details.model_dump() | {"labelled_at": "2026-02-01T00:00:00+00:00"}
         return Result(**result.model_dump(exclude={*result.answers}) | answers | {"details": details})
@@ -263,6 +281,50 @@ def test_a_second_pass_changes_neither_the_text_nor_the_category_nor_what_is_uns
     clipmill(None, "pack", tmp_path / f"all.{form}", "--out", tmp_path / "out", "--without-category", "unsafe")
     rows = [(row["job_id"], row["text"], row["category"]) for row in index(tmp_path)]
     assert rows == [(IDS[0], results[0].caption, "robot"), (IDS[2], "Its own.", "physics")]
+
+
+def takes(folder, count):
+    """Of one fixed camera: a small thing moves in another place each time."""
+    scene = np.random.default_rng(0).integers(40, 200, (8, 8, 1)).repeat(16, 0).repeat(16, 1).repeat(3, 2)
+
+    def paint(take, number, *_):
+        rgb = scene.astype(np.uint8)
+        rgb[8 + 10 * take :][:6, 40 + number // 4 :][:, :6] = 255
+        return rgb
+
+    paths = [
+        write_video(folder / f"take{n}.mp4", 12, width=128, height=128, paint=partial(paint, n)) for n in range(count)
+    ]
+    return [labelled(path, job_id=path.stem) for path in paths]
+
+
+def test_takes_from_one_fixed_camera_all_stay_and_a_copy_of_one_goes(tmp_path, reads):
+    made = takes(tmp_path, 11)
+    ffmpeg("-i", made[9].url, "-s", "96x96", "-crf", 26, tmp_path / "copy.mp4")
+    made.append(labelled(tmp_path / "copy.mp4", job_id="copy"))
+    assert max(distance(hash_of(made[0]), hash_of(one)) for one in made) <= NEAR_DUPLICATE_BITS
+    pack(tmp_path, made, "--drop-duplicates")
+    assert [(row["job_id"], row["kept"]) for row in lines(tmp_path, "duplicates.jsonl")] == [("copy", "take9")]
+    assert len(index(tmp_path)) == 11
+    reads.clear()
+    pack(tmp_path, [changed(one, caption="Redone.") for one in made], "--drop-duplicates", "--update")
+    assert (reads, [row["text"] for row in index(tmp_path)]) == ([], ["Redone."] * 11)
+
+
+@pytest.mark.parametrize("fault", ["source_not_found", "source_changed"])
+def test_a_copy_stays_for_as_long_as_the_better_clip_cannot_be_cut(tmp_path, results, reads, fault):
+    ffmpeg("-i", results[0].url, "-s", "128x128", larger := tmp_path / "larger.mp4")
+    both, content = [results[0], labelled(larger, 2, 11)], larger.read_bytes()
+    larger.unlink()
+    if fault == "source_changed":  # the same pictures, at other times
+        ffmpeg("-r", 25, "-i", results[0].url, "-s", "128x128", larger)
+    assert pack(tmp_path, both, "--drop-duplicates", "--shard-size", 1).exit_code == 1
+    assert [row["job_id"] for row in index(tmp_path)] == IDS[:1]
+    assert [row["code"] for row in lines(tmp_path, "failed.jsonl")] == [fault]
+    larger.write_bytes(content)
+    assert pack(tmp_path, both, "--drop-duplicates", "--shard-size", 1).exit_code == 0
+    assert [row["job_id"] for row in index(tmp_path)] == ["larger-2"]
+    assert len([*tmp_path.glob("out/train/*")]) == 1
 
 
 def test_a_near_duplicate_is_dropped_in_favour_of_the_larger_clip(tmp_path, results):
@@ -280,6 +342,12 @@ def test_a_near_duplicate_is_dropped_in_favour_of_the_larger_clip(tmp_path, resu
         (["--shard-size", 3, "--validation", 0.3], "was begun with shard-size 2"),
         (["--shard-size", 2, "--validation", 0.3, "--without-category", "robot"], "other labels or filters"),
         (["--text", "captoin"], "no result has a text under 'captoin'"),
+        (["--text", "{caption} {metadata.n}"], "the job '../../etc/passwd' has no metadata.n. Clips without it: 3"),
+        (["--text", "{tag.primary_catgory}"], "has no tag.primary_catgory.*tag.primary_category"),
+        (["--text", "{caption"], "write paths as in"),
+        (["--text", "{caption!r}"], "only a path may stand in braces"),
+        (["--shard-size", 2, "--validation", 0.3, "--size", 32, "--update"], "was begun with size null"),
+        (["--shard-size", 2, "--validation", 0.3, "--category", "robot", "--update"], "remove 6 of the 9 .* --force"),
         (["--split-by", "n"], "has no 'n' in its metadata"),
         (["--validation", 0.5, "--category", "robot"], "needs two source videos"),
         (["--min-confidence", 0.5], "leaves nothing to pack"),
@@ -292,7 +360,10 @@ def test_what_cannot_work_is_refused_before_anything_is_written(packed, results,
     assert contents(packed / "out") == before
 
 
-@pytest.mark.parametrize("flags", ["--part 2/2", "--part 1", "--validation 5", "--fps 0", "--fps 1/0", "--preset x"])
+@pytest.mark.parametrize(
+    "flags",
+    ["--part 2/2", "--part 1", "--validation 5", "--fps 0", "--fps 1/0", "--preset x", "--frames 49;81", "--frames 0"],
+)
 def test_a_wrong_flag_is_named(tmp_path, results, flags):
     run = pack(tmp_path, results, *flags.split())
     assert run.exit_code == 2

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from clipmill.dataset.plan import Options, Plan, _source
+from clipmill.dataset.facts import source_name
+from clipmill.dataset.options import Options
+from clipmill.dataset.plan import Plan
 from clipmill.errors import ConfigError
 from clipmill.labels.reading import open_labels
 from clipmill.labels.selection import Selection
@@ -27,7 +29,7 @@ def splits(clips, **options):
         with open_labels(file.name, Settings(), Selection()) as labels:
             plan = Plan(labels, Options(shard_size=7, **options))
             shards = plan.clips(range(len(plan.shards)))
-            found = {result.job_id: shard.split for shard, results in shards for result in results}
+            found = {result.job_id: planned.shard.split for planned, results in shards for result in results}
     return [found[result.job_id] for result in results]
 
 
@@ -44,7 +46,7 @@ def test_a_side_is_drawn_from_the_sha256_of_the_sources_name_or_of_its_groups():
 
     forms = "s3://b/{}.mp4|s3://b//a%20{}|http://h:80/{}#t| https://h/视{} |file://h/{}x|./{}.mp4|/a//{}b/|3x://a/{}b"
     urls = [form.format(number) for form in forms.split("|") for number in range(12)]
-    assert splits([(url, None) for url in urls], validation=0.5) == [side(_source(url)) for url in urls]
+    assert splits([(url, None) for url in urls], validation=0.5) == [side(source_name(url)) for url in urls]
     values = [True, False, 0, *(each for n in range(9) for each in (n, n / 3, f'视"{n}', [n, "a"], {"n": n}))]
     clips = [(f"/{number}.mp4", {"a.b": value}) for number, value in enumerate(values)]
     assert splits(clips, validation=0.5, split_by="a.b") == [side(str(value)) for value in values]

@@ -200,3 +200,16 @@ def test_an_older_result_is_checked_by_its_times_alone(tmp_path):
     assert Played(cut(result).data).numbers == [*range(5, 21)]
     write_video(path, 30, fps=25)
     assert isinstance(cut(result), SourceChanged)
+
+
+def test_sides_are_made_to_divide_by_cropping_the_middle(tmp_path):
+    path = write_video(tmp_path / "a.mp4", 4, width=104, height=76, **x264("crf=1"))
+    whole, cropped = played(path, 1, 2, crf=1), played(path, 1, 2, crf=1, multiple_of=32)
+    assert np.abs(cropped.pixels.astype(int) - whole.pixels[:, 6:70, 4:100]).mean() < 1
+    assert cut(labelled(path), multiple_of=96).code == "wrong_shape"
+
+
+def test_a_whole_file_that_is_too_long_is_shortened_with_its_sound(tmp_path):
+    ffmpeg("-f", "lavfi", "-i", "testsrc=64x64:16", "-f", "lavfi", "-i", "sine", "-t", 1, path := tmp_path / "a.mp4")
+    clip = cut(labelled(path), frames=(13,), fps=Fraction(16))
+    assert (len(Played(clip.data).pixels), clip.seconds, clip.sound, clip.copied) == (13, 13 / 16, True, False)

@@ -1,20 +1,20 @@
 """`clipmill pack`: cut the labelled clips, and write them as a trainer loads them."""
 
 import re
-from fractions import Fraction
 from typing import Annotated
 
 import typer
 
 from clipmill.cli import new_app, options
+from clipmill.cli.length_options import Fps, lengths
 from clipmill.cli.selection_options import with_selection
-from clipmill.dataset import Options, Part, SetFormat, pack
+from clipmill.dataset import Options, Packing, Part, SetFormat, refuse_mass_removal, room_errors
 from clipmill.dataset.layout import FAILED
+from clipmill.errors import ConfigError
+from clipmill.labels.reading import open_labels
 from clipmill.labels.selection import Selection
 from clipmill.progress import tally
 from clipmill.video.cut import Encoding, Preset
-
-_MOST_FPS = 240
 
 app = new_app()
 
@@ -26,15 +26,6 @@ def _part(text: str) -> Part:
     return Part(int(numbers[1]), int(numbers[2]))
 
 
-def _rate(text: str) -> Fraction:
-    try:
-        if 0.01 <= (rate := Fraction(text)) <= _MOST_FPS:
-            return rate.limit_denominator(1001)
-    except (ValueError, ZeroDivisionError):
-        pass
-    raise typer.BadParameter(f"{text!r} is not a rate from 0.01 to {_MOST_FPS}, such as 24, 12.5 or 30000/1001")
-
-
 @app.command()
 @with_selection
 def main(
@@ -44,7 +35,11 @@ def main(
     *,
     out: Annotated[str, typer.Option(metavar="URL", help="The folder to write, on a disk or in a store.")],
     form: Annotated[
-        SetFormat, typer.Option("--format", help="Write tar files (webdataset) or folders of MP4 files (videofolder).")
+        SetFormat,
+        typer.Option(
+            "--format",
+            help="Tar files (webdataset), folders for `datasets` (videofolder), or MP4 and text files (folder).",
+        ),
     ] = Options.format,
     shard_size: Annotated[
         int, typer.Option(min=1, max=100_000, metavar="CLIPS", help="How many clips a shard holds.")
@@ -52,14 +47,13 @@ def main(
     size: Annotated[
         int | None, typer.Option(min=16, metavar="PIXELS", help="Scale down until the shorter side is this long.")
     ] = None,
-    fps: Annotated[
-        Fraction | None,
-        typer.Option(
-            parser=_rate,
-            metavar="RATE",
-            help="Resample to this constant frame rate. By default each frame keeps its time.",
-        ),
+    multiple_of: Annotated[
+        int | None, typer.Option(min=1, max=4096, metavar="PIXELS", help="Crop until both sides divide by this.")
     ] = None,
+    frames: Annotated[
+        str | None, typer.Option(metavar="N,N", help="Give each clip the longest of these lengths that it fills.")
+    ] = None,
+    fps: Fps = None,
     crf: Annotated[
         int, typer.Option(min=1, max=51, metavar="N", help="x264's quality. Lower is better, and makes larger files.")
     ] = Encoding.crf,
@@ -70,7 +64,11 @@ def main(
     ] = False,
     text: Annotated[
         str | None,
-        typer.Option(metavar="TASK", help="Use this task's answer as a clip's text, instead of the caption."),
+        typer.Option(
+            "--text",
+            metavar="TEXT",
+            help='A task, or a template such as "{caption} {metadata.camera}". The default is the caption.',
+        ),
     ] = None,
     drop_duplicates: Annotated[
         bool, typer.Option("--drop-duplicates", help="Keep one clip of each group that looks the same.")
@@ -90,25 +88,45 @@ def main(
         str,
         typer.Option(metavar="I/N", help="Do only part I of N, counted from 0, to share the work among N machines."),
     ] = "0/1",
+    update: Annotated[
+        bool, typer.Option("--update", help="Make an existing set match the labels: add, rewrite and remove clips.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Let --update remove more than half of the set.")] = False,
     selection: Selection,
     config: options.Config = None,
     overrides: options.Overrides = None,
 ) -> None:
-    """Takes each clip's latest result, and cuts the clip out of its source video. Needs no GPU and no Kafka. After an
-    interruption, run the same command again to resume. Exits 1 if no clip could be cut.
+    """Cuts each labelled clip out of its source video. Needs no GPU and no Kafka. After an interruption, run the same
+    command again to resume. Exits 1 if the set lacks a clip, unless --partial is given.
     """
     if not 0 <= validation < 1:
         raise typer.BadParameter(
             f"{validation:g} is not a share under 1; for 2%, write 0.02", param_hint="--validation"
         )
-    encoding = Encoding(size, fps, crf, preset, sound, crop_borders)
+    encoding = Encoding(size, fps, crf, preset, sound, crop_borders, lengths(frames), multiple_of)
     chosen = Options(form, encoding, shard_size, validation, split_by, drop_duplicates, text)
-    packed = pack(labels, out, chosen, selection, _part(part), options.configure(config, overrides))
-    print(f"{labels}: {packed.labels}" + (f"; {packed.duplicates:,} near-duplicates" if drop_duplicates else ""))
-    print(f"{out}: {packed.clips:,} packed" + (f", {packed.resumed:,} of them earlier" if packed.resumed else ""))
-    if packed.failed:
-        print(f"not packed, as {FAILED} lists: {tally(packed.failed)}")
+    settings, share = options.configure(config, overrides), _part(part)
+    with room_errors(), open_labels(labels, settings, selection) as rows:
+        if not rows.tally.chosen and not (update and force):
+            raise ConfigError(f"{labels} leaves nothing to pack ({rows.tally}); check it and the filters")
+        rows.warn_of_a_mix()
+        packing = Packing(rows, out, chosen, settings, update=update)
+        print(f"{labels}: {rows.tally}")
+        if update or dry_run:
+            print(f"{out}: {(changes := packing.changes())}", flush=True)
+            if dry_run:
+                return
+            if not force:
+                refuse_mass_removal(changes, out)
+        packed = packing.run(share)
+    earlier = f", {packed.resumed:,} of them earlier" if packed.resumed else ""
+    print(f"{out}: {packed.clips:,} packed{earlier}" + drop_duplicates * f"; {packed.duplicates:,} near-duplicates")
     if packed.shards_left:
         print(f"shards left to other parts: {packed.shards_left:,}; the last part to end writes the index and the card")
-    if packed.failed and not packed.clips:
-        raise typer.Exit(1)
+    if packed.failed:
+        print(f"not packed, as {FAILED} lists: {tally(packed.failed)}")
+        if not selection.partial:
+            print("the set lacks these clips; run the same command to try them again, or give --partial to accept that")
+        if not selection.partial or not (packed.clips or share.total > 1):
+            raise typer.Exit(1)

@@ -1,7 +1,6 @@
-"""Cut the labelled clips out of their sources, and write them as a trainer loads them."""
+"""Cut the labelled clips out of their sources, write them as a trainer loads them, and keep that set up to date."""
 
-from clipmill.dataset.layout import SetFormat
-from clipmill.dataset.pack import Part, pack
-from clipmill.dataset.plan import Options
+from clipmill.dataset.options import Options, SetFormat
+from clipmill.dataset.pack import Packing, Part, refuse_mass_removal, room_errors
 
-__all__ = ["Options", "Part", "SetFormat", "pack"]
+__all__ = ["Options", "Packing", "Part", "SetFormat", "refuse_mass_removal", "room_errors"]

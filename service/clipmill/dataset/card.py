@@ -3,17 +3,19 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from typing import Any
 
 import pyarrow as pa
 import yaml
 
-from clipmill.dataset.layout import DUPLICATES, FAILED, INDEX, SetFormat
-from clipmill.dataset.plan import Options
+from clipmill.dataset.layout import DUPLICATES, FAILED, INDEX
+from clipmill.dataset.options import Options, SetFormat
 from clipmill.dataset.rows import VERSION
 
 _GROUPS = {
     "split": ("Split",),
     "category": ("Category",),
+    "frames width height": ("Frames", "Width", "Height"),
     "recipe recipe_hash model revision": ("Recipe", "Recipe's hash", "Model", "Revision"),
 }
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![a-zA-Z0-9])_")
@@ -21,9 +23,9 @@ _MOST_LINES = 100
 
 
 class Card:
-    def __init__(self, options: Options, dropped: int) -> None:
-        self._options, self._dropped = options, dropped
-        self.clips: defaultdict[str, Counter[tuple[str, ...]]] = defaultdict(Counter)
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self.clips: defaultdict[str, Counter[tuple[Any, ...]]] = defaultdict(Counter)
         self._seconds: defaultdict[tuple[str, tuple[str, ...]], float] = defaultdict(float)
 
     def add(self, rows: pa.Table) -> None:
@@ -32,7 +34,11 @@ class Card:
                 self.clips[group][tuple(cells)] += 1
                 self._seconds[group, tuple(cells)] += seconds
 
-    def text(self, failed: int) -> str:
+    def shapes(self) -> list[dict[str, int]]:
+        counts = sorted(self.clips["frames width height"].items())
+        return [dict(zip(("frames", "width", "height", "clips"), (*shape, n), strict=True)) for shape, n in counts]
+
+    def text(self, failed: int, dropped: int, estimate: str) -> str:
         options, splits = self._options, sorted(split for (split,) in self.clips["split"])
         files = "*.tar" if options.format is SetFormat.WEBDATASET else "**"
         data_files = [{"split": split, "path": f"{split}/{files}"} for split in splits]
@@ -48,8 +54,9 @@ class Card:
             "# Video clips with model-made labels",
             "**The labels are model-made, and may be wrong.** The videos keep the licences of their sources.",
             *map(self._table, _GROUPS),
+            *(["## How wrong the labels are", estimate.strip()] if estimate else []),
             "## How it was made",
-            "\n".join(f"- {fact}" for fact in self._facts(failed)),
+            "\n".join(f"- {fact}" for fact in self._facts(failed, dropped)),
             "## Loading it",
             f"```python\nfrom datasets import load_dataset\n\nclips = load_dataset({load})\n```",
             f"`{INDEX}` has a row for each clip. Its column `result` holds all of the clip's labels as JSON.",
@@ -62,25 +69,32 @@ class Card:
         lines.append(["---"] * len(lines[0]))
         for cells, count in commonest:
             hours = self._seconds[group, cells] / 3600
-            lines.append([*map(_plain, cells), f"{count:,}", f"{hours:,.{1 if hours >= 10 else 4}f}"])
-        return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+            lines.append(
+                [*(_plain(str(cell)) for cell in cells), f"{count:,}", f"{hours:,.{1 if hours >= 10 else 4}f}"]
+            )
+        more = len(self.clips[group]) - len(commonest)
+        return "\n".join(f"| {' | '.join(line)} |" for line in lines) + bool(more) * f"\n\nRarer ones: {more:,}."
 
-    def _facts(self, failed: int) -> Iterable[str]:
+    def _facts(self, failed: int, dropped: int) -> Iterable[str]:
         options, encoding = self._options, self._options.encoding
         if encoding.fps:
             yield f"Each clip shows its labelled range at {float(encoding.fps):.5g} frames a second."
         else:
-            yield "Each clip holds exactly the frames of its labelled range, at their own times."
-        yield f"Clips are H.264 at CRF {encoding.crf}, preset {encoding.preset}, unless a whole file was `copied`."
+            yield "Each clip holds the frames of its labelled range, at their own times."
+        if encoding.frames:
+            yield f"Each is {' or '.join(map(str, encoding.frames))} frames long, and lost at most its last fifth."
+        yield f"Clips are H.264. Their CRF is {encoding.crf} and their preset {encoding.preset}, unless `copied`."
         yield "Sound is kept. The labels describe only the pictures." if encoding.sound else "Sound is left out."
         if encoding.size:
             yield f"The shorter side is at most {encoding.size} pixels."
+        if encoding.multiple_of:
+            yield f"The sides are cropped to multiples of {encoding.multiple_of}."
         if encoding.crop_borders:
             yield "Black borders are cropped."
         if options.validation:
             yield "No source video is in both splits."
         if options.drop_duplicates:
-            yield f"Near-duplicates that were dropped: {self._dropped:,}. `{DUPLICATES}` lists them."
+            yield f"Near-duplicates that were dropped: {dropped:,}. `{DUPLICATES}` lists them."
         yield f"Clips that could not be cut: {failed:,}. `{FAILED}` lists them."
 
 

@@ -1,179 +1,130 @@
-"""The files of a packed set, and how a shard is written in each format."""
+"""The folder of a set: its stored options, its records, and the files that an earlier run left."""
 
-import io
 import json
-import tarfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from enum import StrEnum
-from functools import cache
-from typing import NamedTuple
+from contextlib import ExitStack, contextmanager
+from itertools import groupby
+from pathlib import PurePosixPath
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from clipmill.dataset.rows import SCHEMA, VERSION, Row
+from clipmill.dataset.formats import FORMATS, SHARD_FILE, ShardFile, ShardFiles
+from clipmill.dataset.options import SetFormat
+from clipmill.dataset.record import STATE_VERSION, TRAIN, VALIDATION, Shard, ShardRecord
+from clipmill.dataset.rows import Row
 from clipmill.errors import ConfigError
 from clipmill.storage.output import Location
 
-TRAIN, VALIDATION = "train", "validation"
 CARD, INDEX, FAILED, DUPLICATES = "README.md", "index.parquet", "failed.jsonl", "duplicates.jsonl"
 _STATE = ".pack"
-_METADATA = "metadata.parquet"
-_FAILED_KEY = b"clipmill.failed"
-_UPLOADS_AT_ONCE = 8
-
-
-class SetFormat(StrEnum):
-    WEBDATASET = "webdataset"
-    VIDEOFOLDER = "videofolder"
-
-
-class Shard(NamedTuple):
-    split: str
-    number: int
-    clips: int  # as planned
-
-    @property
-    def name(self) -> str:
-        return f"{self.split}-{self.number:06}"
-
-
-class PackedClip(NamedTuple):
-    row: Row
-    video: Callable[[], bytes]
-
-
-@dataclass(frozen=True)
-class ShardRecord:
-    """What became of a shard's clips. It is stored last, and so marks the shard as done."""
-
-    rows: pa.Table  # its part of the index
-    failed: list[Row]
+_RECORD = re.compile(rf"({TRAIN}|{VALIDATION})-(\d+)\.parquet")
+_PARTIAL = re.compile(
+    rf"(({TRAIN}|{VALIDATION}|{_STATE})/(.*/)?\.[^/]+|\.({CARD}|{INDEX}|{FAILED}|{DUPLICATES}))\.[0-9a-f]{{8}}\.partial"
+)
+_AT_ONCE = 8
 
 
 class PackedSet:
     """Every file appears whole or not at all."""
 
     def __init__(self, out: Location, form: SetFormat) -> None:
-        self.out, self._format = out, form
-        self._state = out / _STATE
-        self._names_in = cache(lambda folder: [*(out / folder).files()])
+        self.out, self.format = out, form
+        self._sizes = out.files()  # before the plan is looked for, since another part may begin meanwhile
+        self._plan = out / _STATE / "plan.json"
+        self._begun = self._stored_plan() if self._plan.is_file() else None
 
-    def claim(self, plan: Row, long_digest: Callable[[], str]) -> None:
-        """Store the plan. Raises ConfigError if the folder has another, since their shards would mix."""
-        file = self._state / "plan.json"
-        # Look twice, since another part may have begun meanwhile.
-        if not file.is_file() and (taken := next(self._names_taken(), None)) and not file.is_file():
-            raise ConfigError(f"{self.out} holds a {taken} that `pack` did not write; give another --out")
-        file.create(json.dumps(plan, indent=1).encode())
+    def _stored_plan(self) -> Row:
         try:
-            begun = dict(json.loads(file.read_bytes()))
+            begun = dict(json.loads(self._plan.read_bytes()))
         except (ValueError, TypeError):
-            raise ConfigError(f"{file} is damaged; give another --out") from None
-        if begun.get("schema_version") != VERSION:
+            raise ConfigError(f"{self._plan} is damaged; give another --out") from None
+        if begun.get("schema_version") not in (1, STATE_VERSION):
             raise ConfigError(f"{self.out} was packed in version {begun.get('schema_version')}; upgrade clipmill")
-        if len(str(begun.get("labels"))) > len(plan["labels"]):
-            plan = plan | {"labels": long_digest()}
-        others = [
-            "other labels or filters" if name == "labels" else f"{name.replace('_', '-')} {json.dumps(begun.get(name))}"
-            for name in plan
-            if plan[name] != begun.get(name)
-        ]
-        if others:
+        return begun
+
+    def check(self, plan: Row, long_digest: Callable[[], str], *, update: bool) -> None:
+        """Raises ConfigError unless this plan may be written here."""
+        if (begun := self._begun) is None:
+            for name in self._sizes:
+                if name in (CARD, INDEX) or name.startswith((f"{TRAIN}/", f"{VALIDATION}/")):
+                    raise ConfigError(f"{self.out} holds a {name} that `pack` did not write; give another --out")
+            return
+        others = {name for name in plan if plan[name] != begun.get(name)} - {"schema_version"}
+        if fixed := [name for name in plan if name in others - {"labels", "text"}]:
+            listed = ", ".join(f"{name.replace('_', '-')} {json.dumps(begun.get(name))}" for name in fixed)
             raise ConfigError(
-                f"{self.out} was begun with {', '.join(others)}; use the same, give another --out, "
+                f"{self.out} was begun with {listed}; use the same, give another --out, "
                 f"or delete the whole folder, with its hidden {_STATE}"
             )
+        if not update and begun["schema_version"] == 1 and begun.get("labels") == long_digest():
+            others.discard("labels")
+        if others and not update:
+            other = "other labels or filters" if "labels" in others else f"text {json.dumps(begun.get('text'))}"
+            raise ConfigError(f"{self.out} was begun with {other}; give --update to make it match these")
 
-    def _names_taken(self) -> Iterator[str]:
-        """Files that would be overwritten, or loaded as part of the set."""
-        yield from (name for name in (CARD, INDEX) if (self.out / name).is_file())
-        yield from (f"{split}/{name}" for split in (TRAIN, VALIDATION) for name in (self.out / split).files())
+    def claim(self, plan: Row) -> None:
+        content = json.dumps(plan, indent=1).encode()
+        if self._begun is None:
+            self._plan.create(content)
+            self._begun = self._stored_plan()  # of the part that came first
+            self.check(plan, str, update=False)
+        elif self._begun != plan:
+            self._plan.write_bytes(content)
 
-    def done(self) -> set[str]:
-        """The names of the shards that have a record."""
-        return {name.removesuffix(".parquet") for name in self._state.files()}
+    def recorded(self) -> list[Shard]:
+        names = map(_RECORD.fullmatch, (self.out / _STATE).files())
+        return sorted(Shard(name[1], int(name[2])) for name in names if name)
 
     def record(self, shard: Shard) -> ShardRecord:
         file = self._record_file(shard)
         try:
-            rows = pq.ParquetFile(pa.BufferReader(file.read_bytes())).read(use_threads=False)
-        except pa.ArrowException:
+            return ShardRecord.from_bytes(shard, file.read_bytes())
+        except (pa.ArrowException, OSError, ValueError, KeyError, TypeError):
             raise ConfigError(f"{file} is damaged; delete it, and its shard is cut again") from None
-        return ShardRecord(rows.replace_schema_metadata(), json.loads(rows.schema.metadata[_FAILED_KEY]))
 
-    def holds(self, shard: Shard, record: ShardRecord) -> bool:
-        """Whether the shard's files are still there. `rm -r OUT/*`, for one, leaves the hidden records."""
-        if not len(record.rows):
-            return True
-        place = self.out / self._path(shard)
-        if self._format is SetFormat.WEBDATASET:
-            return place.is_file()
-        return place.files().keys() >= {_METADATA, *_video_names(record.rows)}
+    def records(self, shards: Sequence[Shard]) -> Iterator[ShardRecord]:
+        with ThreadPoolExecutor(_AT_ONCE) as threads:
+            for start in range(0, len(shards), _AT_ONCE):
+                yield from threads.map(self.record, shards[start : start + _AT_ONCE])
 
-    def write(self, shard: Shard, samples: Sequence[PackedClip], failed: list[Row]) -> None:
-        """A shard without samples gets no file, since `datasets` cannot load an empty one."""
-        rows = pa.Table.from_pylist([sample.row for sample in samples], SCHEMA)
-        path = self._path(shard)
-        if samples and self._format is SetFormat.WEBDATASET:
-            self._delete_partial_files(shard.split, f".{shard.name}.")
-            _write_tar(self.out / path, samples)
-        elif samples:
-            self._delete_partial_files(path, ".")
-            _write_folder(self.out / path, samples, rows)
-        rows = _with(rows, split=[shard.split] * len(rows), shard=[path] * len(rows))
-        _write_table(self._record_file(shard), rows.replace_schema_metadata({_FAILED_KEY: json.dumps(failed)}))
-
-    def _path(self, shard: Shard) -> str:
-        return f"{shard.split}/{shard.name}" + (".tar" if self._format is SetFormat.WEBDATASET else "")
+    def store(self, record: ShardRecord) -> None:
+        self._record_file(record.shard).write_bytes(record.to_bytes())
 
     def _record_file(self, shard: Shard) -> Location:
-        return self._state / f"{shard.name}.parquet"
+        return self.out / _STATE / f"{shard.name}.parquet"
 
-    def _delete_partial_files(self, folder: str, prefix: str) -> None:
-        """Those that a killed run left."""
-        for name in self._names_in(folder):
-            if name.startswith(prefix) and name.endswith(".partial"):
-                (self.out / folder / name).delete()
+    def holds(self, record: ShardRecord) -> bool:
+        """Whether the shard's files had their sizes when this run began. A copy may be cut off, or a file deleted."""
+        return record.files is not None and record.files.items() <= self._sizes.items()
 
-    def write_list(self, name: str, rows: Iterable[Row]) -> None:
-        with (self.out / name).writing() as path, path.open("w", encoding="utf-8") as file:
-            file.writelines(json.dumps({"schema_version": VERSION} | row, ensure_ascii=False) + "\n" for row in rows)
+    @contextmanager
+    def shard_files(self, record: ShardRecord) -> Iterator[ShardFiles]:
+        with ExitStack() as copies:
+            yield FORMATS[self.format](self.out, record, self._sizes, copies)
 
+    def size(self, path: str) -> int:
+        return self._sizes[path]
 
-def _write_tar(file: Location, samples: Sequence[PackedClip]) -> None:
-    with file.writing() as path, tarfile.open(path, "w", format=tarfile.USTAR_FORMAT) as tar:
-        for row, video in samples:
-            members = {
-                "mp4": video(),
-                "json": json.dumps(row, ensure_ascii=False).encode(),
-                "txt": row["text"].encode(),
-            }
-            for suffix, content in members.items():
-                header = tarfile.TarInfo(f"{row['key']}.{suffix}")
-                header.size = len(content)
-                tar.addfile(header, io.BytesIO(content))
+    def write(self, files: Iterable[ShardFile]) -> dict[str, int]:
+        """Returns their sizes. Files of one kind are written side by side, and the kinds in turn."""
 
+        def write(file: ShardFile) -> tuple[str, int]:
+            with (self.out / file.path).writing(keep=False) as path:
+                file.write(path)
+                return file.path, path.stat().st_size
 
-def _write_folder(folder: Location, samples: Sequence[PackedClip], rows: pa.Table) -> None:
-    names = _video_names(rows)
-    with ThreadPoolExecutor(_UPLOADS_AT_ONCE) as threads:
-        list(threads.map(lambda name, sample: (folder / name).write_bytes(sample.video()), names, samples))
-    _write_table(folder / _METADATA, _with(rows, file_name=names))
+        with ThreadPoolExecutor(_AT_ONCE) as threads:
+            kinds = groupby(files, lambda file: PurePosixPath(file.path).suffix)
+            return dict(written for _, alike in kinds for written in threads.map(write, alike))
 
-
-def _video_names(rows: pa.Table) -> list[str]:
-    return [f"{key}.mp4" for key in rows["key"].to_pylist()]
-
-
-def _with(rows: pa.Table, **columns: list[str]) -> pa.Table:
-    for name, cells in columns.items():
-        rows = rows.append_column(name, pa.array(cells, pa.string()))
-    return rows
-
-
-def _write_table(file: Location, rows: pa.Table) -> None:
-    with file.writing() as path:
-        pq.write_table(rows, path, compression="zstd")
+    def sweep(self, leftovers: Collection[str], live: Collection[str]) -> None:
+        """Delete what `pack` wrote and the set no longer holds. Other files, such as a trainer's cache, stay."""
+        strays = (name for name in self._sizes if SHARD_FILE.fullmatch(name) or _PARTIAL.fullmatch(name))
+        gone = {name for name in (*leftovers, *strays) if name not in live}
+        with ThreadPoolExecutor(_AT_ONCE) as threads:
+            # No list may outlast its videos, and no video its text.
+            for suffix in (".jsonl", ".parquet", ".mp4", ""):
+                gone -= (now := {name for name in gone if name.endswith(suffix)})
+                list(threads.map(lambda name: (self.out / name).delete(), now))

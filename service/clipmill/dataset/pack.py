@@ -1,20 +1,25 @@
-"""Plan the shards, cut this part's, and write the index and the card once all parts' shards are there."""
+"""Plan the shards, bring this part's up to date, and finish the set once all parts' shards are."""
 
 import asyncio
+import errno
+import tempfile
 from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import pyarrow.parquet as pq
-
-from clipmill.dataset.card import Card
-from clipmill.dataset.cutting import ShardCutter
-from clipmill.dataset.layout import CARD, DUPLICATES, FAILED, INDEX, PackedSet
-from clipmill.dataset.plan import Options, Plan
-from clipmill.errors import ConfigError
-from clipmill.labels.reading import Tally, open_labels
-from clipmill.labels.selection import Selection
-from clipmill.progress import counted, meter
+from clipmill.dataset.copies import find_copies
+from clipmill.dataset.cutting import Cutter
+from clipmill.dataset.layout import PackedSet
+from clipmill.dataset.lists import BeingWritten, finish
+from clipmill.dataset.options import Options
+from clipmill.dataset.plan import Plan
+from clipmill.dataset.record import DUPLICATE, PACKED, UNFINISHED, Shard, ShardRecord
+from clipmill.dataset.update import RESUMED, ShardUpdater, changes_in
+from clipmill.errors import ClipmillError, ConfigError
+from clipmill.labels.reading import Labels
+from clipmill.progress import meter
 from clipmill.settings import Settings
 from clipmill.storage.output import locate
 
@@ -24,51 +29,135 @@ class Part(NamedTuple):
     total: int = 1
 
     def of(self, shards: int) -> range:
-        """Neighbouring shards, so that hardly a source is read by two parts."""
-        return range(shards * self.number // self.total, shards * (self.number + 1) // self.total)
+        """In turn, so that the parts also share the new shards of an update, which come last."""
+        return range(self.number, shards, self.total)
+
+
+@dataclass(frozen=True)
+class Changes:
+    """In clips, for the whole set."""
+
+    held: int
+    added: int
+    relabelled: int
+    recut: int
+    removed: int
+    retried: int
+
+    def __str__(self) -> str:
+        recut = f" ({self.recut:,} to cut again)" if self.recut else ""
+        retried = f"; {self.retried:,} failed before" if self.retried else ""
+        rewritten = self.relabelled + self.recut
+        return f"{self.added:,} to add, {rewritten:,} to rewrite{recut}, {self.removed:,} to remove{retried}"
 
 
 @dataclass(frozen=True)
 class Packed:
-    labels: Tally
-    duplicates: int
-    clips: int  # of this part, as are the next two
-    resumed: int  # of those clips
+    clips: int  # of this part
+    resumed: int  # of those, in shards that stayed as they were
+    duplicates: int  # of the set if it is finished, else of this part; as are the next
     failed: Counter[str]
     shards_left: int  # to other parts
 
 
-def pack(labels: str, out: str, options: Options, selection: Selection, part: Part, settings: Settings) -> Packed:
-    packed = PackedSet(locate(out, settings.sources), options.format)
-    with open_labels(labels, settings, selection) as chosen:
-        if not chosen.tally.chosen:
-            raise ConfigError(f"{labels} leaves nothing to pack ({chosen.tally}); check it and the filters")
-        chosen.warn_of_a_mix()
-        plan = Plan(chosen, options)
-        packed.claim(plan.description, plan.long_digest)
+class _Standing(NamedTuple):
+    """What is kept of each record."""
+
+    digest: str | None
+    at_rest: bool  # whether there is nothing to do, while the digest is the plan's
+    counts: Counter[str]
+
+
+class Packing:
+    """A plan that may be written to `out`. Only `run` writes. Raises ConfigError."""
+
+    def __init__(self, labels: Labels, out: str, options: Options, settings: Settings, *, update: bool) -> None:
+        self._labels, self._options, self._settings = labels, options, settings
+        self._set = PackedSet(locate(out, settings.sources), options.format)
+        self._standings: dict[Shard, _Standing] = {}
+        self._plan = Plan(labels, options, map(self._noted, self._set.records(self._set.recorded())), update=update)
+        self._set.check(self._plan.description, self._plan.long_digest, update=update)
+        self._outdated = [
+            place
+            for place, (shard, _, digest) in enumerate(self._plan.shards)
+            if shard not in self._standings or self._standings[shard].digest != digest
+        ]
+
+    def _noted(self, record: ShardRecord) -> ShardRecord:
+        at_rest = record.settled and self._set.holds(record)
+        self._standings[record.shard] = _Standing(record.digest, at_rest, record.counts())
+        return record
+
+    def changes(self) -> Changes:
+        plan, found = self._plan, Counter[str]()
+        for planned, clips in plan.clips([at for at in self._outdated if plan.shards[at].shard in self._standings]):
+            found += changes_in(self._set.record(planned.shard), clips, self._options.text)
+        codes, removed = plan.arrivals(), plan.departures()
+        added, staying, _ = codes.pop("", 0) + codes.pop(UNFINISHED, 0), codes.pop(PACKED, 0), codes.pop(DUPLICATE, 0)
+        return Changes(staying + removed, added, found["relabelled"], found["recut"], removed, codes.total())
+
+    def run(self, part: Part, estimate: Callable[[Labels, str], str] | None = None) -> Packed:
+        """`estimate` gives the card a text about the set's clips, whose job ids are in the table that it is told of."""
+        plan, outdated = self._plan, set(self._outdated)
+        self._set.claim(plan.description)
         mine = part.of(len(plan.shards))
-        with meter("packing", sum(plan.shards[place].clips for place in mine)) as progress:
-            cutter = ShardCutter(packed, options, settings, progress.update)
-            asyncio.run(cutter.run(plan.clips(mine)))
+        counts = asyncio.run(self._update(mine, outdated))
         # Each part looks only after its own last shard, so the one that ends last sees them all.
-        left = {shard.name for shard in plan.shards} - packed.done()
+        awaited = {plan.shards[place].shard: plan.shards[place].digest for place in outdated.difference(mine)}
+        written = self._set.records([shard for shard in self._set.recorded() if shard in awaited])
+        left = len(awaited) - sum(record.digest == awaited[record.shard] for record in written)
+        clips, resumed = counts.pop(PACKED, 0), counts.pop(RESUMED, 0)
+
+        def estimated(left_out: Iterable[str]) -> str:
+            if estimate is None:
+                return ""
+            self._labels.scratch.store("left_out", zip(left_out), job_id=str)
+            self._labels.scratch.view("in_set", "SELECT job_id FROM facts ANTI JOIN left_out USING (job_id)")
+            return estimate(self._labels, "in_set")
+
         if not left:
-            _finish(packed, plan, options)
-    counts = cutter.counts
-    new, resumed = counts.pop("packed", 0), counts.pop("resumed", 0)
-    return Packed(chosen.tally, plan.dropped, new + resumed, resumed, counts, len(left))
+            try:
+                counts = finish(self._set, [planned.shard for planned in plan.shards], self._options, estimated)
+            except BeingWritten:
+                left = 1
+        return Packed(clips, resumed, counts.pop(DUPLICATE, 0), counts, left)
+
+    async def _update(self, mine: range, outdated: set[int]) -> Counter[str]:
+        plan, counts, due = self._plan, Counter[str](), list[int]()
+        async with AsyncExitStack() as pools:
+            cutter = Cutter(self._settings, pools)
+            with meter("comparing") as progress:
+                verdicts = await find_copies(plan.suspects(mine), cutter, self._options.encoding, progress.update)
+            judged = plan.shards_of(verdicts)
+            for place in mine:
+                shard = plan.shards[place].shard
+                if place in outdated or shard in judged or not (standing := self._standings[shard]).at_rest:
+                    due.append(place)
+                else:
+                    counts += standing.counts + Counter({RESUMED: standing.counts[PACKED]})
+            with meter("packing", sum(plan.shards[place].clips for place in due)) as progress:
+                updater = ShardUpdater(self._set, self._options, cutter, verdicts, progress.update)
+                await updater.run(plan.clips(due), {*self._standings})
+        return counts + updater.counts
 
 
-def _finish(packed: PackedSet, plan: Plan, options: Options) -> None:
-    """Two parts that both come here write the same bytes."""
-    card, failed = Card(options, plan.dropped), []
-    schema = packed.record(plan.shards[0]).rows.schema
-    with (packed.out / INDEX).writing() as path, pq.ParquetWriter(path, schema, compression="zstd") as index:
-        for record in map(packed.record, counted(sorted(plan.shards), "indexing", len(plan.shards))):
-            index.write_table(record.rows)
-            card.add(record.rows)
-            failed += record.failed
-    packed.write_list(FAILED, failed)
-    if options.drop_duplicates:
-        packed.write_list(DUPLICATES, plan.duplicates())
-    (packed.out / CARD).write_bytes(card.text(len(failed)).encode())
+def refuse_mass_removal(changes: Changes, out: str) -> None:
+    if 2 * changes.removed > changes.held:
+        raise ConfigError(
+            f"this would remove {changes.removed:,} of the {changes.held:,} clips in {out}; "
+            "check the labels and the filters, or give --force"
+        )
+
+
+@contextmanager
+def room_errors() -> Iterator[None]:
+    """The set's own files name themselves when they cannot be written. This is for all that is temporary."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise ClipmillError(
+            f"cannot keep a shard in {tempfile.gettempdir()} ({error.strerror}); point TMPDIR at a disk with more "
+            "room, and run the same command again"
+        ) from None

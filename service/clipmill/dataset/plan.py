@@ -1,196 +1,185 @@
-"""Which clip goes into which shard. The same labels and options give the same plan, on every machine."""
+"""Which clip goes into which shard.
+
+A clip that has a shard stays in it. The others are put in order, and fill the shards whose numbers are free. So the
+plan is the same however many of its shards are written: for a run that resumes, and for every `--part`.
+"""
 
 import hashlib
 import json
-import os
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
-from functools import reduce
-from itertools import islice
-from operator import xor
-from urllib.parse import unquote
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property, reduce
+from itertools import count, groupby, islice
+from operator import itemgetter, xor
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from clipmill.dataset.duplicates import distances, keepers
-from clipmill.dataset.layout import TRAIN, VALIDATION, SetFormat, Shard
-from clipmill.dataset.rows import VERSION, Row
+from clipmill.dataset.facts import DRAWS, define_clips
+from clipmill.dataset.options import Options
+from clipmill.dataset.record import PACKED, STATE_VERSION, TRAIN, VALIDATION, Shard, ShardRecord
+from clipmill.dataset.rows import Row
 from clipmill.errors import ConfigError
 from clipmill.labels.reading import Labels
-from clipmill.labels.typed import transformed
-from clipmill.progress import warn
 from clipmill.schema.result import Result
-from clipmill.scratch import identifier, literal
-from clipmill.storage.source import FILE_URL, origin
-from clipmill.video.cut import Encoding
-from clipmill.video.image.perceptual_hash import BITS
+from clipmill.scratch import literal
 
-_DRAWS = 2**56
-_PLAIN_URL = r"([a-z][a-z0-9]*://|/)?(\w[^/%#]*/)*\w[^/%#]*\w"  # one that `_source` would leave as it is
 # Sorting all the results at once would hold up the first shard, and fill TMPDIR.
 _MOST_SCANS, _FEWEST_A_SCAN = 64, 20_000
-_KEPT = "(FROM clips WHERE position NOT IN (SELECT dropped FROM duplicates))"
+_ORDER = "draw, source, start_frame, job_id"  # mixes the sources, and keeps each one's clips together
+
+
+class PlannedShard(NamedTuple):
+    shard: Shard
+    clips: int
+    digest: str
 
 
 @dataclass(frozen=True)
-class Options:
-    format: SetFormat = SetFormat.WEBDATASET
-    encoding: Encoding = field(default_factory=Encoding)
-    shard_size: int = 1000
-    validation: float = 0
-    split_by: str | None = None  # a key of the metadata
-    drop_duplicates: bool = False
-    text: str | None = None  # a task
+class PlannedClip:
+    job_id: str
+    digest: str  # of its labels and of `--text`
+    rivals: str | None
+    doc: str
+
+    @cached_property
+    def result(self) -> Result:
+        return Result.model_validate_json(self.doc)
 
 
 class Plan:
-    """Each source draws a number from its name. The lowest go to validation, and the order mixes the sources."""
+    def __init__(
+        self, labels: Labels, options: Options, records: Iterable[ShardRecord] = (), *, update: bool = False
+    ) -> None:
+        self._labels, self._options, self._scratch = labels, options, labels.scratch
+        define_clips(labels, options)
+        recorded: list[Shard] = []
 
-    def __init__(self, labels: Labels, options: Options) -> None:
-        self._labels, self._options, self._scratch = labels, options, (scratch := labels.scratch)
-        self._read()
-        self._check(count := labels.tally.chosen)
-        found = self._find_duplicates() if options.drop_duplicates else ()
-        self.dropped = scratch.store("duplicates", found, dropped=int, kept=int, distance=int)
-        self._warn_of_repeats()
-        held_out = self._held_out() if options.validation else 0
-        self.shards = [
-            Shard(split, start // options.shard_size, min(options.shard_size, clips - start))
-            for split, clips in ((VALIDATION, held_out), (TRAIN, count - self.dropped - held_out))
-            for start in range(0, clips, options.shard_size)
-        ]
+        def stored() -> Iterator[tuple[Any, ...]]:
+            for record in records:
+                recorded.append(record.shard)
+                yield from ((*record.shard, *member) for member in record.members())
+
+        texts = dict.fromkeys(("job_id", "url", "code", "rivals", "kept"), str)
+        self._scratch.store("stored", stored(), split=str, number=int, **texts)
+        self._assign(self._with_splits(may_shrink=update and bool(recorded)), recorded)
+        sums = self._scratch.query("""
+            SELECT split, number, count(*), sum(digest::HUGEINT + coalesce(rivals, 0))::VARCHAR
+            FROM members GROUP BY ALL
+        """)
+        filled = {Shard(split, number): rest for split, number, *rest in sums}
+        self.shards = [PlannedShard(shard, *filled.get(shard, (0, ""))) for shard in sorted({*recorded, *filled})]
 
     @property
     def description(self) -> Row:
-        """Equal only for runs that write the same shards."""
+        """Equal only for runs that write the same set."""
         options = json.loads(json.dumps(asdict(self._options), default=str))
-        [digest] = self._scratch.one("SELECT bit_xor(digest) FROM facts")  # so their order does not count
-        return {"schema_version": VERSION, "labels": f"{digest:016x}", **options.pop("encoding"), **options}
+        [digest] = self._scratch.one("SELECT coalesce(bit_xor(digest), 0) FROM facts")  # so their order does not count
+        return {"schema_version": STATE_VERSION, "labels": f"{digest:016x}", **options.pop("encoding"), **options}
 
     def long_digest(self) -> str:
-        """The slower digest of the labels that the first sets hold."""
-        results = (each.to_json() for each in self._labels.outcomes("SELECT doc FROM labels"))
-        return f"{reduce(xor, (int.from_bytes(hashlib.sha256(each).digest()[:16]) for each in results)):032x}"
+        """The slower digest of the labels that version 1 holds."""
+        results = (each.to_json() for each in self._labels.outcomes(f"SELECT doc FROM {self._labels.name}"))
+        return f"{reduce(xor, (int.from_bytes(hashlib.sha256(each).digest()[:16]) for each in results), 0):032x}"
 
-    def clips(self, shards: range) -> Iterator[tuple[Shard, list[Result]]]:
-        """Of the shards at these places in `self.shards`. A source's clips are together, and in time order."""
-        first, stop = (sum(shard.clips for shard in self.shards[:place]) for place in (shards.start, shards.stop))
-        turn = "row_number() OVER (ORDER BY draw, source, start_frame, job_id) - 1 AS turn"
-        self._scratch.append("turns", f"SELECT position, {turn} FROM {_KEPT}")
-        step = max(_FEWEST_A_SCAN, (stop - first) // _MOST_SCANS)
-        some = "(FROM turns WHERE turn >= {} AND turn < {})".format
-        values = (
-            row
-            for start in range(first, stop, step)
-            for row in self._scratch.query(
-                f"SELECT doc FROM labels JOIN {some(start, min(start + step, stop))} USING (position) ORDER BY turn"
-            )
-        )
-        for shard in self.shards[shards.start : shards.stop]:
-            yield shard, [Result.model_validate_json(value) for (value,) in islice(values, shard.clips)]
+    def arrivals(self) -> Counter[str]:
+        """The planned clips, by the code that they are recorded with. That of a new one is empty."""
+        return Counter(dict(self._scratch.query("SELECT coalesce(code, ''), count(*) FROM members GROUP BY ALL")))
 
-    def duplicates(self) -> Iterator[Row]:
-        pairs = self._scratch.query("""
-            SELECT one.job_id, other.job_id, distance FROM duplicates
-            JOIN clips one ON one.position = dropped JOIN clips other ON other.position = kept ORDER BY 2, 1
-        """)
-        return ({"job_id": dropped, "kept": kept, "distance": distance} for dropped, kept, distance in pairs)
+    def departures(self) -> int:
+        gone = "stored ANTI JOIN members USING (job_id, split, number)"
+        return int(self._scratch.one(f"SELECT count(*) FROM {gone} WHERE code = '{PACKED}'")[0])
 
-    def _read(self) -> None:
-        """Makes the view `clips`, which is all that the plan needs of each row."""
-        scratch, task, key = self._scratch, self._options.text or "caption", self._options.split_by
-        seen = {"video": {"width": "BIGINT", "height": "BIGINT"}, "measurements": {"hash": "VARCHAR"}}
-        answer = f"typed.{identifier(task)}::VARCHAR"
-        any_text = "list_sum([(kind = 'VARCHAR')::INT FOR kind IN json_type(doc, '$.*')]) > 2"  # beside job_id and url
-        grouping = f"nullif(fields(doc -> 'metadata')[{literal(key)}]::VARCHAR, '\"\"')" if key else "NULL::VARCHAR"
-        hashed = f"nullif(regexp_extract(typed.details.measurements.hash, '^[0-9a-f]{{{BITS // 4}}}$'), '')"
-        facts = f"""
-            SELECT position, job_id, url, start_frame, end_frame + 1 - start_frame AS frames, {grouping} AS grouping,
-                coalesce(typed.details.video.width * typed.details.video.height, 0) AS pixels,
-                {hashed if self._options.drop_duplicates else "NULL"} AS hash,
-                md5_number_lower(doc || if(ends_with(doc, chr(10)), '', chr(10))) AS digest,
-                CASE WHEN starts_with({answer}, '"') THEN {answer} <> '""'
-                    ELSE {"false" if self._options.text else any_text} END AS has_text
-            FROM {transformed("labels", {task: "JSON", "details": seen})}
+    def clips(self, places: Sequence[int]) -> Iterator[tuple[PlannedShard, list[PlannedClip]]]:
+        """Of the shards at these rising places in `self.shards`."""
+        shards = [self.shards[place] for place in places]
+        step = max(_FEWEST_A_SCAN // self._options.shard_size, len(shards) // _MOST_SCANS, 1)
+        for some in (shards[start : start + step] for start in range(0, len(shards), step)):
+            rows = self._scratch.query(f"""
+                SELECT job_id, digest::VARCHAR, rivals::VARCHAR, doc
+                FROM (SELECT position, doc FROM {self._labels.name}) JOIN {_members_of(some)} USING (position)
+                ORDER BY split, number, {_ORDER}
+            """)
+            for planned in some:
+                yield planned, [PlannedClip(*row) for row in islice(rows, planned.clips)]
+
+    def suspects(self, places: Sequence[int]) -> Iterator[list[Result]]:
+        """The groups of clips that look alike, each from its best, if one in these shards has yet to be compared."""
+        if not self._options.drop_duplicates:
+            return
+        failed = f"SELECT job_id FROM stored WHERE code <> '{PACKED}'"
+        open_looks = f"""
+            SELECT look FROM {_members_of([self.shards[place] for place in places])}
+            WHERE rivals IS NOT NULL AND (rivals::VARCHAR IS DISTINCT FROM compared OR kept IN ({failed}))
         """
-        scratch.append("facts", facts)
-        odd = f"SELECT DISTINCT url FROM facts WHERE url ILIKE 'file:%' OR NOT regexp_full_match(url, '{_PLAIN_URL}')"
-        scratch.store("sources", ((url, _source(url)) for (url,) in scratch.query(odd)), url=str, name=str)
-        values = scratch.query("SELECT DISTINCT grouping FROM facts WHERE grouping IS NOT NULL")
-        scratch.store("groups", ((value, str(json.loads(value))) for (value,) in values), grouping=str, name=str)
-        scratch.view("clips", """
-            SELECT facts.*, coalesce(sources.name, url) AS source,
-                ('0x' || right(sha256(coalesce(groups.name, source)), 14))::BIGINT AS draw
-            FROM facts LEFT JOIN sources USING (url) LEFT JOIN groups USING (grouping)
-        """)  # fmt: skip
+        alike = f"(SELECT position, look, merit FROM looks WHERE look IN ({open_looks}))"
+        rows = self._scratch.query(
+            f"SELECT look, doc FROM {self._labels.name} JOIN {alike} USING (position) ORDER BY look, merit"
+        )
+        for _, group in groupby(rows, itemgetter(0)):
+            yield [Result.model_validate_json(doc) for _, doc in group]
 
-    def _check(self, count: int) -> None:
-        [without_text] = self._scratch.one("SELECT count(*) FROM facts WHERE NOT has_text")
-        if self._options.text and without_text == count:
-            raise ConfigError(f"--text: no result has a text under {self._options.text!r}; name a task that gives text")
-        if without_text:
-            warn(f"clips whose text is empty, since they have no such answer: {without_text:,}")
-        if key := self._options.split_by:
-            first = "SELECT min(position) FROM facts WHERE grouping IS NULL"
-            keys = f"SELECT job_id, json_keys(doc, 'metadata') FROM labels WHERE position = ({first})"
-            for job_id, there in self._scratch.query(keys):
-                raise ConfigError(
-                    f"--split-by: the job {job_id!r} has no {key!r} in its metadata "
-                    f"(keys: {', '.join(there or ()) or 'none'}); name a key that every job has"
-                )
-            divided = "SELECT source FROM clips GROUP BY source HAVING min(draw) < max(draw) LIMIT 1"
-            for (source,) in self._scratch.query(divided):
-                raise ConfigError(f"--split-by: the clips of {source} differ in {key!r}; name a key that they share")
+    def shards_of(self, job_ids: Iterable[str]) -> set[Shard]:
+        self._scratch.store("named", zip(job_ids), job_id=str)
+        found = self._scratch.query("SELECT DISTINCT split, number FROM members SEMI JOIN named USING (job_id)")
+        return {Shard(*row) for row in found}
 
-    def _warn_of_repeats(self) -> None:
-        """A clip gets another default id when it is submitted with other tasks, or with its range in another unit."""
-        repeats = self._scratch.query(f"""
-            SELECT sum(count(*) - 1) OVER (), min(job_id), max(job_id) FROM {_KEPT}
-            WHERE hash(source, start_frame, frames) IN (
-                SELECT hash(source, start_frame, frames) AS h FROM clips GROUP BY h HAVING count(*) > 1
-            )
-            GROUP BY source, start_frame, frames HAVING count(*) > 1 ORDER BY 2 LIMIT 1
-        """)
-        for count, one, other in repeats:
-            warn(
-                f"clips that hold the very frames of another: {count:,}, such as the jobs {one!r} and {other!r}. "
-                "All are packed; --drop-duplicates keeps one of each"
-            )
+    def _assign(self, clips: str, recorded: list[Shard]) -> None:
+        """Makes the table `members`, of each clip with its shard and with what that shard's record says of it."""
+        scratch, size = self._scratch, self._options.shard_size
+        most = range(self._labels.tally.chosen // size + 1)
+        free = (
+            (split, turn, number)
+            for split, taken in ((split, {n for s, n in recorded if s == split}) for split in (TRAIN, VALIDATION))
+            for turn, number in zip(most, (number for number in count() if number not in taken), strict=False)
+        )
+        scratch.store("free", free, split=str, turn=int, free_number=int)
+        scratch.append(
+            "placed",
+            f"""SELECT position, job_id, draw, source, start_frame, look, rivals, split, number, code, compared, kept,
+                xor(digest, md5_number_lower({literal(self._options.text or "")})) AS digest
+            FROM {clips} LEFT JOIN (
+                SELECT job_id, split, number, code, kept, rivals AS compared FROM stored
+                SEMI JOIN (SELECT job_id, split, min(number) AS number FROM stored GROUP BY ALL)
+                    USING (job_id, split, number)
+            ) USING (job_id, split)""",
+        )
+        turn = f"(row_number() OVER (PARTITION BY split ORDER BY {_ORDER}) - 1) // {size} AS turn"
+        scratch.append(
+            "members",
+            f"""FROM placed WHERE number IS NOT NULL UNION ALL BY NAME
+            SELECT new.* EXCLUDE (turn, number), free_number AS number
+            FROM (SELECT *, {turn} FROM placed WHERE number IS NULL) new JOIN free USING (split, turn)""",
+        )
 
-    def _find_duplicates(self) -> Iterator[tuple[int, int, int]]:
-        """The clip with the most pixels stays, and of those the longest."""
-        places, packed = [], bytearray()
-        best_first = "SELECT position, hash FROM clips ORDER BY pixels DESC, frames DESC, job_id"
-        unhashed = 0
-        for position, hashed in self._scratch.query(best_first):
-            if hashed is None:
-                unhashed += 1
-            else:
-                places.append(position)
-                packed += bytes.fromhex(hashed)
-        if not places:
-            raise ConfigError("--drop-duplicates: no result has details.measurements.hash; label the clips again")
-        if unhashed:
-            warn(f"clips that stay unchecked for duplicates, since their results have no hash: {unhashed:,}")
-        positions, hashes = np.array(places), np.frombuffer(packed, np.uint64).reshape(len(places), -1)
-        keeper = keepers(hashes)
-        dropped = np.flatnonzero(keeper != np.arange(len(keeper)))
-        columns = positions[dropped], positions[keeper[dropped]], distances(hashes[dropped], hashes[keeper[dropped]])
-        return zip(*(column.tolist() for column in columns), strict=True)
-
-    def _held_out(self) -> int:
-        """How many clips go to validation. Each side gets a source at least."""
-        [(lowest, highest)] = self._scratch.query(f"SELECT min(draw), max(draw) FROM {_KEPT}")
-        if lowest == highest:
+    def _with_splits(self, *, may_shrink: bool) -> str:
+        """The lowest draws go to validation, and each side gets one at least. What has a side keeps it."""
+        scratch = self._scratch
+        if not self._options.validation:
+            return f"(SELECT *, '{TRAIN}' AS split FROM clips)"
+        scratch.append("drawn", "FROM clips")
+        # A clip with rivals may be dropped, and leave its side empty.
+        low, high = scratch.one("SELECT min(draw), max(draw) FROM drawn WHERE rivals IS NULL")
+        if low == high:
+            low, high = scratch.one("SELECT coalesce(min(draw), 0), coalesce(max(draw), 0) FROM drawn")
+        if low == high and not may_shrink:
             raise ConfigError("--validation needs two source videos, since none may be on both sides; there is one")
-        limit = min(max(round(self._options.validation * _DRAWS), lowest + 1), highest)
-        [(count,)] = self._scratch.query(f"SELECT count(*) FROM {_KEPT} WHERE draw < {limit}")
-        return int(count)
+        for key in ("url", "job_id"):
+            sides = "bool_or(split = 'validation') AS held, bool_or(split = 'train') AS trained"
+            found = f"drawn JOIN (SELECT DISTINCT {key}, split FROM stored) USING ({key})"
+            scratch.table(f"by_{key}", f"SELECT draw, {sides} FROM {found} GROUP BY draw")
+        for (url,) in scratch.query("SELECT url FROM drawn JOIN by_url USING (draw) WHERE held AND trained LIMIT 1"):
+            raise ConfigError(
+                f"--split-by now groups {url} with a video of the other split; leave one out, or pack a new set"
+            )
+        drawn_low = f"draw < {round(self._options.validation * DRAWS)}"
+        if low < high:
+            drawn_low = f"({drawn_low} OR draw = {low}) AND draw <> {high}"
+        return f"""(
+            SELECT drawn.*, if(coalesce(by_url.held, by_job_id.held, {drawn_low}), '{VALIDATION}', '{TRAIN}') AS split
+            FROM drawn LEFT JOIN by_url USING (draw) LEFT JOIN by_job_id USING (draw)
+        )"""
 
 
-def _source(url: str) -> str:
-    """One name for the ways to write a file's address."""
-    if origin(url):
-        return unquote(url.strip().partition("#")[0] if url.lstrip().lower().startswith("http") else url)
-    local = FILE_URL.fullmatch(url)
-    return os.path.normpath(unquote(local[2]) if local else url)
+def _members_of(shards: Sequence[PlannedShard]) -> str:
+    names = literal(f"{split}{number}" for (split, number), _, _ in shards)
+    return f"(FROM members WHERE split || number IN (SELECT unnest({names})))"

@@ -1,13 +1,16 @@
 """What is stored about each clip: as `KEY.json`, and as a row of the index and of a video folder's metadata."""
 
 import hashlib
+import json
 import re
 from typing import Any
 
 import pyarrow as pa
 
+from clipmill.dataset.template import template_of
 from clipmill.schema.result import Result
-from clipmill.video.cut import Cut
+from clipmill.video.cut import Cut, hash_of
+from clipmill.video.image.perceptual_hash import NEAR_DUPLICATE_BITS, distance
 
 VERSION = 1
 Row = dict[str, Any]
@@ -23,6 +26,7 @@ SCHEMA = pa.schema(
         **dict.fromkeys(("text", "category", "recipe", "recipe_hash", "model", "revision", "result"), pa.string()),
     }
 )
+INDEX_SCHEMA = pa.schema([*SCHEMA, ("split", pa.string()), ("shard", pa.string())])
 
 _SAFE = re.compile(r"[a-z0-9]+(?:[-_][a-z0-9]+)*")
 _LONGEST_KEY = 64
@@ -42,15 +46,15 @@ def _answers(result: Result, usual: str) -> dict[str, Any]:
     return dict(sorted(result.answers.items(), key=lambda item: (item[0] != usual, times.get(item[0], ""))))
 
 
-def text_of(result: Result, task: str | None) -> str:
-    """That task's answer. With no task, the caption, or else the first answer that is text."""
+def _text(result: Result, text: str | None) -> str:
+    """The template filled in, or that task's answer. By default the caption, or else the first answer that is text."""
+    if template := template_of(text):
+        return template.fill(result.model_dump(mode="json"))
     texts = {name: answer for name, answer in _answers(result, "caption").items() if isinstance(answer, str)}
-    return texts.get(task, "") if task else next(iter(texts.values()), "")
+    return texts.get(text, "") if text else next(iter(texts.values()), "")
 
 
-def row_of(result: Result, cut: Cut, text_task: str | None) -> Row:
-    details = result.details
-    categories = (each.get("primary_category") for each in _answers(result, "tag").values() if isinstance(each, dict))
+def row_of(result: Result, cut: Cut, text: str | None) -> Row:
     return {
         "schema_version": VERSION,
         "key": key_of(result.job_id),
@@ -61,7 +65,42 @@ def row_of(result: Result, cut: Cut, text_task: str | None) -> Row:
         "seconds": round(cut.seconds, 6),
         "sound": cut.sound,
         "copied": cut.copied,
-        "text": text_of(result, text_task),
+        **_labels(result, text),
+    }
+
+
+def relabelled(row: Row, result: Result, text: str | None) -> Row | None:
+    """A packed clip's row with these labels, or None if they are of other footage."""
+    stored = Result.model_validate_json(row["result"])
+    if not _same_clip(stored, result):
+        return None
+    labels = _labels(result, text)
+    # The same labels come out of a table with their keys in another order, and without nulls or empty objects.
+    if _without_blanks(labels["result"]) == _without_blanks(row["result"]):
+        labels["result"] = row["result"]
+    return row | labels
+
+
+def _without_blanks(text: str) -> Any:
+    return json.loads(text, object_hook=lambda one: {key: each for key, each in one.items() if each not in (None, {})})
+
+
+def _same_clip(one: Result, other: Result) -> bool:
+    """A video may be replaced under its URL, and labelled again."""
+    if (one.url, one.start_frame, one.end_frame) != (other.url, other.start_frame, other.end_frame):
+        return False
+    if one.details.video and other.details.video and one.details.video != other.details.video:
+        return False
+    if (first := hash_of(one)) and (second := hash_of(other)):
+        return distance(first, second) <= (0 if one.details.frames == other.details.frames else NEAR_DUPLICATE_BITS)
+    return True
+
+
+def _labels(result: Result, text: str | None) -> Row:
+    details = result.details
+    categories = (each.get("primary_category") for each in _answers(result, "tag").values() if isinstance(each, dict))
+    return {
+        "text": _text(result, text),
         "category": str(next(filter(None, categories), "")),
         "recipe": details.recipe.name,
         "recipe_hash": details.recipe.hash,

@@ -1,6 +1,5 @@
 """Cut one clip, with the frame numbers, readers and transform that labelled it."""
 
-import math
 from bisect import bisect_right
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
@@ -18,19 +17,17 @@ from clipmill.clip import Span
 from clipmill.errors import Code, JobError
 from clipmill.schema.result import Result
 from clipmill.video.cut.encoder import Encoding, Mp4
-from clipmill.video.cut.picture import Box, Picture
+from clipmill.video.cut.picture import Box, Picture, WrongShape
 from clipmill.video.cut.sound import sound_frames, sound_track
 from clipmill.video.cut.source_check import SourceChanged, SourceCheck
 from clipmill.video.decode.reader import Reader
 from clipmill.video.image.borders import inside_borders
 from clipmill.video.image.transform import Decoded, Orientation, matrix, to_rgb
+from clipmill.video.lengths import ROUNDING, fitted, frames_in
 from clipmill.video.pool.heartbeat import heartbeat
 from clipmill.video.sampling import progressive
 from clipmill.video.timeline import Timeline
 from clipmill.video.video import Video
-
-# Matroska and FLV round times to the millisecond.
-_ROUNDING = Fraction(51, 100_000)
 
 
 @dataclass(frozen=True)
@@ -44,11 +41,11 @@ class Cut:
     copied: bool = False  # whether the pictures were not encoded again
 
 
-def cut_clip(result: Result, encoding: Encoding, video: Video) -> Cut | SourceChanged:
+def cut_clip(result: Result, encoding: Encoding, video: Video) -> Cut | SourceChanged | WrongShape:
     try:
         return video.read(Span(result.start_frame, result.end_frame), partial(_cut, result, encoding, video))
-    except SourceChanged as changed:
-        return changed
+    except (SourceChanged, WrongShape) as refusal:
+        return refusal
     except JobError as error:
         if error.code is not Code.RANGE_OUTSIDE_VIDEO:
             raise
@@ -59,10 +56,10 @@ def _cut(result: Result, encoding: Encoding, video: Video, reader: Reader, frame
     check, source, layout = SourceCheck(result, frames), video.container, None
     if encoding.sound and (track := sound_track(source)):
         layout = "mono" if track.codec_context.layout.nb_channels == 1 else "stereo"
+    numbers, times, tick = _schedule(frames, encoding)
     content = _content(reader, frames) if encoding.crop_borders else None
-    numbers, times, tick = _schedule(frames, encoding.fps)
-    picture, copied = Picture.of(reader.opening, content, encoding.size), False
-    if _can_be_copied(video, reader, frames, picture, encoding.fps):
+    picture, copied = Picture.of(reader.opening, content, encoding.size, encoding.multiple_of), False
+    if len(numbers) == frames.count and _can_be_copied(video, reader, frames, picture, encoding.fps):
         with closing(source.reopened()) as whole:
             copied = (file := Mp4(picture, frames.tick, layout)).copy(whole, reader.clock(0).origins[0])
     shown = Counter(() if copied else numbers)
@@ -70,7 +67,7 @@ def _cut(result: Result, encoding: Encoding, video: Video, reader: Reader, frame
     if copied:
         deque(coming, 0)
     else:
-        picture = Picture.of(first := next(coming), content, encoding.size)
+        picture = Picture.of(first := next(coming), content, encoding.size, encoding.multiple_of)
         repeated = (picture.frame(one) for one in chain([first], coming) for _ in range(shown[one.number]))
         (file := Mp4(picture, tick, layout)).encode(repeated, times, encoding)
     check.finish()
@@ -86,13 +83,19 @@ def _decoded(reader: Reader, frames: Timeline, numbers: Sequence[int]) -> Iterat
         yield decoded
 
 
-def _schedule(frames: Timeline, fps: Fraction | None) -> tuple[Sequence[int], Sequence[int], Fraction]:
+def _schedule(frames: Timeline, encoding: Encoding) -> tuple[Sequence[int], Sequence[int], Fraction]:
     """The numbers of the frames to show, their times and the end in ticks from 0, and the tick in seconds."""
-    ticks = [tick - frames.ticks[0] for tick in frames.ticks]
+    ticks, fps = [tick - frames.ticks[0] for tick in frames.ticks], encoding.fps
+    whole = frames_in(ticks, 0, frames.count, frames.tick, fps)
+    if (count := fitted(whole, encoding.frames or [whole])) is None:
+        lengths = ", ".join(map(str, encoding.frames or ()))
+        raise WrongShape(
+            f"its {whole} frames fill none of the lengths {lengths}, or would lose over a fifth of what was labelled; "
+            "label the clips that `split --frames` gives"
+        )
     if fps is None:
-        return range(frames.first, frames.last + 1), ticks, frames.tick
-    count = max(math.ceil((ticks[-1] * frames.tick - 2 * _ROUNDING) * fps), 1)
-    moments = ((step / fps + _ROUNDING) // frames.tick for step in range(count))
+        return range(frames.first, frames.first + count), ticks[: count + 1], frames.tick
+    moments = ((step / fps + ROUNDING) // frames.tick for step in range(count))
     return [frames.first + bisect_right(ticks, at, hi=frames.count) - 1 for at in moments], range(count + 1), 1 / fps
 
 
@@ -127,4 +130,4 @@ def _can_be_copied(video: Video, reader: Reader, frames: Timeline, picture: Pict
 
 
 def _keeps_to(frames: Timeline, fps: Fraction) -> bool:
-    return all(abs(frames.seconds(frames.first + at) - at / fps) <= _ROUNDING for at in range(frames.count + 1))
+    return all(abs(frames.seconds(frames.first + at) - at / fps) <= ROUNDING for at in range(frames.count + 1))

@@ -1,6 +1,8 @@
 """Turn decoded frames into the encoder's: upright, in proportion, cropped, scaled, and in 8-bit 4:2:0."""
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,6 +12,12 @@ from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoRef
 from clipmill.video.image.transform import Decoded, Orientation, matrix, to_rgb
 
 _scaler = VideoReformatter()
+
+
+class WrongShape(Exception):
+    """The clip cannot have the length or the sides that were asked for."""
+
+    code = "wrong_shape"
 
 
 class Box(NamedTuple):
@@ -29,7 +37,7 @@ class Picture:
     matrix: Colorspace
 
     @classmethod
-    def of(cls, first: Decoded, content: Box | None, size: int | None) -> Self:
+    def of(cls, first: Decoded, content: Box | None, size: int | None, multiple_of: int | None = None) -> Self:
         """`content` is the part to keep, as displayed, and `size` the most that its shorter side may be."""
         width, height = first.display_size
         content = content or Box(0, 0, width, height)
@@ -38,12 +46,23 @@ class Picture:
         kept = _even(content.width * scale), _even(content.height * scale)
         left = min(2 * round(content.left * scale / 2), scaled[0] - kept[0])
         top = min(2 * round(content.top * scale / 2), scaled[1] - kept[1])
+        step = math.lcm(2, multiple_of or 2)
+        if min(kept) < step:
+            raise WrongShape(f"the picture is {kept[0]}x{kept[1]}, too small for sides that divide by {step}")
+        spare = kept[0] % step, kept[1] % step
+        box = Box(left + spare[0] // 4 * 2, top + spare[1] // 4 * 2, kept[0] - spare[0], kept[1] - spare[1])
         # BT.601 stays, since to change a matrix is slow and rounds the colours.
         stays = first.is_plain and matrix(first.frame) == Colorspace.ITU601
-        return cls((width, height), scaled, Box(left, top, *kept), Colorspace.ITU601 if stays else Colorspace.ITU709)
+        return cls((width, height), scaled, box, Colorspace.ITU601 if stays else Colorspace.ITU709)
+
+    @cached_property
+    def _output(self) -> tuple[VideoFrame, list[np.ndarray]]:
+        """It has none of the source's side data, such as closed captions, which the encoder would pass on."""
+        frame = VideoFrame(self.box.width, self.box.height, "yuv420p")
+        return frame, _planes(frame)
 
     def frame(self, decoded: Decoded) -> VideoFrame:
-        """An ordinary frame is not taken through RGB, which would cost as much as encoding it."""
+        """The next call writes over it. An ordinary frame skips RGB, which would cost as much as encoding it."""
         if decoded.is_plain and decoded.display_size == self.display_size:
             source, orientation, source_matrix = decoded.frame, decoded.orientation, matrix(decoded.frame)
         else:
@@ -59,9 +78,8 @@ class Picture:
             interpolation=Interpolation.BICUBIC | Interpolation.ACCURATE_RND,  # or a change of matrix darkens it
             threads=1,
         )
-        # A new frame has none of the source's side data, such as closed captions, which the encoder would pass on.
-        upright = VideoFrame(self.box.width, self.box.height, "yuv420p")
-        for whole, part, step in zip(_planes(frame), _planes(upright), (1, 2, 2), strict=True):
+        upright, parts = self._output
+        for whole, part, step in zip(_planes(frame), parts, (1, 2, 2), strict=True):
             left, top, width, height = (length // step for length in self.box)
             part[:] = orientation.apply(whole)[top : top + height, left : left + width]
         return upright

@@ -16,7 +16,7 @@ _HASH = re.compile(f"[0-9a-f]{{{BITS // 4}}}")
 
 
 class SourceChanged(Exception):
-    pass
+    code = "source_changed"
 
 
 def hash_of(result: Result) -> str | None:

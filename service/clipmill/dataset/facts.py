@@ -1,0 +1,151 @@
+"""What the plan needs to know of each row, read in one pass over the labels and checked."""
+
+import json
+import os
+from collections.abc import Iterator
+from urllib.parse import unquote
+
+import numpy as np
+
+from clipmill.dataset.duplicates import keepers
+from clipmill.dataset.options import Options
+from clipmill.dataset.template import template_of
+from clipmill.errors import ConfigError
+from clipmill.labels.reading import Labels
+from clipmill.labels.shapes import columns
+from clipmill.labels.typed import transformed
+from clipmill.nearest import unknown
+from clipmill.progress import warn
+from clipmill.scratch import Scratch, identifier, literal
+from clipmill.storage.source import FILE_URL, origin
+from clipmill.video.image.perceptual_hash import BITS
+
+DRAWS = 2**56
+_PLAIN_URL = r"([a-z][a-z0-9]*://|/)?(\w[^/%#]*/)*\w[^/%#]*\w"  # one that `source_name` would leave as it is
+
+
+def define_clips(labels: Labels, options: Options) -> None:
+    """Makes the view `clips`. Beside the row's `position`, `job_id`, `url` and `start_frame`, it has:
+
+    - `source`, and the `draw` from its name or from its value for `--split-by`, which is below DRAWS;
+    - `digest`, of the whole row;
+    - `look`, the same for clips that may be copies of each other, and `merit`, their order from the best;
+    - `rivals`, a digest of the clip's footage and that of the better ones. It is null if there are none.
+    """
+    scratch = labels.scratch
+    scratch.append("facts", _facts(labels.name, options))
+    odd = f"SELECT DISTINCT url FROM facts WHERE url ILIKE 'file:%' OR NOT regexp_full_match(url, '{_PLAIN_URL}')"
+    scratch.store("sources", ((url, source_name(url)) for (url,) in scratch.query(odd)), url=str, name=str)
+    values = scratch.query("SELECT DISTINCT grouping FROM facts WHERE grouping IS NOT NULL")
+    scratch.store("groups", ((value, str(json.loads(value))) for (value,) in values), grouping=str, name=str)
+    alike = _alike(scratch) if options.drop_duplicates and labels.tally.chosen else ()
+    scratch.store("alike", alike, clip=int, look=int)
+    scratch.table(
+        "looks",
+        """SELECT clip AS position, look, alike.position AS merit, CASE WHEN row_number() OVER w > 1 THEN bit_xor(
+            md5_number_lower(concat_ws(' ', job_id, url, start_frame, frames, hash))
+        ) OVER w END AS rivals
+        FROM facts JOIN alike ON clip = facts.position WINDOW w AS (PARTITION BY look ORDER BY alike.position)""",
+    )
+    scratch.view(
+        "clips",
+        """SELECT facts.*, look, merit, rivals, coalesce(sources.name, url) AS source,
+            ('0x' || right(sha256(coalesce(groups.name, source)), 14))::BIGINT AS draw
+        FROM facts LEFT JOIN looks USING (position) LEFT JOIN sources USING (url) LEFT JOIN groups USING (grouping)""",
+    )
+    _check_text(labels, options.text)
+    if options.split_by:
+        _check_groups(labels, options.split_by)
+    _warn_of_repeats(scratch)
+
+
+def source_name(url: str) -> str:
+    """One name for the ways to write a file's address."""
+    if origin(url):
+        return unquote(url.strip().partition("#")[0] if url.lstrip().lower().startswith("http") else url)
+    local = FILE_URL.fullmatch(url)
+    return os.path.normpath(unquote(local[2]) if local else url)
+
+
+def _facts(labels: str, options: Options) -> str:
+    """`lacks` names what the row would need for its text."""
+    key, template = options.split_by, template_of(options.text)
+    task = "caption" if template else options.text or "caption"
+    if template:
+        pointers = ["/" + path.replace("~", "~0").replace("/", "~1").replace(".", "/") for path in template.paths]
+        kinds = f"list_zip({literal(template.paths)}, json_type(doc, {literal(pointers)}))"
+        lacks = f"[pair[1] FOR pair IN {kinds} IF coalesce(pair[2], 'NULL') = 'NULL'][1]"
+    else:
+        answer = f"typed.{identifier(task)}::VARCHAR"
+        # Two of a row's texts are its job id and its URL.
+        other = "false" if options.text else "len([kind FOR kind IN json_type(doc, '$.*') IF kind = 'VARCHAR']) > 2"
+        has_text = f"""CASE WHEN starts_with({answer}, '"') THEN {answer} <> '""' ELSE {other} END"""
+        lacks = f"CASE WHEN NOT {has_text} THEN {literal(task)} END"
+    grouping = f"""nullif(fields(doc -> 'metadata')[{literal(key)}]::VARCHAR, '""')""" if key else "NULL"
+    hashed = f"nullif(regexp_extract(typed.details.measurements.hash, '^[0-9a-f]{{{BITS // 4}}}$'), '')"
+    seen = {"video": {"width": "BIGINT", "height": "BIGINT"}, "measurements": {"hash": "VARCHAR"}}
+    return f"""
+        SELECT position, job_id, url, start_frame, end_frame + 1 - start_frame AS frames,
+            coalesce(typed.details.video.width * typed.details.video.height, 0) AS pixels,
+            {hashed if options.drop_duplicates else "NULL"}::VARCHAR AS hash,
+            {grouping}::VARCHAR AS grouping, {lacks} AS lacks,
+            md5_number_lower(doc || if(ends_with(doc, chr(10)), '', chr(10))) AS digest
+        FROM {transformed(labels, {task: "JSON", "details": seen})}
+    """
+
+
+def _alike(scratch: Scratch) -> Iterator[tuple[int, int]]:
+    """Each clip whose hash is near another's, with the best of its group: the largest, and of those the longest."""
+    places, packed = [], bytearray()
+    best_first = "SELECT position, hash FROM facts WHERE hash IS NOT NULL ORDER BY pixels DESC, frames DESC, job_id"
+    for position, hashed in scratch.query(best_first):
+        places.append(position)
+        packed += bytes.fromhex(hashed)
+    if not places:
+        raise ConfigError("--drop-duplicates: no result has details.measurements.hash; label the clips again")
+    if unhashed := scratch.one("SELECT count(*) FROM facts")[0] - len(places):
+        warn(f"clips that stay unchecked for duplicates, since their results have no hash: {unhashed:,}")
+    positions, best = np.array(places), keepers(np.frombuffer(packed, np.uint64).reshape(len(places), -1))
+    shared = np.bincount(best)[best] > 1
+    return zip(positions[shared].tolist(), positions[best[shared]].tolist(), strict=True)
+
+
+def _check_text(labels: Labels, text: str | None) -> None:
+    lacking = "SELECT lacks, count(*), min(job_id) FROM facts WHERE lacks IS NOT NULL GROUP BY lacks ORDER BY 2 DESC"
+    for path, count, job_id in labels.scratch.query(lacking):
+        if template_of(text):
+            paths = [".".join(steps) for steps, _ in columns(labels.shape())]
+            advice = (
+                f'leave them out with --where "{path} IS NOT NULL"' if path in paths else unknown("path", path, paths)
+            )
+            raise ConfigError(f"--text: the job {job_id!r} has no {path}. Clips without it: {count:,}; {advice}")
+        if text and count == labels.tally.chosen:
+            raise ConfigError(f"--text: no result has a text under {text!r}; name a task that gives text")
+        warn(f"clips whose text is empty, since they have no such answer: {count:,}")
+
+
+def _check_groups(labels: Labels, key: str) -> None:
+    first = "SELECT min(position) FROM facts WHERE grouping IS NULL"
+    keys = f"SELECT job_id, json_keys(doc, 'metadata') FROM {labels.name} WHERE position = ({first})"
+    for job_id, there in labels.scratch.query(keys):
+        raise ConfigError(
+            f"--split-by: the job {job_id!r} has no {key!r} in its metadata "
+            f"(keys: {', '.join(there or ()) or 'none'}); name a key that every job has"
+        )
+    for (source,) in labels.scratch.query("SELECT source FROM clips GROUP BY 1 HAVING min(draw) < max(draw) LIMIT 1"):
+        raise ConfigError(f"--split-by: the clips of {source} differ in {key!r}; name a key that they share")
+
+
+def _warn_of_repeats(scratch: Scratch) -> None:
+    """A clip gets another default id when it is submitted with other tasks, or with its range in another unit."""
+    repeats = scratch.query("""
+        SELECT sum(count(*) - 1) OVER (), min(job_id), max(job_id) FROM clips
+        WHERE rivals IS NULL AND hash(source, start_frame, frames) IN (
+            SELECT hash(source, start_frame, frames) FROM clips GROUP BY 1 HAVING count(*) > 1
+        ) GROUP BY source, start_frame, frames HAVING count(*) > 1 ORDER BY 2 LIMIT 1
+    """)
+    for count, one, other in repeats:
+        warn(
+            f"clips that hold the very frames of another: {count:,}, such as the jobs {one!r} and {other!r}. "
+            "All are packed; --drop-duplicates keeps one of each"
+        )

@@ -1,0 +1,75 @@
+"""A shard, and the record of what became of its clips. The records are all that `pack` knows of an earlier run."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from clipmill.dataset.rows import INDEX_SCHEMA, Row
+
+TRAIN, VALIDATION = "train", "validation"
+STATE_VERSION = 2
+# What became of a clip that did not fail.
+PACKED, DUPLICATE, UNFINISHED = "packed", "duplicate", "unfinished"
+RECORD_SCHEMA = pa.schema([*INDEX_SCHEMA, ("digest", pa.string()), ("rivals", pa.string())])
+_KEY, _FAILED_KEY = b"clipmill.record", b"clipmill.failed"
+
+
+class Shard(NamedTuple):
+    split: str
+    number: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.split}-{self.number:06}"
+
+
+@dataclass(frozen=True)
+class ShardRecord:
+    shard: Shard
+    rows: pa.Table = field(default_factory=RECORD_SCHEMA.empty_table)
+    """Its part of the index. A row also has the `digest` of its labels, and the `rivals` it was compared with."""
+    left_out: list[Row] = field(default_factory=list)
+    """Its other clips: `job_id`, `url`, `code`, `digest` and `rivals`, with `message` or with `kept` and `distance`."""
+    files: dict[str, int] | None = field(default_factory=dict)
+    """The size of each file that is as the rows say, by its path in the set. Version 1 does not tell."""
+    leftovers: list[str] = field(default_factory=list)
+    """Other files that may be there, and must go."""
+    digest: str | None = None
+    """Of the plan that it fulfils. None while its files are being written."""
+    settled: bool = False
+    """Whether it would be no use to try any of its clips again."""
+
+    def members(self) -> Iterator[tuple[Any, ...]]:
+        """Each clip's job id, URL, code and rivals, and the job that it is a copy of."""
+        for job_id, url, rivals in zip(
+            *self.rows.select(["job_id", "url", "rivals"]).to_pydict().values(), strict=True
+        ):
+            yield job_id, url, PACKED, rivals, None
+        for row in self.left_out:
+            yield row["job_id"], row["url"], row["code"], row.get("rivals"), row.get("kept")
+
+    def counts(self) -> Counter[str]:
+        return Counter({PACKED: len(self.rows)}) + Counter(row["code"] for row in self.left_out)
+
+    def to_bytes(self) -> bytes:
+        rest = {name: value for name, value in vars(self).items() if name not in ("shard", "rows")}
+        table = self.rows.replace_schema_metadata({_KEY: json.dumps({"schema_version": STATE_VERSION} | rest)})
+        pq.write_table(table, file := pa.BufferOutputStream(), compression="zstd")
+        return bytes(file.getvalue())
+
+    @classmethod
+    def from_bytes(cls, shard: Shard, content: bytes) -> Self:
+        table = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
+        marks, rows = table.schema.metadata, table.replace_schema_metadata()
+        if _KEY not in marks:
+            blank = pa.nulls(len(rows), pa.string())
+            rows = rows.append_column("digest", blank).append_column("rivals", blank)
+            return cls(shard, rows, json.loads(marks[_FAILED_KEY]), files=None)
+        return cls(
+            shard, rows, **{key: value for key, value in json.loads(marks[_KEY]).items() if key != "schema_version"}
+        )
