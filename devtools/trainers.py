@@ -3,7 +3,8 @@
     pip install einops imageio imageio-ffmpeg opencv-python-headless pandas safetensors torchvision
     python -m devtools.trainers SET MUSUBI_TUNER_CLONE DIFFSYNTH_STUDIO_CLONE
 
-It fails unless each of them gives every clip of `SET/train` with the text, length and size that the index has.
+It fails unless each of them gives every clip of `SET/train` with the text and length that the index has.
+musubi-tuner scales videos to sizes of its own, so sizes are not compared.
 """
 
 import argparse
@@ -14,18 +15,18 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-Clip = tuple[str, int, int, int]  # its text, frames, width and height
+Clip = tuple[str, int]  # its text and length
 
 
-def by_musubi_tuner(clone: Path, folder: Path, longest: int, size: tuple[int, int]) -> Iterator[Clip]:
+def by_musubi_tuner(clone: Path, folder: Path, longest: int) -> Iterator[Clip]:
     sys.path.insert(0, str(clone / "src"))
     dataset = import_module("musubi_tuner.dataset.image_video_dataset").VideoDataset(
-        resolution=size, caption_extension=".txt", batch_size=1, num_repeats=1, enable_bucket=True,
-        bucket_no_upscale=True, frame_extraction="full", max_frames=longest, video_directory=str(folder),
+        resolution=(448, 256), caption_extension=".txt", batch_size=1, num_repeats=1, enable_bucket=True,
+        bucket_no_upscale=False, frame_extraction="full", max_frames=longest, video_directory=str(folder),
         architecture="wan",
     )  # fmt: skip
     for _, batch in dataset.retrieve_latent_cache_batches(1):
-        yield from ((item.caption, len(item.content), *item.original_size) for item in batch)
+        yield from ((item.caption, len(item.content)) for item in batch)
 
 
 def by_diffsynth_studio(clone: Path, folder: Path, longest: int) -> Iterator[Clip]:
@@ -34,7 +35,7 @@ def by_diffsynth_studio(clone: Path, folder: Path, longest: int) -> Iterator[Cli
     operator = kind.default_video_operator(str(folder), num_frames=longest)
     dataset = kind(str(folder), str(folder / "metadata.jsonl"), data_file_keys=["video"], main_data_operator=operator)
     for item in map(dataset.__getitem__, range(len(dataset))):
-        yield item["prompt"].strip(), len(item["video"]), *item["video"][0].size
+        yield item["prompt"].strip(), len(item["video"])
 
 
 def main() -> None:
@@ -43,10 +44,10 @@ def main() -> None:
         parser.add_argument(name, type=Path)
     given = parser.parse_args()
     rows = pq.read_table(given.set / "index.parquet", filters=[("split", "=", "train")]).to_pylist()
-    packed = sorted((row["text"].strip(), row["frames"], row["width"], row["height"]) for row in rows)
-    longest, *largest = (max(row[name] for row in rows) for name in ("frames", "width", "height"))
+    packed = sorted((row["text"].strip(), row["frames"]) for row in rows)
+    longest = max(row["frames"] for row in rows)
     loaders = {
-        "musubi-tuner": by_musubi_tuner(given.musubi_tuner, given.set / "train", longest, (largest[0], largest[1])),
+        "musubi-tuner": by_musubi_tuner(given.musubi_tuner, given.set / "train", longest),
         "DiffSynth-Studio": by_diffsynth_studio(given.diffsynth_studio, given.set / "train", longest),
     }
     for name, clips in loaders.items():

@@ -60,13 +60,16 @@ def test_the_tutorial_runs_as_written(tmp_path, smolvlm):
 
     labels = [json.loads(line) for line in (tmp_path / "labels.jsonl").read_text().splitlines()]
     shots = {(Path(label["url"]).name, label["start_frame"], label["end_frame"]): label for label in labels}
-    bikes = {("bikes.mp4", *frames) for frames in ((76, 136), (137, 186), (187, 241))}
-    assert set(shots) == {("bigbuckbunny.mp4", 0, 131), *bikes}
+    bikes = {("bikes.mp4", start, start + 48) for start in (76, 137, 187)}
+    assert set(shots) == {("bigbuckbunny.mp4", 0, 80), ("bigbuckbunny.mp4", 81, 129), *bikes}
     assert all(label["details"]["claims"]["caption"] for label in labels)
 
     kept = [label for label in labels if "unsupported_claim" not in label["details"]["flags"]]
-    assert len(kept) == pq.read_metadata(tmp_path / "set" / "index.parquet").num_rows > 0
-    for label in kept:
-        assert f"{label['end_frame'] - label['start_frame'] + 1} frames: {label['caption']}" in run.stdout
+    assert f"set: {len(kept)} packed" in run.stdout
+    rows = pq.read_table(tmp_path / "set" / "index.parquet").to_pylist()
+    assert {row["job_id"]: (tmp_path / "set" / "train" / f"{row['key']}.txt").read_text() for row in rows} == {
+        label["job_id"]: label["caption"] for label in kept if "bunny" not in label["url"]
+    }
+    assert {(row["frames"], row["width"], row["height"]) for row in rows} == {(49, 592, 256)}
     for name in ("shots.png", "frames.png", "report.html", *re.findall(r"^\| `(set/.*?)`", tutorial, re.M)):
         assert (tmp_path / name).is_file()

@@ -181,8 +181,12 @@ def test_the_last_video_can_be_taken_down(tmp_path, results, reads):
     assert (index(tmp_path), [*tmp_path.glob("out/[tv]*/*")]) == ([], [])
 
 
-def test_a_set_of_version_1_is_updated_without_its_source(tmp_path, monkeypatch, reads):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_set_is_updated_without_its_source(tmp_path, monkeypatch, reads, version):
     monkeypatch.chdir(shutil.copytree(SAMPLE, tmp_path / "sample"))
+    shutil.copytree(SAMPLE.with_name(f"pack-v{version}") / "set", "set", dirs_exist_ok=True)
+    if version == 2:
+        assert "1 of them earlier" in clipmill(None, "pack", "labels.jsonl", "--out", "set").stdout
     [(*_, video, _)] = loaded(Path("set"))
     Path("labels.jsonl").write_text(Path("labels.jsonl").read_text().replace("Two frames.", "Redone."))
     assert "0 to add, 1 to rewrite" in clipmill(None, "pack", "labels.jsonl", "--out", "set", "--update").stdout

@@ -1,6 +1,7 @@
 """`clipmill split`: print one job for each shot of each video."""
 
 import asyncio
+import json
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,7 @@ import typer
 from clipmill.campaign.split import split_all
 from clipmill.campaign.split_sheet import ShotSheet
 from clipmill.cli import manifest_options, new_app, options
+from clipmill.cli.length_options import Fps, lengths
 from clipmill.errors import ConfigError, JobError
 from clipmill.manifests import Manifest, ReadingOptions
 from clipmill.manifests.listing import VIDEO_SUFFIXES
@@ -42,6 +44,10 @@ def split(
         float | None,
         typer.Option(metavar="S", help="Divide shots longer than this into equal parts. The default is 60."),
     ] = None,
+    frames: Annotated[
+        str | None, typer.Option(metavar="N,N", help="Divide shots into clips of these lengths, for `pack --frames`.")
+    ] = None,
+    fps: Fps = None,
     sheet: Annotated[
         Path | None, typer.Option(metavar="PNG", help="Save a sheet of three frames of each shot and dropped part.")
     ] = None,
@@ -51,9 +57,13 @@ def split(
     overrides: options.Overrides = None,
 ) -> None:
     """The output is a manifest for `submit` or `label --jobs`. Needs no GPU. Exits 1 if any video failed."""
-    lengths = {"min_seconds": min_seconds, "max_seconds": max_seconds}
-    flags = [f"split.{key}={value}" for key, value in lengths.items() if value is not None]
+    given = {"min_seconds": min_seconds, "max_seconds": max_seconds, "frames": lengths(frames), "fps": fps}
+    flags = [f"split.{key}={json.dumps(value, default=float)}" for key, value in given.items() if value is not None]
     settings = options.configure(config, [*(overrides or []), *flags])
+    if settings.split.frames and (min_seconds, max_seconds) != (None, None):
+        raise ConfigError("--frames sets the clips' lengths; leave out --min-seconds and --max-seconds")
+    if settings.split.fps and not settings.split.frames:
+        raise ConfigError("--fps is the rate at which --frames are counted; give those too, as in --frames 49,81")
     require_opencv()
     if sheet and (sheet.suffix.lower() != ".png" or not sheet.parent.is_dir()):
         raise ConfigError(f"--sheet {sheet}: give the name of a PNG file in a folder that exists, such as cuts.png")
@@ -115,12 +125,12 @@ def _run(jobs: Iterator[Job], count: int, settings: Settings, sheet: ShotSheet |
         if isinstance(found, JobError):
             _fail(failures, redact_url(video.url), found)
             return
-        shots, lengths = shot_jobs(video, found)
+        shots, outcomes = shot_jobs(video, found)
         with bar.external_write_mode() if out.isatty() else nullcontext():
             out.writelines(shot.to_json() + b"\n" for shot in shots)
             out.flush()
         done.update(videos=1, shots=len(shots))
-        for name, length in lengths.items():
+        for name, length in outcomes.items():
             seconds[name] += length
 
     with bar:

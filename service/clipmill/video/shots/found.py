@@ -3,12 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from fractions import Fraction
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from clipmill.settings.split import SplitSettings
+from clipmill.video.lengths import pieces
 from clipmill.video.shots.marks import Mark
 from clipmill.video.shots.motion import camera_motion
 from clipmill.video.timeline import Timeline, split
@@ -57,17 +59,31 @@ def find_shots(parts: Sequence[Scan], settings: SplitSettings) -> Found:
     shots: list[Shot] = []
     dropped: list[Shot] = []
     seconds = dict.fromkeys(OUTCOMES, 0.0)
+
+    def count(start: int, stop: int, outcome: str) -> None:
+        seconds[outcome] += float(int(ticks[stop - first] - ticks[start - first]) * tick)
+        if outcome == "kept":
+            shots.append(shot(start, stop - 1))
+        elif start < stop:
+            dropped.append(Shot(start, stop - 1, outcome=outcome))
+
     for start, stop in pairwise([0, *edges.tolist(), len(marks)]):
-        length = float(int(ticks[stop] - ticks[start]) * tick)
-        outcome = "too_short" if length < settings.min_seconds - _ROUNDING else "kept"
-        outcome = outcome if kinds[start] == Mark.SHOT else Mark(kinds[start]).name.lower()
-        seconds[outcome] += length
-        if outcome != "kept":
-            dropped.append(Shot(first + start, first + stop - 1, outcome=outcome))
-        else:
-            frames = Timeline(first + start, ticks[start : stop + 1].data, tick)
-            shots += [shot(*part) for part in _divided(frames, settings.max_seconds + _ROUNDING)]
+        frames, is_shot = Timeline(first + start, ticks[start : stop + 1].data, tick), kinds[start] == Mark.SHOT
+        reached = frames.first
+        for begin, end in _clips(frames, settings) if is_shot else ():
+            count(reached, begin, "too_short")
+            count(begin, reached := end + 1, "kept")
+        count(reached, frames.last + 1, "too_short" if is_shot else Mark(kinds[start]).name.lower())
     return Found(shots, {name: round(length, 3) for name, length in seconds.items()}, dropped)
+
+
+def _clips(shot: Timeline, settings: SplitSettings) -> list[tuple[int, int]]:
+    """The first and last frame of each."""
+    if settings.frames:
+        fps = Fraction(settings.fps).limit_denominator(1001) if settings.fps else None
+        found = pieces(shot.ticks, shot.tick, settings.frames, fps)
+        return [(shot.first + piece[0], shot.first + piece[-1]) for piece in found]
+    return [] if shot.duration < settings.min_seconds - _ROUNDING else _divided(shot, settings.max_seconds + _ROUNDING)
 
 
 def _divided(frames: Timeline, longest: float) -> list[tuple[int, int]]:
