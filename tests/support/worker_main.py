@@ -86,7 +86,7 @@ def at_first_outcome(step, *, before=None, after=None):
         after and after()
 
     def arm(publisher, messages, *arguments):
-        if messages:
+        if any(not message.topic.endswith(".notices") for message in messages):
             Publisher.publish = publish
             setattr(Producer, step, trapped)
         publish(publisher, messages, *arguments)
