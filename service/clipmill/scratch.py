@@ -19,12 +19,15 @@ from clipmill.errors import ClipmillError
 Mask = npt.NDArray[np.bool_]
 
 _DUCKDB = {
-    "memory_limit": "768MB",
+    "memory_limit": "1400MB",
+    "enable_external_file_cache": "false",
     "threads": str(min(4, os.cpu_count() or 1)),
     "preserve_insertion_order": "false",
     # So a join always hashes its right side, and whole results stream past on the left.
     "disabled_optimizers": "join_order,build_side_probe_side",
 }
+# A join or a sort would take nearly all the memory, and leave none for the rows that stream through it.
+_EACH_CONNECTION = "SET operator_memory_limit = '700MB'; SET enable_progress_bar = false"
 _OFFLINE = {"autoinstall_known_extensions": "false", "autoload_known_extensions": "false"}
 _GROUP_ROWS = 50_000
 _GROUP_BYTES = 16 << 20
@@ -88,9 +91,15 @@ class Scratch:
         [row] = self.query(sql)
         return row
 
+    def connect(self) -> duckdb.DuckDBPyConnection:
+        """Another connection to the same tables."""
+        connection = self.database.cursor()
+        connection.execute(_EACH_CONNECTION)
+        return connection
+
     def query(self, sql: str) -> Iterator[tuple[Any, ...]]:
         """Other queries may run while this one is read."""
-        with self.database.cursor() as cursor:
+        with self.connect() as cursor:
             cursor.execute(sql)
             while rows := cursor.fetchmany(_BATCH_ROWS):
                 yield from rows
@@ -139,7 +148,7 @@ def scratch_space() -> Iterator[Scratch]:
     with tempfile.TemporaryDirectory(prefix="clipmill-") as folder:
         try:
             with duckdb.connect(config={**_DUCKDB, **_OFFLINE, "temp_directory": f"{folder}/spill"}) as database:
-                database.execute("SET enable_progress_bar = false")
+                database.execute(_EACH_CONNECTION)
                 yield Scratch(Path(folder), database)
         except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
             raise _no_room(error) from None

@@ -183,7 +183,7 @@ def labels_relation(
         labels = stack.enter_context(open_labels(source, settings, selection, history=history))
         shape = labels.shape()
         typed = structure({key: shape[key] for key in sorted(shape, key=lambda key: key == "details")})
-        connection = labels.scratch.database.cursor()
+        connection = labels.scratch.connect()
         relation = connection.sql(f"SELECT typed.* FROM {transformed(labels.name, typed)}")
         weakref.finalize(connection, stack.pop_all().close)
     return relation

@@ -1,6 +1,8 @@
 """Load the outcomes of a topic, a file or a sink's folder into one table, and refuse a source that has holes."""
 
+import codecs
 import itertools
+import json
 import re
 import zlib
 from collections import defaultdict
@@ -33,12 +35,13 @@ from clipmill.scratch import Scratch, literal
 from clipmill.settings import Settings
 from clipmill.settings.kafka import KafkaSettings
 from clipmill.storage.output import Location, locate
-from clipmill.text import open_text
+from clipmill.text import open_bytes
 
 EXPORT_KEY, EXPORT_VERSION = b"clipmill.export", b"1"
 _EXPECTED = "give the output of `clipmill label`, an export as JSON Lines or Parquet, or a sink's folder"
 _BATCH_BYTES = 16 << 20
 _DOWNLOADS = 16
+_BLANK = r"CASE WHEN starts_with(doc, '{') THEN false ELSE regexp_full_match(doc, '\s*') END"
 _MOST_LEVELS = 200  # pydantic's limit
 # Only Python says that such a row is wrong, and why. DuckDB would follow any depth of nesting.
 _DOUBTFUL = f"NOT complete OR strlen(doc) - strlen(replace(replace(doc, '{{', ''), '[', '')) > {_MOST_LEVELS}"
@@ -102,6 +105,8 @@ class OutcomeTable:
                 for serialized, alike in tables.items():
                     self._add_tables(alike, pa.ipc.read_schema(pa.py_buffer(serialized)))
                 for doc, place in self._scratch.query(f"SELECT doc, place FROM {self._spool} WHERE doubtful"):
+                    if doc is None and not tables:
+                        raise ConfigError(f"line {place} is not UTF-8, or is cut off; save it as UTF-8, or delete it")
                     outcome_of(doc or "", f"{'row' if tables else 'line'} {place}")
             except (ConfigError, OSError, EOFError, UnicodeError, zlib.error) as error:
                 raise ConfigError(f"cannot read {blamed}: {getattr(error, 'strerror', None) or error}") from None
@@ -124,16 +129,12 @@ class OutcomeTable:
 
     def _add_lines(self, path: Path) -> None:
         number = 1
-        with open_text(path, note=_refuse_encoding) as file, meter("reading results") as progress:
-            while block := (file.read(_BATCH_BYTES) + file.readline()).encode(errors="surrogateescape"):
-                ends = np.flatnonzero(np.frombuffer(block, np.uint8)[:-1] == ord("\n")) + 1
-                offsets = np.concatenate([[0], ends, [len(block)]])
-                count = len(offsets) - 1
-                lines = pa.Array.from_buffers(pa.large_binary(), count, [None, *map(pa.py_buffer, (offsets, block))])
-                blank = r"CASE WHEN starts_with(doc, '{') THEN false ELSE regexp_full_match(doc, '\s*') END"
-                self._add_values(lines, np.arange(number, number + count), pa.nulls(count, pa.int64()), left_out=blank)
-                number += count
-                progress.update(count)
+        with meter("reading results") as progress:
+            for lines in _line_batches(path):
+                places, no_times = np.arange(number, number + len(lines)), pa.nulls(len(lines), pa.int64())
+                self._add_values(lines, places, no_times, left_out=_BLANK)
+                number += len(lines)
+                progress.update(len(lines))
 
     def _add_values(self, values: Any, places: Any, times_ms: Any, *, left_out: str = "false") -> str:
         columns = {"value": pa.array(values, pa.large_binary()), "place": places, "ms": times_ms}
@@ -209,9 +210,23 @@ def _parquet_schema(path: Path) -> Any:
     return schema.with_metadata({SINK_KEY: SINK_VERSION} if SINK_KEY in marks else {})
 
 
-def _refuse_encoding(_guess: str) -> None:
-    """JSON is Unicode, so another encoding could only be guessed from damage, and would garble every caption."""
-    raise ConfigError("it holds bytes that are not UTF-8; save it as UTF-8, or delete its last line if that is cut off")
+def _line_batches(path: Path) -> Iterator[Any]:
+    """Arrow arrays of lines in UTF-8. Python makes no object for a line."""
+    with open_bytes(path) as file:
+        encoding = json.detect_encoding(file.read(4))
+        file.seek(0)
+        blocks: Iterable[bytes] = iter(lambda: file.read(_BATCH_BYTES), b"")
+        if encoding != "utf-8":
+            blocks = codecs.iterencode(codecs.iterdecode(blocks, encoding), "utf-8")
+        unfinished = b""
+        for read in blocks:
+            block = unfinished + read
+            offsets = np.append(0, np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n")) + 1)
+            unfinished = block[offsets[-1] :]
+            buffers = [None, pa.py_buffer(offsets), pa.py_buffer(block)]
+            yield pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+        if unfinished:
+            yield pa.array([unfinished], pa.large_binary())
 
 
 def _batches(records: Iterable[Record]) -> Iterator[list[Record]]:

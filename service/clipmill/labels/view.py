@@ -75,12 +75,13 @@ def define_labels(scratch: Scratch, name: str, outcomes: str, *, history: bool =
     repeated = f"""(
         FROM {outcomes} SEMI JOIN (SELECT job_id FROM {outcomes} GROUP BY job_id HAVING count(*) > 1) USING (job_id)
     )"""
-    scratch.append(f"{name}_repeats", _holdings(repeated))
+    unopened = f"(SELECT * REPLACE ('{{}}' AS doc) FROM {repeated})"  # So only the newest holds anything.
+    scratch.append(f"{name}_repeats", _holdings(repeated if merge else unopened))
     scratch.table(f"{name}_parts", _current_parts(f"{name}_repeats", clip))
-    untouched = f"(FROM {name}_parts WHERE {'parts' if merge else 'part'} = 1)"
+    untouched = f"(FROM {name}_parts WHERE parts = 1)"
     scratch.table(f"{name}_replaced", f"SELECT position FROM {name}_repeats ANTI JOIN {untouched} USING (position)")
     merged = ""
-    if merge and (most := scratch.one(f"SELECT max(parts) FROM {name}_parts")[0] or 0) > 1:
+    if (most := scratch.one(f"SELECT max(parts) FROM {name}_parts")[0] or 0) > 1:
         scratch.append(f"{name}_pieces", _pieces(outcomes, f"{name}_parts"))
         scratch.append(f"{name}_merged", with_keys(f"({_merged(f'{name}_pieces', most)})"))
         merged = f"UNION ALL BY NAME FROM {name}_merged"
@@ -144,6 +145,8 @@ def _pieces(outcomes: str, parts: str) -> str:
 
     A result without `details.answer_flags` does not say whose a flag is, so it goes with each task that could have it.
     """
+    # A join that spills writes out all of its left side, so the narrow one comes first.
+    merging = f"(FROM {parts} WHERE parts > 1)"
     read = [*_MERGED, "recipe", "model", "labelled_at"]
     paths = literal(["$.metadata", *(f"$.details.{key}" for key in read)])
     tasks = dict.fromkeys(_OF_ANSWER, "answered") | dict.fromkeys(_OF_CLAIMS, "checked")
@@ -155,7 +158,7 @@ def _pieces(outcomes: str, parts: str) -> str:
                 [held FOR held IN won IF '.' NOT IN held] AS answered,
                 list_distinct([held[8:] FOR held IN won IF starts_with(held, 'claims.')]) AS checked,
                 json_extract(doc, {paths}) AS j
-            FROM {outcomes} JOIN (FROM {parts} WHERE parts > 1) USING (position)
+            FROM (FROM {outcomes} SEMI JOIN {merging} USING (position)) JOIN {merging} USING (position)
         ), named AS (
             SELECT *, j[1] AS metadata, {", ".join(f"j[{n}] AS {key}" for n, key in enumerate(read, 2))} FROM opened
         ), flagged AS (
