@@ -344,6 +344,7 @@ def test_a_near_duplicate_is_dropped_in_favour_of_the_larger_clip(tmp_path, resu
         (["--text", "captoin"], "no result has a text under 'captoin'"),
         (["--text", "{caption} {metadata.n}"], "the job '../../etc/passwd' has no metadata.n. Clips without it: 3"),
         (["--text", "{tag.primary_catgory}"], "has no tag.primary_catgory.*tag.primary_category"),
+        (["--text", "url"], "no result has a text under 'url'.* or write {url}"),
         (["--text", "{caption"], "write paths as in"),
         (["--text", "{caption!r}"], "only a path may stand in braces"),
         (["--shard-size", 2, "--validation", 0.3, "--size", 32, "--update"], "was begun with size null"),

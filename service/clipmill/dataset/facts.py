@@ -16,6 +16,7 @@ from clipmill.labels.shapes import columns
 from clipmill.labels.typed import transformed
 from clipmill.nearest import unknown
 from clipmill.progress import warn
+from clipmill.schema.job import RESERVED_NAMES
 from clipmill.scratch import Scratch, identifier, literal
 from clipmill.storage.source import FILE_URL, origin
 from clipmill.video.image.perceptual_hash import BITS
@@ -79,7 +80,11 @@ def _facts(labels: str, options: Options) -> str:
         answer = f"typed.{identifier(task)}::VARCHAR"
         # Two of a row's texts are its job id and its URL.
         other = "false" if options.text else "len([kind FOR kind IN json_type(doc, '$.*') IF kind = 'VARCHAR']) > 2"
-        has_text = f"""CASE WHEN starts_with({answer}, '"') THEN {answer} <> '""' ELSE {other} END"""
+        has_text = (
+            "false"
+            if task in RESERVED_NAMES
+            else f"""CASE WHEN starts_with({answer}, '"') THEN {answer} <> '""' ELSE {other} END"""
+        )
         lacks = f"CASE WHEN NOT {has_text} THEN {literal(task)} END"
     grouping = f"""nullif(fields(doc -> 'metadata')[{literal(key)}]::VARCHAR, '""')""" if key else "NULL"
     hashed = f"nullif(regexp_extract(typed.details.measurements.hash, '^[0-9a-f]{{{BITS // 4}}}$'), '')"
@@ -120,7 +125,9 @@ def _check_text(labels: Labels, text: str | None) -> None:
             )
             raise ConfigError(f"--text: the job {job_id!r} has no {path}. Clips without it: {count:,}; {advice}")
         if text and count == labels.tally.chosen:
-            raise ConfigError(f"--text: no result has a text under {text!r}; name a task that gives text")
+            raise ConfigError(
+                f"--text: no result has a text under {text!r}; name a task that gives text, or write {{{text}}}"
+            )
         warn(f"clips whose text is empty, since they have no such answer: {count:,}")
 
 
