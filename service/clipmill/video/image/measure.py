@@ -40,7 +40,8 @@ class Meter:
         frames = np.ascontiguousarray(without_borders(whole))
         pixels, pairs = frames[0].size, max(len(frames) - 1, 1)
         changes = np.maximum(frames[1:], frames[:-1]) - np.minimum(frames[1:], frames[:-1])
-        still = still_pairs(frames * ~np.array(self._black)[:, None, None])  # a black frame's grain is no change
+        # A black frame's grain is no change.
+        still = still_pairs(frames * ~np.array(self._black)[:, None, None] if any(self._black) else frames)
         return Measurements(
             black_share=round(fmean(self._black), 4),
             still_share=round(still / pairs, 4),

@@ -20,7 +20,7 @@ _DRIFT_LEVELS, _DRIFT_SHARE, _DRIFT_PAIRS = 0.6, 0.2, 8
 
 def is_black(rgb: NDArray[np.uint8]) -> bool:
     """No area has any colour above black, and no small light stands out from the grain."""
-    if rgb[::_BLOCK, ::_BLOCK].mean() > BLACK_LEVEL:
+    if rgb[:: 2 * _BLOCK, :: 2 * _BLOCK, 1].mean() > BLACK_LEVEL:
         return False
     fine = Image.fromarray(rgb).reduce(2)
     areas, points = (np.maximum.reduce(list(map(np.asarray, one.split()))) for one in (fine.reduce(_BLOCK // 2), fine))
@@ -42,7 +42,7 @@ def still_pairs(frames: NDArray[np.uint8]) -> int:
 
 def _alike(one: NDArray[np.uint8], other: NDArray[np.uint8]) -> bool:
     change = np.maximum(one, other) - np.minimum(one, other)
-    grain = float(change[::4, ::4].mean())
+    grain = int(change[::4].sum(dtype=np.uint32)) / change[::4].size
     noise = min(max(6 * grain, _NOISE_LEVELS), 4 * _NOISE_LEVELS)
     if np.count_nonzero(change > round(noise)) > change.size * _STILL_STRAY_SHARE:
         return False
