@@ -43,7 +43,7 @@ def still_pairs(frames: NDArray[np.uint8]) -> int:
 def _alike(one: NDArray[np.uint8], other: NDArray[np.uint8]) -> bool:
     change = np.maximum(one, other) - np.minimum(one, other)
     grain = int(change[::4].sum(dtype=np.uint32)) / change[::4].size
-    noise = min(max(6 * grain, _NOISE_LEVELS), 4 * _NOISE_LEVELS)
+    noise = min(max(8 + 4.5 * grain, _NOISE_LEVELS), 6 * _NOISE_LEVELS)  # encoding leaves light grain with long tails
     if np.count_nonzero(change > round(noise)) > change.size * _STILL_STRAY_SHARE:
         return False
     # Grain cancels out over a block, and a faint picture that has moved does not.
