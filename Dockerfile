@@ -2,7 +2,7 @@
 #   docker build --tag clipmill:0.3.0-slim --target slim .   for a remote engine, and for the other commands
 
 # The version that tests/vllm runs on.
-ARG VLLM_IMAGE=vllm/vllm-openai:v0.33.0
+ARG VLLM_IMAGE=vllm/vllm-openai:v0.36.0
 
 
 FROM python:3.12-slim-bookworm AS slim
