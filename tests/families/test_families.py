@@ -84,8 +84,9 @@ def test_the_estimate_is_never_below_the_real_processors_count(prompter, seconds
 def test_stamps_are_true_at_uneven_spacing_and_an_odd_count(tiny_qwen):
     prompt = Prompter(EngineSettings(model=str(tiny_qwen))).render(Request("Why?", make_clip((0.1, 0.5, 7.3), 32, 32)))
     pair = "<|vision_start|><|video_pad|><|vision_end|>"
-    assert f"<0.3 seconds>{pair}<7.3 seconds>{pair}" in prompt.text
-    assert prompt.text.endswith("Why?<|im_end|>\n<|im_start|>assistant\n")
+    # As Qwen's own processor has it, with no markers around the whole.
+    video = f"<0.3 seconds>{pair}<7.3 seconds>{pair}"
+    assert prompt.text == f"<|im_start|>user\n{video}Why?<|im_end|>\n<|im_start|>assistant\n"
 
 
 @pytest.mark.parametrize(
@@ -166,6 +167,9 @@ def test_the_last_frame_fills_the_last_group():
     [
         ("/models/mine", {"model_type": "qwen3_vl_moe"}, "qwen3-vl"),
         ("/models/mine", {"model_type": "qwen3_5"}, "qwen3-vl"),
+        ("/models/mine", {"model_type": "qwen3_5_moe"}, "qwen3-vl"),
+        ("Qwen/Qwen3.6-35B-A3B-FP8", {}, "qwen3-vl"),
+        ("Qwen/Qwen3.8-27B", {}, "qwen3-vl"),
         ("Qwen/Qwen3-VL-8B-Instruct", {}, "qwen3-vl"),
         ("/qwen3-vl/other", {"model_type": "smolvlm"}, "images"),
         ("/models/mine", {"model_type": "qwen2_5_vl"}, "qwen2.5-vl"),

@@ -6,8 +6,6 @@ import string
 
 import pytest
 import pytest_asyncio
-import torch
-from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from clipmill import Job
 from clipmill.engines import create_engine
@@ -15,6 +13,7 @@ from clipmill.recipes import load_recipe
 from clipmill.settings.engine import EngineSettings
 from devtools.tiny_qwen import END_ID, VLLM_CPU_ARGS
 from tests.support.pipelines import pipeline_for
+from tests.support.qwen import next_token_logprobs, qwen_inputs
 from tests.support.recipes import write_recipe
 from tests.support.videos import write_video
 
@@ -51,19 +50,7 @@ def video(folder):
 
 def plain_support(judge, request):
     """By one forward pass of transformers."""
-    clip, processor = request.clip, AutoProcessor.from_pretrained(judge)
-    timing = {"fps": 100, "total_num_frames": 10**6, "frames_indices": [round(t * 100) for t in clip.seconds]}
-    frames = "<|vision_start|><|video_pad|><|vision_end|>"
-    inputs = processor(
-        text=[f"<|im_start|>user\n{frames}{request.text}<|im_end|>\n<|im_start|>assistant\n"],
-        videos=[clip.pixels],
-        video_metadata=[timing],
-        do_sample_frames=False,
-        do_resize=False,
-        return_tensors="pt",
-    )
-    with torch.inference_mode():
-        shares = AutoModelForImageTextToText.from_pretrained(judge)(**inputs).logits[0, -1].softmax(-1)
+    shares = next_token_logprobs(judge, qwen_inputs(judge, request.clip, request.text)).exp()
     return float(shares[[*b"Yy"]].sum() / shares[[*b"YyNn"]].sum())
 
 

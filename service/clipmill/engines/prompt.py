@@ -63,7 +63,10 @@ class Prompter:
 
     def head(self, layout: Layout) -> str:
         """With one placeholder for the video, or for each image."""
-        return self._around_text(layout)[0]
+        head = self._around_text(layout)[0]
+        for old, new in layout.replacements.items():
+            head = head.replace(old, new)
+        return head
 
     def tail(self, request: Request) -> tuple[int, ...]:
         """Without a clip, this is the whole prompt."""

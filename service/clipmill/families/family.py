@@ -17,6 +17,8 @@ class Layout:
     video_metadata: Mapping[str, Any] | None = None
     """If the frames are one video, its timing, as Hugging Face's `VideoMetadata` takes it. Else each is an image."""
     processor_options: Mapping[str, Any] = field(default_factory=dict)
+    replacements: Mapping[str, str] = field(default_factory=dict)
+    """What to replace in the chat template's output, before the processor reads it."""
 
     def as_text(self, tag: str) -> str:
         """One string, with the tag for each image. The tag may hold `{index}`, from 0, or `{number}`, from 1."""

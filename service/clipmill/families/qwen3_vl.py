@@ -1,10 +1,15 @@
-"""Qwen3-VL, and Qwen3.5 which shares its processor: one video, with a time stamp before each pair of frames."""
+"""Qwen3-VL, and the hybrids from Qwen3.5 on: one video, with a time stamp before each pair of frames."""
 
 import math
 from dataclasses import dataclass
 
 from clipmill.clip import Clip
 from clipmill.families.family import Layout
+
+VIDEO_PAD = "<|video_pad|>"
+# Qwen's processor replaces the template's markers with those of each pair. From transformers 5.10 to 5.24 it keeps
+# them too, so they are left out beforehand.
+UNMARKED = {f"<|vision_start|>{VIDEO_PAD}<|vision_end|>": VIDEO_PAD}
 
 
 @dataclass(frozen=True)
@@ -19,7 +24,7 @@ class Qwen3VL:
         pixels = math.ceil(width / self.patch) * math.ceil(height / self.patch)
         # A token is at least a byte, whatever the tokenizer.
         stamp = len(f"<{math.ceil(duration):.1f} seconds>")
-        # Two markers enclose each pair, and in some versions two more enclose the whole.
+        # Two markers enclose each pair, and on some servers two more enclose the whole.
         return math.ceil(count / self.group) * (pixels + stamp + 2) + 2
 
     def layout(self, clip: Clip) -> Layout:
@@ -31,4 +36,4 @@ class Qwen3VL:
             "total_num_frames": max(round(clip.duration * 1000), indices[-1] + 1),
             "duration": clip.duration,
         }
-        return Layout([{"type": "video"}], metadata, {"do_sample_frames": False, "do_resize": False})
+        return Layout([{"type": "video"}], metadata, {"do_sample_frames": False, "do_resize": False}, UNMARKED)

@@ -7,10 +7,11 @@ from typing import Any
 from clipmill.families.images import Images
 
 # Each matches a `model_type` such as `qwen3_vl_moe`, and a name such as `Qwen/Qwen3-VL-8B-Instruct`.
+# Qwen3.6 and 3.8 have the architecture and the `model_type` of Qwen3.5.
 _PHI = re.compile(r"phi3_v|phi-?3(\.5)?-vision", re.IGNORECASE)
 _GEMMA = re.compile(r"gemma-?3", re.IGNORECASE)
 _PATTERNS = {
-    "qwen3-vl": re.compile(r"qwen3[-_]?vl|qwen3[._]5", re.IGNORECASE),
+    "qwen3-vl": re.compile(r"qwen3[-_]?vl|qwen3[._][5-9]", re.IGNORECASE),
     "qwen2.5-vl": re.compile(r"qwen2[._]5[-_]?vl", re.IGNORECASE),
     "images": re.compile(f"{_PHI.pattern}|{_GEMMA.pattern}", re.IGNORECASE),
 }
