@@ -7,6 +7,9 @@ sampling:
   max_pair_tokens: 512
   max_clip_tokens: 10240
 
+# The first attempt at a task is greedy, so that labelling a clip again gives nearly the same answer, and a tag is the
+# likeliest one. Qwen's own offline example for the default model is greedy too. Its model cards advise sampling with a
+# presence penalty, against answers that repeat without end. The checks reject those, and later attempts sample so.
 tasks:
   caption:
     prompt: >-
