@@ -1,6 +1,7 @@
 """Build a Qwen3-VL of a few megabytes, with random weights and the real processor: `python -m devtools.tiny_qwen DIR`.
 
 Its answers are nonsense, but they depend on the pixels and the time stamps, and every engine can run it.
+There is also a hybrid, with Qwen3.5's architecture.
 """
 
 import hashlib
@@ -45,6 +46,9 @@ _TEMPLATE = (
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
 
+# As in Qwen3.5's own template, the model thinks unless it is told not to.
+_THINKING = "<think>\n{{ '\n</think>\n\n' if enable_thinking is false else '' }}"
+
 _TEXT = {
     "num_hidden_layers": 2,
     "hidden_size": 128,
@@ -53,6 +57,17 @@ _TEXT = {
     "num_key_value_heads": 4,
     "head_dim": 32,
     "initializer_range": 0.1,
+}
+_HYBRID_TEXT = {
+    **_TEXT,
+    "num_hidden_layers": 4,
+    "layer_types": ["linear_attention"] * 3 + ["full_attention"],
+    "num_key_value_heads": 1,
+    "linear_num_key_heads": 1,
+    "linear_num_value_heads": 2,
+    "linear_key_head_dim": 64,
+    "linear_value_head_dim": 64,
+    "mamba_ssm_dtype": "float32",
 }
 _VISION = {
     "depth": 2,
@@ -71,7 +86,7 @@ def byte_vocabulary() -> dict[str, int]:
     return {character: byte for byte, character in sorted(bytes_to_unicode().items())}
 
 
-def write_processor(folder: Path, vocabulary: dict[str, int], merges: list[tuple[str, str]]):
+def write_processor(folder: Path, vocabulary: dict[str, int], merges: list[tuple[str, str]], *, thinks: bool = False):
     """Qwen3-VL's processor around a byte-level tokenizer, which is returned."""
     import transformers
 
@@ -87,52 +102,64 @@ def write_processor(folder: Path, vocabulary: dict[str, int], merges: list[tuple
             size={"shortest_edge": 4096, "longest_edge": 25165824}, **pixels
         ),
         tokenizer=tokenizer,
-        chat_template=_TEMPLATE,
+        chat_template=_TEMPLATE.removesuffix("{% endif %}") + _THINKING * thinks + "{% endif %}",
     ).save_pretrained(folder)
     return tokenizer
 
 
-def model_config(tokenizer, text: dict, vision: dict, mrope_section: list[int]):
-    from transformers import Qwen3VLConfig
+def model_config(tokenizer, text: dict, vision: dict, mrope_section: list[int], kind: str = "Qwen3VL", **more):
+    """`kind` starts the names of transformers' classes."""
+    import transformers
 
     token = tokenizer.convert_tokens_to_ids
     rope = {"rope_type": "default", "rope_theta": 5e6, "mrope_section": mrope_section, "mrope_interleaved": True}
+    if "layer_types" in text:
+        rope["partial_rotary_factor"] = 2 * sum(mrope_section) / text["head_dim"]
     shared = {"vocab_size": len(tokenizer), "max_position_embeddings": 262144, "eos_token_id": token(END)}
-    return Qwen3VLConfig(
-        architectures=["Qwen3VLForConditionalGeneration"],
+    return getattr(transformers, f"{kind}Config")(
+        architectures=[f"{kind}ForConditionalGeneration"],
         text_config={**shared, "rope_parameters": rope, **text},
         vision_config=vision,
         image_token_id=token("<|image_pad|>"),
         video_token_id=token("<|video_pad|>"),
         vision_start_token_id=token("<|vision_start|>"),
         vision_end_token_id=token("<|vision_end|>"),
+        **more,
     )
 
 
-def write(folder: Path) -> None:
+def write(folder: Path, *, hybrid: bool = False) -> None:
     import torch
-    from transformers import Qwen3VLForConditionalGeneration
+    from transformers import AutoModelForImageTextToText
 
-    tokenizer = write_processor(folder, byte_vocabulary(), [])
+    tokenizer = write_processor(folder, byte_vocabulary(), [], thinks=hybrid)
     assert tokenizer.eos_token_id == END_ID
     torch.manual_seed(0)
-    model = Qwen3VLForConditionalGeneration(model_config(tokenizer, _TEXT, _VISION, [6, 5, 5]))
+    if hybrid:
+        vision = {**_VISION, "deepstack_visual_indexes": []}
+        config = model_config(tokenizer, _HYBRID_TEXT, vision, [3, 3, 2], "Qwen3_5")
+    else:
+        config = model_config(tokenizer, _TEXT, _VISION, [6, 5, 5])
+    model = AutoModelForImageTextToText.from_config(config)
     with torch.no_grad():
         # No answer holds a control token other than the end, so its text shows all that was generated.
         model.lm_head.weight[[index for index in range(256, len(tokenizer)) if index != END_ID]] = 0
+        for name, rates in model.named_parameters():
+            if name.endswith("A_log"):
+                rates.fill_(-7)  # or the recurrent state would forget the video within a few tokens
     model.generation_config.eos_token_id = END_ID
     model.save_pretrained(folder)
 
 
-def cached() -> Path:
+def cached(*, hybrid: bool = False) -> Path:
     """Built once for each version of this file and of transformers."""
     digest = hashlib.sha256(Path(__file__).read_bytes() + version("transformers").encode()).hexdigest()[:12]
-    folder = CACHE / "models" / f"tiny-qwen3-vl-{digest}"
+    folder = CACHE / "models" / f"tiny-{'qwen3.5' if hybrid else 'qwen3-vl'}-{digest}"
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         draft = Path(tempfile.mkdtemp(dir=folder.parent))
         try:
-            write(draft)
+            write(draft, hybrid=hybrid)
             if not folder.exists():  # another test run may have been quicker
                 draft.rename(folder)
         finally:

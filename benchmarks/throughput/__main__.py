@@ -25,7 +25,7 @@ RECIPES = ("economy", "default")
 EVERY_RUN = [
     *(f"ceiling:{recipe}:pre-cut" for recipe in RECIPES),
     *(f"clipmill:{recipe}:{clips}" for recipe in RECIPES for clips in ("pre-cut", "ranges")),
-    *(f"vllm-loader:{recipe}:pre-cut" for recipe in RECIPES),
+    *(f"{loader}:{recipe}:pre-cut" for loader in ("vllm-loader", "vllm-pyav") for recipe in RECIPES),
     *(f"batch-script:economy:{clips}" for clips in ("pre-cut", "ranges")),  # its frame rate is fixed
 ]
 HEADER = (
@@ -41,7 +41,8 @@ def parse_arguments():
         help=f"designs: {', '.join(DESIGNS)}; clips: {', '.join(CORPORA)}, each also with +store; "
         "then settings for this run alone")  # fmt: skip
     add("--model", help="a real model; by default, --shape with random weights")
-    add("--shape", choices=stand_in.SHAPES, default="8b", help="Qwen3-VL-8B's, or one of the 235B's four ranks")
+    add("--shape", choices=stand_in.SHAPES, default="8b",
+        help="Qwen3-VL-8B's, one of the 235B's four ranks, or Qwen3.5-35B-A3B's")  # fmt: skip
     add("--in-flight", type=float, nargs="+", default=[1, 0.75, 0.5], metavar="SHARE",
         help="a ceiling is the best run with these shares of the clips that fit (default: %(default)s)")  # fmt: skip
     add("--random-weights", action="store_true", help="the model never stops, so force the answers' lengths")
@@ -56,7 +57,7 @@ def parse_arguments():
         parts = run.split(":")
         if len(parts) < 3 or parts[0] not in DESIGNS or corpus_of(run) not in CORPORA:
             parser.error(f"{run!r} is not a run; one is {EVERY_RUN[0]}")
-        if parts[0] == "vllm-loader" and parts[2] != "pre-cut":
+        if parts[0].startswith("vllm-") and parts[2] != "pre-cut":
             parser.error("vLLM's loader takes only pre-cut clips")
     return arguments
 
@@ -80,7 +81,7 @@ class Bench:
     async def measure(self, run, warm_up, seconds, share_in_flight=1):
         design, _, clips, *_ = run.split(":")
         # Filling the engine's batch takes long, and only these two fill it.
-        warm_up = warm_up if design in ("ceiling", "clipmill") else warm_up / 4 if design == "vllm-loader" else 0
+        warm_up = warm_up if design in ("ceiling", "clipmill") else warm_up / 4 if design.startswith("vllm-") else 0
         settings = settings_for(run, self.overrides)
         corpus = self.footage.corpus(corpus_of(run), self.store if clips.endswith("+store") else None)
         gc.collect()  # or an earlier run's frames would count in this one's memory
@@ -100,7 +101,7 @@ def row(figures, ceiling):
         f"{engine['clips_in_steps'] / max(engine['steps'], 1):.0f}",
         f"{engine['preemptions']}",
         f"{engine['repeated_tokens'] / max(engine['tokens'] - engine['repeated_tokens'], 1):.1%}",
-        f"{engine['encodings'] / max(engine['first_encodings'], 1):.2f}",
+        f"{engine['encoded_tokens'] / max(engine['first_encoded_tokens'], 1):.2f}",
         f"{figures['cpu_seconds_per_clip']:.2f}",
         f"{figures['peak']['host_gib']:.1f}, {figures['peak']['gpu_gib']:.1f}",
     ]

@@ -7,7 +7,10 @@ from contextlib import contextmanager
 import numpy as np
 
 SCHEDULER = "benchmarks.throughput.scheduler.CountingScheduler"
-NAMES = ("steps", "tokens", "repeated_tokens", "encodings", "first_encodings", "preemptions", "clips_in_steps")
+NAMES = (
+    "steps", "tokens", "repeated_tokens", "preemptions", "clips_in_steps",
+    "encoded_tokens", "first_encoded_tokens", "encoder_steps", "busiest_encoder_tokens",
+)  # fmt: skip
 _RANKS = 64
 _VARIABLE = "THROUGHPUT_COUNTS"
 

@@ -90,13 +90,13 @@ async def clipmill(trial):
         await label_stream(pipeline, jobs(), count)
 
 
-async def vllm_loader(trial):
+async def vllm_loader(trial, backend="opencv"):
     """vLLM's own video loader in its server's 8 threads, and its processor's resizing. It takes no range."""
     from vllm.multimodal.media import ImageMediaIO, VideoMediaIO
 
     [sample] = await trial.samples(1)
     count, height, width, _ = sample.pixels.shape
-    loader = VideoMediaIO(ImageMediaIO(), num_frames=count)
+    loader = VideoMediaIO(ImageMediaIO(), num_frames=count, backend=backend)
     # The processor rounds each side down to whole patches.
     size = {"shortest_edge": 4096, "longest_edge": count * (height + 16) * (width + 16)}
 
@@ -107,9 +107,14 @@ async def vllm_loader(trial):
 
     threads = ThreadPoolExecutor(8)
     try:
-        await trial.keep_in_flight(32, sample, render)
+        await trial.keep_in_flight(64, sample, render)
     finally:
         await asyncio.to_thread(threads.shutdown, cancel_futures=True)
+
+
+async def vllm_pyav(trial):
+    """The same with its other decoder, which seeks to each frame."""
+    await vllm_loader(trial, "pyav")
 
 
 async def batch_script(trial):
@@ -157,4 +162,6 @@ async def batch_script(trial):
         await asyncio.to_thread(pool.shutdown, cancel_futures=True)
 
 
-DESIGNS = {design.__name__.replace("_", "-"): design for design in (ceiling, clipmill, vllm_loader, batch_script)}
+DESIGNS = {
+    design.__name__.replace("_", "-"): design for design in (ceiling, clipmill, vllm_loader, vllm_pyav, batch_script)
+}

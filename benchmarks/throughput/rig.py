@@ -1,12 +1,17 @@
 """One running vLLM that every design takes its turn on."""
 
+import asyncio
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from benchmarks.throughput import stand_in
 from clipmill.concurrency import gather
 from clipmill.families import Layout
+from clipmill.families.qwen3_vl import UNMARKED
+
+VIDEO = Layout([{"type": "video"}], replacements=UNMARKED)
 
 
 class Rig:
@@ -20,6 +25,7 @@ class Rig:
         self.numbers = itertools.count()
         self._random_weights = random_weights
         self._number_of = WeakKeyDictionary()
+        self._threads = ThreadPoolExecutor(4)
 
     async def start(self):
         return self.model
@@ -62,12 +68,13 @@ class Rig:
         return {kind: sum(getattr(answer, kind) for answer in answers) for kind in kinds}
 
     async def render_by_vllm(self, frames, metadata, **options):
-        """On vLLM's own rendering thread. Once a clip and with no hashing, which flatters the designs that use it."""
+        """As with `renderer_num_workers=4`. Once a clip and with no hashing, which flatters the designs that use it."""
         prompter = self.resident.prompter
         prompt = {
-            "prompt_token_ids": list(prompter.encode(prompter.head(Layout([{"type": "video"}])))),
+            "prompt_token_ids": list(prompter.encode(prompter.head(VIDEO))),
             "multi_modal_data": {"video": [(frames, {**metadata, "do_sample_frames": False})]},
             "multi_modal_uuids": {"video": [f"render-{next(self.numbers)}"]},
             "mm_processor_kwargs": {"do_sample_frames": False, **options},
         }
-        return (await self.resident.llm.renderer.render_cmpl_async([prompt]))[0]
+        loop = asyncio.get_running_loop()
+        return (await loop.run_in_executor(self._threads, self.resident.renderer.vllm.render_cmpl, [prompt]))[0]

@@ -1,13 +1,20 @@
-"""vLLM's own scheduler, which here also counts. vLLM's figures leave out what it computes or encodes twice."""
+"""The engine's scheduler, which here also counts. vLLM's figures leave out what it computes or encodes twice."""
 
 from collections import Counter
 
-from vllm.v1.core.sched.async_scheduler import AsyncScheduler
+from vllm.model_executor.models.vision import get_load_balance_assignment
 
 from benchmarks.throughput import counts
+from clipmill.engines.vllm.scheduler import AsyncHoldingScheduler, HoldingScheduler
 
 
-class CountingScheduler(AsyncScheduler):
+def CountingScheduler(*arguments, vllm_config, **options):
+    """vLLM calls this as it would a class."""
+    base = AsyncHoldingScheduler if vllm_config.scheduler_config.async_scheduling else HoldingScheduler
+    return type("Counting", (_Counting, base), {})(*arguments, vllm_config=vllm_config, **options)
+
+
+class _Counting:
     def __init__(self, *arguments, **options):
         super().__init__(*arguments, **options)
         self._totals = counts.by_rank()[self.parallel_config.data_parallel_index]
@@ -22,22 +29,26 @@ class CountingScheduler(AsyncScheduler):
     def schedule(self, *arguments, **options):
         step = super().schedule(*arguments, **options)
         scheduled = {self.requests[name]: count for name, count in step.num_scheduled_tokens.items()}
-        encodings = [
-            self.requests[name].mm_features[at].identifier
+        encoded = {
+            self.requests[name].mm_features[at].identifier: self.requests[name].get_num_encoder_embeds(at)
             for name, inputs in step.scheduled_encoder_inputs.items()
             for at in inputs
-        ]
+        }
+        # As vLLM spreads them over the GPUs, if each has a whole encoder. The others wait for the busiest.
+        loads = get_load_balance_assignment([*encoded.values()], self.parallel_config.tensor_parallel_size)[2]
         figures = {
             "steps": bool(scheduled),
             "tokens": step.total_num_scheduled_tokens,
             "repeated_tokens": sum(self._repeated(request, count) for request, count in scheduled.items()),
-            "encodings": len(encodings),
-            "first_encodings": len(set(encodings) - self._encoded),
             "preemptions": self._preempted,
             "clips_in_steps": len({request.mm_features[0].identifier for request in scheduled if request.mm_features}),
+            "encoded_tokens": sum(encoded.values()),
+            "first_encoded_tokens": sum(tokens for name, tokens in encoded.items() if name not in self._encoded),
+            "encoder_steps": bool(encoded),
+            "busiest_encoder_tokens": max(loads),
         }
         self._totals += [figures[name] for name in counts.NAMES]
-        self._encoded.update(encodings)
+        self._encoded.update(encoded)
         self._preempted = 0
         return step
 

@@ -1,4 +1,4 @@
-"""Models with random weights, which cost a GPU what the real ones do: Qwen3-VL-8B, and one rank of the 235B."""
+"""Random weights that cost a GPU what real models do: Qwen3-VL-8B, one rank of the 235B, and a hybrid."""
 
 import itertools
 import json
@@ -44,7 +44,34 @@ _RANK_TEXT = {
 _RANK_VISION = {**_VISION, "depth": 7, "deepstack_visual_indexes": [2, 4, 6]}
 _RANK_LAYER_BYTES = 128 * 3 * 4096 * 384 + 4096 * (2 * 16 + 2) * 128
 _EMBEDDING_BYTES = 2 * _VOCABULARY * 4096
-SHAPES = ("8b", "rank", "quarter-rank")
+# Qwen3.5-35B-A3B-FP8, whose shape Qwen3.6-35B-A3B shares.
+_HYBRID_TEXT = {
+    "vocab_size": 248320,
+    "num_hidden_layers": 40,
+    "layer_types": (["linear_attention"] * 3 + ["full_attention"]) * 10,
+    "hidden_size": 2048,
+    "num_attention_heads": 16,
+    "num_key_value_heads": 2,
+    "head_dim": 256,
+    "attn_output_gate": True,
+    "linear_num_key_heads": 16,
+    "linear_num_value_heads": 32,
+    "linear_key_head_dim": 128,
+    "linear_value_head_dim": 128,
+    "linear_conv_kernel_dim": 4,
+    "mamba_ssm_dtype": "float32",
+    "num_experts": 256,
+    "num_experts_per_tok": 8,
+    "moe_intermediate_size": 512,
+    "shared_expert_intermediate_size": 512,
+}
+_HYBRID_VISION = {**_VISION, "out_hidden_size": 2048, "deepstack_visual_indexes": []}
+_HYBRID_UNQUANTISED = (
+    "mlp.gate",
+    "mlp.shared_expert_gate",
+    *(f"linear_attn.{name}" for name in ("conv1d", "in_proj_a", "in_proj_b")),
+)
+SHAPES = ("8b", "rank", "quarter-rank", "hybrid")
 _CLAIMS = 8
 _PROSE = pydoc_data.topics.topics
 _TAG = json.dumps({"primary_category": "robot", "sub_tags": {"scenes": "a kitchen", "actions": "lifts a cup"}})
@@ -58,11 +85,15 @@ def write_model(folder, shape):
     learnt = json.loads(learner.to_str())["model"]
     vocabulary = learnt["vocab"]
     for letters in itertools.product(string.ascii_lowercase, repeat=4):
-        if len(vocabulary) < _VOCABULARY - 256:
+        if len(vocabulary) < (_HYBRID_TEXT if shape == "hybrid" else _TEXT)["vocab_size"] - 256:
             vocabulary.setdefault("".join(letters), len(vocabulary))
     tokenizer = tiny_qwen.write_processor(folder, vocabulary, [tuple(merge) for merge in learnt["merges"]])
-    config = tiny_qwen.model_config(tokenizer, _TEXT, _VISION, [24, 20, 20])
-    if shape != "8b":
+    if shape == "8b":
+        config = tiny_qwen.model_config(tokenizer, _TEXT, _VISION, [24, 20, 20])
+    elif shape == "hybrid":
+        fp8 = _fp8(_HYBRID_TEXT, _HYBRID_VISION, _HYBRID_UNQUANTISED)
+        config = tiny_qwen.model_config(tokenizer, _HYBRID_TEXT, _HYBRID_VISION, [11, 11, 10], "Qwen3_5Moe", **fp8)
+    else:
         layers = _RANK_TEXT["num_hidden_layers"] // (1 if shape == "rank" else 4)
         config = _rank(tokenizer, layers)
         sizes = {"metadata": {"total_size": layers * _RANK_LAYER_BYTES + _EMBEDDING_BYTES}}
@@ -72,32 +103,29 @@ def write_model(folder, shape):
 
 
 def _rank(tokenizer, layers):
-    from transformers import Qwen3VLMoeConfig
-
     text = {**_RANK_TEXT, "num_hidden_layers": layers, "tie_word_embeddings": True}
-    dense = tiny_qwen.model_config(tokenizer, _TEXT, _RANK_VISION, [24, 20, 20])
-    shared = ("max_position_embeddings", "eos_token_id", "rope_parameters")
+    fp8 = _fp8(text, _RANK_VISION, ["mlp.gate"])
+    return tiny_qwen.model_config(
+        tokenizer, text, _RANK_VISION, [24, 20, 20], "Qwen3VLMoe", tie_word_embeddings=True, **fp8
+    )
+
+
+def _fp8(text, vision, unquantised):
+    """As in Qwen's checkpoints, the vision tower and these parts of each layer stay in 16 bits."""
     block = ("attn.qkv", "attn.proj", "mlp.linear_fc1", "mlp.linear_fc2")
-    mergers = ["merger", *(f"deepstack_merger_list.{at}" for at in range(3))]
-    unquantised = [
+    mergers = ["merger", *(f"deepstack_merger_list.{at}" for at in range(len(vision["deepstack_visual_indexes"])))]
+    ignored = [
         "lm_head",
-        *(f"model.language_model.layers.{at}.mlp.gate" for at in range(layers)),
-        *(f"model.visual.blocks.{at}.{name}" for at in range(_RANK_VISION["depth"]) for name in block),
+        *(
+            f"model.language_model.layers.{at}.{name}"
+            for at in range(text["num_hidden_layers"])
+            for name in unquantised
+        ),
+        *(f"model.visual.blocks.{at}.{name}" for at in range(vision["depth"]) for name in block),
         *(f"model.visual.{merger}.linear_fc{at}" for merger in mergers for at in (1, 2)),
     ]
-    return Qwen3VLMoeConfig(
-        architectures=["Qwen3VLMoeForConditionalGeneration"],
-        text_config={**{name: getattr(dense.text_config, name) for name in shared}, **text},
-        vision_config=_RANK_VISION,
-        tie_word_embeddings=True,
-        quantization_config={
-            "quant_method": "fp8",
-            "activation_scheme": "dynamic",
-            "weight_block_size": [128, 128],
-            "ignored_layers": unquantised,
-        },
-        **{name: token for name, token in dense.to_dict().items() if name.endswith("_token_id")},
-    )
+    method = {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128]}
+    return {"quantization_config": {**method, "ignored_layers": ignored}}
 
 
 def with_usual_length(request, clip_number):

@@ -134,7 +134,7 @@ def test_the_cache_is_given_in_clips_with_what_would_make_them_more(monkeypatch)
     monkeypatch.setitem(sys.modules, "pynvml", nvml([H100] * 4, 13000, 1))
     monkeypatch.setattr(machine, "cuda_of_build", lambda: 13)
     config = {"num_hidden_layers": 94, "num_attention_heads": 64, "num_key_value_heads": 4, "head_dim": 128}
-    findings = check_hardware(Demand.of(EngineSettings(), config, 221 * GIB), 5600)
+    findings = check_hardware(Demand.of(EngineSettings(), config, 221 * GIB), 5200)
     [text] = [found.text for found in findings if found.subject == "kv cache"]
     assert "hold 50 clips" in text
     assert "kv_cache_dtype=fp8" in text

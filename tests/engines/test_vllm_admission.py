@@ -1,6 +1,6 @@
 import asyncio
 
-from clipmill.engines.vllm.admission import Rank
+from clipmill.engines.vllm.admission import KvCache, Rank
 
 
 async def settle():
@@ -9,7 +9,7 @@ async def settle():
 
 
 async def test_a_clip_waits_for_both_caches_and_cancelling_frees_them():
-    rank, inside = Rank(0, kv_tokens=1000, encoder_tokens=500), []
+    rank, inside = Rank(0, KvCache(1000), encoder_tokens=500), []
 
     async def clip():
         async with rank.admit(400) as prefilled:
@@ -32,3 +32,8 @@ async def test_a_clip_waits_for_both_caches_and_cancelling_frees_them():
     assert (rank.load, rank.kv_cache.used) == (0, 0)
     async with asyncio.timeout(60), rank.admit(5000):
         assert rank.kv_cache.used == 5000
+
+
+def test_a_hybrids_clip_takes_whole_blocks_and_a_state():
+    assert KvCache(10**6).held_by(5200) == 5200
+    assert KvCache(10**6, block=1056, state_blocks=3).held_by(5200) == (5 + 3) * 1056

@@ -4,21 +4,21 @@ import sys
 import pytest
 
 from clipmill.engines.vllm.cards import Gpu
+from clipmill.engines.vllm.memory import Demand
 from clipmill.errors import ConfigError
 from clipmill.pipeline import gpus
 from clipmill.settings import Settings
+from clipmill.settings.engine import EngineSettings
 from clipmill.video.pool.cores import cpu_processes
 from tests.support.nvml import H100, T4, nvml
 
 
-def shared(monkeypatch, *, cards=(80,) * 4, cores=16, cpu=None, nvdec=None, size=1, recipe="default", **engine):
+def shared(monkeypatch, *, cards=(80,) * 4, cores=16, nvdec=None, size=1, **engine):
     """How many processes decode on the CPU and on NVDEC, and the share that vLLM is given."""
     sizes = [int(gib * 2**30) for gib in cards]
     monkeypatch.setattr(gpus, "_cards", lambda: [Gpu("card", "id", (9, 0), size, size) for size in sizes])
-    monkeypatch.setattr(gpus, "_has_nvdec", lambda: True)
-    monkeypatch.setattr(gpus, "granted_cores", lambda: cores)
-    decode = {"processes": cpu, "nvdec_processes": nvdec}
-    settings = gpus.share_gpus(Settings(engine={"tensor_parallel_size": size, **engine}, decode=decode, recipe=recipe))
+    given = Settings(engine={"tensor_parallel_size": size, **engine}, decode={"nvdec_processes": nvdec})
+    settings = gpus.share_gpus(given)
     assert gpus.share_gpus(settings) == settings
     share = settings.engine.args.get("gpu_memory_utilization")
     return cpu_processes(settings.decode, cores), settings.decode.nvdec_processes or 0, share
@@ -27,35 +27,51 @@ def shared(monkeypatch, *, cards=(80,) * 4, cores=16, cpu=None, nvdec=None, size
 @pytest.mark.parametrize(
     ("node", "expected"),
     [
-        ({"cards": [79.6]}, (3, 7, 0.895)),
-        ({"size": 4, "cores": 32}, (13, 7, 0.934)),
-        ({"size": 4, "cores": 48}, (36, 0, 0.95)),
-        ({"cores": 8}, (1, 4, 0.919)),
+        ({"cards": [79.6]}, (12, 0, 0.95)),
+        ({"size": 4, "cores": 32}, (24, 0, 0.93)),
+        ({"size": 4, "cards": [40] * 4}, (12, 0, 0.86)),
         ({"cores": 1}, (1, 0, 0.95)),
-        ({"cpu": 20}, (20, 7, 0.895)),
-        ({"cards": [40]}, (7, 3, 0.853)),
         ({"cards": [24]}, (12, 0, 0.9)),
     ],
 )
-def test_nvdec_makes_up_for_a_lack_of_cores_with_a_small_part_of_each_card(monkeypatch, node, expected):
+def test_by_default_only_the_cpu_decodes_and_vllm_gets_all_but_the_headroom(monkeypatch, node, expected):
     assert shared(monkeypatch, **node) == expected
 
 
-@pytest.mark.parametrize(("size", "share"), [(1, 0.872), (4, 0.927)])
-def test_a_stated_number_comes_off_vllms_share(monkeypatch, size, share):
+# The default model's encoder gives 4 x 4096 numbers of two bytes for a token: 32 KiB.
+@pytest.mark.parametrize(
+    ("size", "args", "family", "cache_gib", "communication_gib"),
+    [
+        (1, {}, "qwen3-vl", 24576 * 32 / 2**20, 0),
+        (4, {}, "qwen3-vl", 4 * 12288 * 32 / 2**20, 1),
+        (4, {}, "images", 4 * 24576 * 32 / 2**20, 1),
+        (4, {"mm-encoder-tp-mode": "weights"}, "qwen3-vl", 24576 * 32 / 2**20, 1),
+        (1, {"data_parallel_size": 4}, "qwen3-vl", 24576 * 32 / 2**20, 1),
+        (4, {"encoder_cache_size": 32768}, "qwen3-vl", 4 * 32768 * 32 / 2**20, 1),
+    ],
+)
+def test_the_headroom_holds_the_encoders_cache_and_the_buffers_for_communication(
+    size, args, family, cache_gib, communication_gib
+):
+    demand = Demand.of(EngineSettings(tensor_parallel_size=size, args=args), {}, 0)
+    assert demand.headroom_bytes(demand.encoder(family, None)) / 2**30 == 3.25 + cache_gib + communication_gib
+
+
+def test_a_long_clip_needs_more_headroom_unless_the_encoder_is_narrow(monkeypatch, tmp_path):
+    assert shared(monkeypatch, max_clip_tokens=65536)[2] == 0.93
+    (tmp_path / "config.json").write_text(json.dumps({"vision_config": {"out_hidden_size": 2048}}))
+    assert shared(monkeypatch, max_clip_tokens=65536, model=str(tmp_path))[2] == 0.95
+
+
+@pytest.mark.parametrize(("size", "share"), [(1, 0.872), (4, 0.907)])
+def test_decoders_on_nvdec_come_off_vllms_share(monkeypatch, size, share):
     assert shared(monkeypatch, nvdec=10, size=size) == (1, 10, share)
 
 
 @pytest.mark.parametrize(
-    "node",
-    [
-        {"cards": []},
-        {"kind": "transformers"},
-        {"args": {"gpu-memory-utilization": 0.95}},
-        {"args": {"kv_cache_memory_bytes": 1 << 30}},
-    ],
+    "node", [{"cards": []}, {"kind": "transformers"}, {"args": {"kv_cache_memory_bytes": 1 << 30}}]
 )
-def test_nvdec_stays_off_where_it_is_missing_or_given_no_memory(monkeypatch, node):
+def test_no_share_is_set_without_cards_or_beside_a_stated_size(monkeypatch, node):
     assert shared(monkeypatch, **node) == (12, 0, None)
 
 
@@ -75,18 +91,8 @@ def test_a_user_may_state_both(monkeypatch):
     assert shared(monkeypatch, nvdec=2, args={"gpu_memory_utilization": 0.5}) == (8, 2, 0.5)
 
 
-def test_memory_that_nvdec_does_not_take_goes_to_vllm(monkeypatch):
-    assert shared(monkeypatch, nvdec=0) == (12, 0, 0.95)
-
-
-def test_a_model_that_fills_its_card_gets_few_decoders_unless_the_recipe_is_cheap(monkeypatch, tmp_path):
-    (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"metadata": {"total_size": 57 << 30}}))
-    assert shared(monkeypatch, model=str(tmp_path)) == (7, 3, 0.927)
-    assert shared(monkeypatch, model=str(tmp_path), recipe="economy") == (3, 7, 0.895)
-
-
 def test_decoders_spread_over_data_parallel_ranks(monkeypatch):
-    assert shared(monkeypatch, args={"data_parallel_size": 4}) == (3, 7, 0.934)
+    assert shared(monkeypatch, nvdec=7, args={"data_parallel_size": 4}) == (3, 7, 0.924)
 
 
 def test_the_engine_keeps_room_for_the_recipes_longest_clip(tmp_path):

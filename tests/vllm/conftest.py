@@ -19,3 +19,17 @@ def judge(tiny_qwen, tmp_path_factory):
             rows[ord(letter)] = 8 * case * common + sign * verdict
     model.save_pretrained(path)
     return path
+
+
+@pytest.fixture
+def received(engine, monkeypatch):
+    """The requests that reach vLLM's engine core."""
+    core, requests = engine.resident.llm.engine_core, []
+    send = core.add_request_async
+
+    async def spy(request):
+        requests.append(request)
+        await send(request)
+
+    monkeypatch.setattr(core, "add_request_async", spy)
+    return requests

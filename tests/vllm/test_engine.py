@@ -19,27 +19,14 @@ from clipmill.settings.sources import DecodeSettings, SourceSettings
 from clipmill.video import DecoderPool
 from devtools.places import ROOT
 from devtools.tiny_qwen import VLLM_CPU_ARGS
-from tests.engines.contract import SHORT, Contract, make_clip
+from tests.engines.contract import SHORT, Contract, logprobs, make_clip
+from tests.support.qwen import next_token_logprobs, qwen_inputs
 from tests.support.videos import number_of, write_video
 
 
 @pytest.fixture(scope="module")
 def engine_settings(tiny_qwen):
     return EngineSettings(model=str(tiny_qwen), tensor_parallel_size=1, args=VLLM_CPU_ARGS)
-
-
-@pytest.fixture
-def received(engine, monkeypatch):
-    """The requests that reach vLLM's engine core."""
-    core, requests = engine.resident.llm.engine_core, []
-    send = core.add_request_async
-
-    async def spy(request):
-        requests.append(request)
-        await send(request)
-
-    monkeypatch.setattr(core, "add_request_async", spy)
-    return requests
 
 
 async def until(condition):
@@ -80,6 +67,16 @@ class TestVllm(Contract):
         other = await engine.generate(Request("A", make_clip(width=640, height=384, seed=8), SHORT))
         assert other.cached_tokens == 0
 
+    @pytest.mark.parametrize("revisited", [False, True])
+    async def test_the_prompt_has_the_ids_of_qwens_own_processor(self, engine, tiny_qwen, received, revisited):
+        clip = replace(make_clip((0.2, 1.0, 3.3, 4.0, 9.4, 11.0), seed=20 + revisited), revisited=revisited)
+        answer = await engine.generate(Request("Describe it.", clip, Generation(1), logprobs=True))
+        inputs = qwen_inputs(tiny_qwen, clip, "Describe it.")
+        assert received[-1].prompt_token_ids == inputs["input_ids"][0].tolist()
+        assert engine.resident.llm.tokenizer.decode(received[-1].prompt_token_ids).count("<|vision_start|>") == 3
+        assert logprobs(answer) == pytest.approx([float(next_token_logprobs(tiny_qwen, inputs).max())], abs=1e-3)
+        assert answer.cached_tokens == 0
+
     async def test_a_late_claim_hits_the_prefix_cache_and_goes_ahead_of_newer_clips(self, engine, received):
         clip = replace(make_clip(width=640, height=384, seed=9), revisited=True)
         async with engine.admit(clip):
@@ -87,9 +84,8 @@ class TestVllm(Contract):
             await engine.generate(Request("A", make_clip(seed=10), SHORT))
             await engine.generate(Request("Split it.", None, SHORT))
             claim = await engine.generate(Request("True?", clip, Generation(1), top_logprobs=20))
-        caption, newer, *later = received
-        assert [request.priority for request in later] == [caption.priority] * 3  # one of them holds the frames
-        assert caption.priority < newer.priority
+        *_, caption, newer, split, late = received
+        assert split.priority == late.priority == caption.priority < newer.priority
         assert claim.cached_tokens > 0.75 * claim.prompt_tokens
         assert engine.resident.sender.ranks[0].kv_cache.used == 0
 

@@ -6,6 +6,7 @@ import string
 import psutil
 import pytest
 
+from benchmarks.throughput import counts
 from clipmill.clip import Span
 from clipmill.engines import describe_model
 from clipmill.pipeline import planner_for
@@ -50,7 +51,7 @@ PASSING = ["caption", "tag", "people", "中文"]
 @pytest.fixture(scope="module")
 def run(broker, tiny_qwen, tmp_path_factory):
     """One worker labels these jobs and is stopped; the tests look at what it left."""
-    with Topics(broker.address) as topics, Workers(topics, tmp_path_factory.mktemp("run")) as workers:
+    with Topics(broker.address) as topics, Workers(topics, tmp_path_factory.mktemp("run")) as workers, counts.shared():
         video = str(write_video(workers.video.with_name("six-seconds.mp4"), 60, fps=10))
         broken = workers.video.with_name("broken.mp4")
         broken.write_bytes(workers.video.read_bytes()[:300])
@@ -67,7 +68,7 @@ def run(broker, tiny_qwen, tmp_path_factory):
             command=["clipmill", "worker"],
             recipe=workers.recipe,
             engine__model=tiny_qwen,
-            engine__args=VLLM_CPU_ARGS,
+            engine__args=VLLM_CPU_ARGS | {"scheduler_cls": counts.SCHEDULER},
             pipeline__canary=False,
             kafka__session_timeout_ms=45000,
         )
@@ -76,6 +77,7 @@ def run(broker, tiny_qwen, tmp_path_factory):
         workers.children = worker.children(recursive=True)
         workers.titles = [" ".join(child.cmdline()) for child in workers.children]
         workers.metrics = scrape(address_of(worker))
+        workers.counts = counts.read()
         workers.status = worker.stop()
         workers.results = {result["job_id"]: result for result in topics.results()}
         workers.letters = {headers["clipmill.job_id"]: headers for headers in map(headers_of, topics.dead_letters())}
@@ -87,6 +89,11 @@ def test_the_model_runs_on_four_ranks_by_default_and_sigterm_leaves_no_process(r
     assert run.status == 0
     _, alive = psutil.wait_procs(run.children, timeout=60)
     assert [child for child in alive if child.status() != psutil.STATUS_ZOMBIE] == []
+
+
+def test_the_ranks_share_the_encoding_of_a_video(run):
+    # These videos have two pairs of frames. Sent whole, the first would keep one rank busy and three idle.
+    assert run.counts["busiest_encoder_tokens"] <= run.counts["encoded_tokens"] / 2
 
 
 def test_each_job_has_one_outcome_that_is_valid_under_the_schemas(run):

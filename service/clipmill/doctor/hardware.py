@@ -20,7 +20,7 @@ _SHRINKING = ("quantization", "cpu_offload_gb", "offload_group_size", "hf_overri
 
 
 def check_hardware(demand: Demand, clip_tokens: int | None = None) -> Iterator[Finding]:
-    """`clip_tokens` is what a usual clip holds of the KV cache."""
+    """`clip_tokens` are those of a usual clip's frames."""
     size, heads = demand.number("tensor_parallel_size"), demand.config.get("num_attention_heads")
     if isinstance(heads, int) and heads % size:
         text = f"the model's {heads} attention heads cannot be split {size:g} ways"
@@ -61,8 +61,8 @@ def _check_fp8_blocks(demand: Demand) -> Iterator[Finding]:
 
 def _check_cache(demand: Demand, gpus: Sequence[Gpu], clip_tokens: int) -> Iterator[Finding]:
     allowed = demand.number("gpu_memory_utilization", MEMORY_SHARE) * min(gpu.total_bytes for gpu in gpus)
-    if demand.weight_bytes and (tokens := demand.kv_tokens(allowed)):
-        yield Finding(Level.OK, "kv cache", f"about {demand.describe_cache(round(tokens, -3), clip_tokens)}")
+    if demand.weight_bytes and (cache := demand.kv_cache(allowed)) and cache.tokens:
+        yield Finding(Level.OK, "kv cache", f"about {demand.describe_cache(cache, clip_tokens)}")
 
 
 def check_gpus(demand: Demand, gpus: Sequence[Gpu], cuda: int, driver: int | None) -> Iterator[Finding]:

@@ -101,7 +101,7 @@ class DecodeSettings(Section):
     processes: PositiveInt | None = None
     """How many processes decode on the CPU. The default follows the cores granted and `nvdec_processes`."""
     nvdec_processes: NonNegativeInt | None = None
-    """How many more decode on NVIDIA GPUs. Beside the `vllm` engine, the default is up to 7, and elsewhere 0."""
+    """How many more decode on NVIDIA GPUs. The default is 0, since NVDEC misses most damage in a file."""
     timeout_seconds: PositiveFloat = 600
     """The longest that one clip may spend decoding. Fetching does not count."""
     max_pixels: PositiveInt = 8192 * 8192

@@ -32,10 +32,6 @@ class VllmEngine:
     def capacity(self) -> int:
         return self.resident.capacity
 
-    @property
-    def kv_tokens(self) -> int:
-        return self.resident.kv_tokens
-
     async def start(self) -> Model:
         os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
         os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")

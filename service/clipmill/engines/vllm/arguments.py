@@ -4,18 +4,22 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from clipmill.engines.protocol import Model
+from clipmill.engines.vllm.encoder import is_hybrid
 from clipmill.errors import ConfigError
 from clipmill.nearest import unknown
 from clipmill.settings.engine import EngineSettings
 
 # Where the cards cannot be looked at. Encoding a long clip takes more memory than vLLM reckons with.
 MEMORY_SHARE = 0.9
-LEAST_CLIP_TOKENS = 16384
 _STEP_TOKENS = 2048
+# A hybrid's step ends on a block of its cache. This holds eight blocks of Qwen3.5-35B-A3B beside the running answers.
+_HYBRID_STEP_TOKENS = 8704
+# How near to a video's end a hybrid's questions can start. vLLM hashes each prompt in pieces of this size.
+_MATCH_TOKENS = 16
 _SMALL_GRAPHS = (1, 2, 4, 8, 16, 24, *range(32, 128, 16), *range(128, 256, 32), *range(256, 768, 128))
-# A larger step takes the GPU longer than launching it takes the host, so it needs no graph.
-_GRAPH_SIZES = (*_SMALL_GRAPHS, *range(768, 4097, 256))
+_GRAPH_SIZES = (*_SMALL_GRAPHS, *range(768, 4097, 256), *range(4608, _HYBRID_STEP_TOKENS + 1, 512))
 _MOST_IMAGES = 256
+_LEAST_PART_TOKENS = 4  # a time stamp, two markers and one patch
 
 
 def users_arguments(settings: EngineSettings) -> dict[str, Any]:
@@ -37,10 +41,11 @@ def engine_arguments(
         if name not in known:
             raise ConfigError(f"CLIPMILL_ENGINE__ARGS: {unknown('vLLM argument', name, sorted(known))}")
     as_images = model.family.name == "images"
+    parts = model.context_length // _LEAST_PART_TOKENS if model.family.name == "qwen3-vl" else 1
     ours: dict[str, Any] = {
         "model": settings.model,
         "max_model_len": model.context_length,
-        "limit_mm_per_prompt": {"image": _MOST_IMAGES, "video": 0} if as_images else {"image": 0, "video": 1},
+        "limit_mm_per_prompt": {"image": _MOST_IMAGES, "video": 0} if as_images else {"image": 0, "video": parts},
         "mm_encoder_tp_mode": "data",
         "enable_prefix_caching": True,
         # Outside its own server, vLLM's defaults are too small to fill a GPU.
@@ -54,13 +59,15 @@ def engine_arguments(
         # With free whitespace, a model can pad its answer until the tokens run out.
         "structured_outputs_config": {"backend": "xgrammar", "disable_any_whitespace": True},
     }
-    # A hybrid model's step must hold a whole block of its cache, and some image models cannot split an image.
-    hybrid = "linear_attention" in (config.get("text_config", config).get("layer_types") or ())
-    if not (as_images or hybrid) and theirs.get("enable_chunked_prefill") is not False:
+    if is_hybrid(config) and theirs.get("enable_prefix_caching") is not False:
+        ours["prefix_match_unit"] = _MATCH_TOKENS
+    # Some image models cannot split an image between steps.
+    if not as_images and theirs.get("enable_chunked_prefill") is not False:
         # Each step then carries a little prefill while it reads the weights for decoding, and fits a CUDA graph.
         # Outside a graph, launching a deep mixture of experts takes the host longer than running it takes the GPU.
         # An FP8 cache holds twice the clips, whose prefill needs twice the step.
-        ours["max_num_batched_tokens"] = usual = 2 * _STEP_TOKENS if has_fp8_cache(theirs) else _STEP_TOKENS
+        usual = _HYBRID_STEP_TOKENS if is_hybrid(config) else _STEP_TOKENS * (1 + has_fp8_cache(theirs))
+        ours["max_num_batched_tokens"] = usual
         compilation = theirs.pop("compilation_config", {})
         if isinstance(compilation, dict) and not any("cudagraph_capture_size" in name for name in compilation):
             step = theirs.get("max_num_batched_tokens")

@@ -20,9 +20,13 @@ from vllm.v1.engine.exceptions import EngineDeadError
 from clipmill.clip import Answer, Clip, Request
 from clipmill.engines.prompt import Prompter
 from clipmill.engines.protocol import rejected
-from clipmill.engines.vllm.arguments import LEAST_CLIP_TOKENS, engine_arguments
+from clipmill.engines.vllm.admission import KvCache
+from clipmill.engines.vllm.arguments import engine_arguments
+from clipmill.engines.vllm.encoder import EncoderPlan
+from clipmill.engines.vllm.memory import Demand
 from clipmill.engines.vllm.parent_watchdog import ParentWatchdog
 from clipmill.engines.vllm.renderer import Renderer, with_tail
+from clipmill.engines.vllm.scheduler import AsyncHoldingScheduler, HoldingScheduler
 from clipmill.engines.vllm.sender import Admitted, Sender
 from clipmill.errors import ConfigError, EngineDead, JobError
 from clipmill.settings.engine import EngineSettings
@@ -33,8 +37,6 @@ log = structlog.get_logger()
 _REQUEST_AT_FAULT = (ValueError, getattr(vllm.exceptions, "VLLMClientError", ValueError))
 _TOP_LOGPROBS = 20
 _RENDERED_AHEAD = 8
-# The encoder's cache holds this beside the longest clip, so that the next clip is there when one is prefilled.
-_NEXT_CLIP_TOKENS = 8192
 _DEAD = "vLLM has died; its own log lines above say why"
 
 
@@ -47,25 +49,28 @@ class _Current:
     render_seconds: float
 
 
-_current: ContextVar[_Current | None] = ContextVar("clip", default=None)
-
-
 class Resident:
     """Constructing one blocks until the model is loaded."""
 
     def __init__(self, settings: EngineSettings, watchdog: ParentWatchdog) -> None:
         self.prompter = Prompter(settings)
-        self.llm = _start(settings, self.prompter, watchdog)
-        config = self.llm.vllm_config
         self.model = self.prompter.model
+        demand = Demand.of(settings, self.prompter.config, 0)
+        encoder = demand.encoder(self.model.family.name, settings.max_clip_tokens, self.model.context_length)
+        self.llm = _start(settings, self.prompter, encoder, watchdog)
+        config = self.llm.vllm_config
         if 0 <= (most := config.model_config.max_logprobs) < _TOP_LOGPROBS:
             reason = f"vLLM's max_logprobs is {most}; raise it to {_TOP_LOGPROBS}"
             self.model = dataclasses.replace(self.model, no_top_logprobs=reason)
-        self.sender = Sender(self.llm, self.prompter.tokenizer, _pixel_cache_bytes(config))
-        self.renderer = Renderer(config, self.prompter)
+        self.cache = _kv_cache(config, demand)
+        sizes = self.cache, encoder.admitted_tokens, _pixel_cache_bytes(config)
+        self.sender = Sender(self.llm, self.prompter.tokenizer, *sizes)
+        self.renderer = Renderer(config, self.prompter, encoder)
         copies = len(self.sender.ranks)
         self.capacity: int = copies * config.scheduler_config.max_num_seqs
-        self.kv_tokens: int = copies * config.cache_config.kv_cache_size_tokens
+        self.kv_tokens: int = copies * self.cache.tokens
+        # Each engine has its own, since a job may be admitted to several at once.
+        self._current: ContextVar[_Current | None] = ContextVar("clip", default=None)
         self._ahead = asyncio.Semaphore(copies * _RENDERED_AHEAD)
 
     @asynccontextmanager
@@ -73,13 +78,13 @@ class Resident:
         async with AsyncExitStack() as stack:
             # If the frames cannot be rendered, each request tries again and reports why.
             with suppress(Exception):
-                stack.callback(_current.reset, _current.set(await self._admitted(clip, stack)))
+                stack.callback(self._current.reset, self._current.set(await self._admitted(clip, stack)))
             yield
 
     async def generate(self, request: Request) -> Answer:
         try:
             async with AsyncExitStack() as stack:
-                current = _current.get()
+                current = self._current.get()
                 if request.clip and not (current and current.clip.key == request.clip.key):
                     current = await self._admitted(request.clip, stack)
                 return await self._answer(request, current)
@@ -105,7 +110,8 @@ class Resident:
                 raise rejected(
                     f"a clip of {tokens} tokens exceeds the {most} that it has room for; raise engine.max_clip_tokens"
                 )
-            return _Current(clip, await stack.enter_async_context(self.sender.admit(head)), seconds)
+            admitted = await stack.enter_async_context(self.sender.admit(head, revisited=clip.revisited))
+            return _Current(clip, admitted, seconds)
 
     async def _answer(self, request: Request, current: _Current | None) -> Answer:
         tail = self.prompter.tail(request)
@@ -114,9 +120,9 @@ class Resident:
             seconds, current.render_seconds = current.render_seconds, 0
             return dataclasses.replace(await self.sender.ask(current.admitted, tail, request), render_seconds=seconds)
         self.prompter.check_fits(len(tail), request)
-        if current and (current.clip.revisited or not current.admitted.asked):
+        if current:
             return await self.sender.ask_beside(current.admitted, with_tail(None, tail), request)
-        return await self.sender.send(with_tail(None, tail), request, current.admitted if current else None)
+        return await self.sender.send(with_tail(None, tail), request)
 
     def check(self) -> None:
         if self.llm.errored:
@@ -131,7 +137,7 @@ class Resident:
         await asyncio.to_thread(self.llm.shutdown)
 
 
-def _start(settings: EngineSettings, prompter: Prompter, watchdog: ParentWatchdog) -> Any:
+def _start(settings: EngineSettings, prompter: Prompter, encoder: EncoderPlan, watchdog: ParentWatchdog) -> Any:
     known = [field.name for field in dataclasses.fields(AsyncEngineArgs)]
     arguments = engine_arguments(settings, prompter.model, known, prompter.config)
     arguments["additional_config"] = {**arguments.get("additional_config", {}), "clipmill": watchdog}
@@ -141,11 +147,13 @@ def _start(settings: EngineSettings, prompter: Prompter, watchdog: ParentWatchdo
     try:
         parsed = _parsed(arguments)
         config = parsed.create_engine_config()
-        # No argument sets these. They follow `max_num_batched_tokens`, and vLLM refuses a video that exceeds them.
+        # vLLM refuses a video that exceeds these. They follow `max_num_batched_tokens`, and no argument sets the first.
         scheduler = config.scheduler_config
-        longest = min(settings.max_clip_tokens or LEAST_CLIP_TOKENS, prompter.model.context_length)
-        scheduler.max_num_encoder_input_tokens = max(longest, scheduler.max_num_batched_tokens)
-        scheduler.encoder_cache_size = scheduler.max_num_encoder_input_tokens + _NEXT_CLIP_TOKENS
+        scheduler.max_num_encoder_input_tokens = max(encoder.step_tokens, scheduler.max_num_batched_tokens)
+        scheduler.encoder_cache_size = encoder.cache_tokens
+        if scheduler.scheduler_cls is None:  # under any other, a hold is a request of one token that holds nothing
+            ours = AsyncHoldingScheduler if scheduler.async_scheduling else HoldingScheduler
+            scheduler.scheduler_cls = f"{ours.__module__}.{ours.__name__}"
         return AsyncLLM.from_vllm_config(
             config, enable_log_requests=parsed.enable_log_requests, disable_log_stats=parsed.disable_log_stats
         )
@@ -154,6 +162,14 @@ def _start(settings: EngineSettings, prompter: Prompter, watchdog: ParentWatchdo
             f"vLLM cannot start {settings.model!r} with a tensor-parallel size of "
             f"{arguments['tensor_parallel_size']}: {error}"
         ) from error
+
+
+def _kv_cache(config: Any, demand: Demand) -> KvCache:
+    cache = config.cache_config
+    if not demand.state_blocks:
+        return KvCache(cache.kv_cache_size_tokens)
+    blocks = cache.num_gpu_blocks // config.parallel_config.data_parallel_size
+    return KvCache(blocks * cache.block_size, cache.block_size, demand.state_blocks)
 
 
 def _pixel_cache_bytes(config: Any) -> int:

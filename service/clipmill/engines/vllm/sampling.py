@@ -10,7 +10,7 @@ from clipmill.clip import Answer, Request
 from clipmill.engines.tokens import alternatives, decode
 
 
-def sampling_params(request: Request, *, streamed: bool) -> Any:
+def sampling_params(request: Request, *, streamed: bool, extra: dict[str, int] | None = None) -> Any:
     generation, schema = request.generation, request.json_schema
     return SamplingParams(
         max_tokens=generation.max_tokens,
@@ -25,6 +25,7 @@ def sampling_params(request: Request, *, streamed: bool) -> Any:
         logit_bias=dict(generation.logit_bias) or None,
         structured_outputs=None if schema is None else StructuredOutputsParams(json=dict(schema)),
         logprobs=request.top_logprobs or (0 if request.logprobs else None),
+        extra_args=extra,
         # Text is made once at the end, not for each token on the event loop.
         detokenize=False,
         output_kind=RequestOutputKind.CUMULATIVE if streamed else RequestOutputKind.FINAL_ONLY,
