@@ -2,15 +2,18 @@
 
 import json
 import random
+from collections import defaultdict
 
 import pytest
 
 from clipmill import Job
 from clipmill.campaign import estimate
 from clipmill.campaign.estimate_jobs import Cost, job_costs
+from clipmill.campaign.estimate_speed import benchmark_speed
 from clipmill.kafka import GroupMember
 from clipmill.recipes import load_recipe
 from clipmill.settings import Settings
+from clipmill.settings.engine import MAIN
 from tests.support.campaigns import clipmill, publish_results, result
 from tests.support.recipes import write_recipe
 from tests.support.reels import flat, write_reel
@@ -84,5 +87,46 @@ def test_the_fleets_rate_is_one_workers_and_larger_clips_widen_the_range(topics,
     monkeypatch.setattr(estimate, "group_members", lambda _: [GroupMember("", "", (0,))] * 2)
     rate = estimate._fleet_rate(topics.settings, 4)
     assert rate.clips_per_second == pytest.approx(30 / (max(times) - min(times)) / 2, rel=1e-3)
-    hours = estimate.gpu_hours([Cost(pixels=3 * 2 * 960 * 544)] * 2, 3600, rate)
-    assert (hours.low, hours.high) == pytest.approx((4 / rate.clips_per_second, 12 / rate.clips_per_second))
+    # The fleet's clips have a third of these frames, and so 1,000 tokens where these have 2,000.
+    larger = Cost(pixels=3 * 2 * 960 * 544, prompt_tokens=defaultdict(float, {MAIN: 2000}), video_tokens=1500)
+    hours = estimate.gpu_hours([larger] * 2, 3600, rate)
+    assert [each * rate.clips_per_second for each in (hours.low, hours.value, hours.high)] == pytest.approx([4, 8, 8])
+
+
+def test_gpu_hours_and_their_price_follow_the_tokens_and_the_model(topics, tmp_path):
+    write_video(tmp_path / "a.mp4", frames=100, fps=10, width=960, height=544)
+    (manifest := tmp_path / "clips.csv").write_text("url\na.mp4\n")
+
+    def found(*options):
+        fixed = ["--json", "--price=2.5", "--set=decode.processes=1", "--set=engine.family=qwen3-vl"]
+        return json.loads(clipmill(topics, "estimate", manifest, *fixed, *options).stdout)
+
+    default, economy = found(), found("--recipe=economy", "--token-rate=18000")
+    hybrid = found("--recipe=verified", "--set=engine.model=Qwen/Qwen3.6-35B-A3B-FP8")
+    tokens = [each["computed_tokens"]["value"] for each in (default, economy, hybrid)]
+    assert tokens == pytest.approx([6000, 2100, 6400], rel=0.05)
+    seconds = [each["gpu_hours"]["value"] * 3600 for each in (default, economy, hybrid)]
+    assert seconds[:2] == pytest.approx([4 / 3, 4 * tokens[1] / 18000], rel=0.05)
+    assert seconds[2] < seconds[0] / 5
+    assert default["cost"] == pytest.approx({name: 2.5 * hours for name, hours in default["gpu_hours"].items()})
+    assert default["gpu_hours"]["low"] < default["gpu_hours"]["value"] < default["gpu_hours"]["high"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "scaled_from", "ratio"),
+    [
+        ("Qwen/Qwen3.8-27B", {}, "Qwen3-VL-8B", 10.2 / 29.2),
+        (
+            "/models/8b-runs/mine",
+            {"hidden_size": 4096, "intermediate_size": 12288, "num_hidden_layers": 36},
+            "Qwen3-VL-8B",
+            1,
+        ),
+        ("Qwen/Qwen3-VL-30B-A3B-Instruct-4bit", {}, "Qwen3.5-35B-A3B-FP8", 1),
+    ],
+)
+def test_another_models_speed_is_scaled_by_its_size(name, text, scaled_from, ratio):
+    speed, model = benchmark_speed(name, {"text_config": text})
+    assert model == scaled_from
+    assert speed == pytest.approx(ratio * benchmark_speed(scaled_from, {})[0], rel=0.05)
+    assert benchmark_speed("gpt-5", {}) is None

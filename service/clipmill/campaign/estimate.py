@@ -1,4 +1,4 @@
-"""What a manifest would cost, from a sample of its videos and the speed of a worker."""
+"""What a manifest would cost, from a sample of its videos and the speed of a worker or of its model."""
 
 import asyncio
 import math
@@ -7,17 +7,20 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self
 
 from clipmill.campaign.estimate_jobs import Cost, job_costs
+from clipmill.campaign.estimate_speed import benchmark_speed
 from clipmill.campaign.status import RATE_SECONDS
 from clipmill.campaign.status_results import survey_results
+from clipmill.engines.describe import model_files
 from clipmill.errors import ClipmillError, ConfigError
 from clipmill.kafka import group_members
 from clipmill.kafka.job_recipes import JobRecipe
 from clipmill.manifests import Manifest
 from clipmill.manifests.sample import Sample
 from clipmill.manifests.validation import validate
+from clipmill.pipeline.gpus import gpus_used
 from clipmill.progress import warn
 from clipmill.recipes import load_recipe
 from clipmill.schema.parse import parse_job
@@ -28,6 +31,8 @@ from clipmill.settings.kafka import KafkaSettings
 
 _Z = statistics.NormalDist().inv_cdf(0.975)
 _FEWEST_RESULTS = 20
+# A real node has other GPUs, weights and videos than the benchmark, which also leaves out the traffic between GPUs.
+_BENCHMARK_SPREAD = 1.5
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,17 @@ class Rate:
     """How many it was measured on. None for a stated rate."""
     pixels: float | None = None
     """Of the frames of their average clip."""
+    basis: Literal["stated", "workers", "benchmark"] = "stated"
+    benchmark_model: str | None = None
+
+
+@dataclass(frozen=True)
+class Stated:
+    """What the user says of one worker, and of the price of a GPU for an hour."""
+
+    clips_per_second: float | None = None
+    tokens_per_second: float | None = None
+    price: float | None = None
 
 
 @dataclass(frozen=True)
@@ -71,12 +87,15 @@ class Estimate:
     """The `prompt_tokens` and `completion_tokens` of each named model."""
     conditional: list[str]
     """The tasks with a `when`. Where it tests a model's answer, they are counted as if it held."""
+    computed_tokens: Range
+    """Of prompts and answers, with each video counted once."""
     rate: Rate | None
     gpu_hours: Range | None
+    cost: Range | None
 
 
 def estimate(
-    manifest: Manifest, settings: Settings, sample: Sample, recipe: JobRecipe | None, stated_rate: float | None
+    manifest: Manifest, settings: Settings, sample: Sample, recipe: JobRecipe | None, stated: Stated
 ) -> Estimate:
     own = recipe.recipe if recipe else load_recipe(settings.recipe)
     with scratch_space() as scratch:
@@ -87,8 +106,6 @@ def estimate(
     costs, jobs = asyncio.run(job_costs(drawn, own, settings)), len(drawn) + intake.undrawn
     failures = Counter(cost.failure for cost in costs if cost.failure)
     skips = Counter(cost.skipped for cost in costs if cost.skipped)
-    gpus = settings.engine.tensor_parallel_size
-    rate = Rate(stated_rate, gpus) if stated_rate else _fleet_rate(settings.kafka, gpus)
     tokens = {
         name: {
             "prompt_tokens": total([cost.prompt_tokens[name] for cost in costs], jobs),
@@ -96,6 +113,8 @@ def estimate(
         }
         for name in (MAIN, *own.models)
     }
+    rate = _rate(costs, settings, stated)
+    hours = gpu_hours(costs, jobs, rate) if rate else None
     return Estimate(
         jobs=jobs,
         wrong_rows=intake.wrong,
@@ -108,8 +127,10 @@ def estimate(
         **tokens[MAIN],
         models={name: each for name, each in tokens.items() if name != MAIN},
         conditional=[name for name, task in own.tasks.items() if task.when],
+        computed_tokens=total([cost.computed_tokens for cost in costs], jobs),
         rate=rate,
-        gpu_hours=gpu_hours(costs, jobs, rate) if rate else None,
+        gpu_hours=hours,
+        cost=hours * Range(stated.price, stated.price, stated.price) if hours and stated.price else None,
     )
 
 
@@ -130,14 +151,39 @@ def share(found: int, sampled: int, population: int) -> Range:
 
 
 def gpu_hours(costs: Sequence[Cost], population: int, rate: Rate) -> Range:
-    """A clip's time lies between that of the fleet's average clip, and that time in proportion to its pixels."""
-    seen = [cost.pixels for cost in costs if cost.pixels]
-    if not seen:
+    """A clip's time is in proportion to the tokens that it computes."""
+    if not (usual := _usual_tokens(costs)):
         return Range(0, 0, 0)
-    usual, hours = statistics.fmean(seen), rate.gpus / rate.clips_per_second / 3600
-    size = usual / (rate.pixels or usual)
-    by_size = Range((1 + size) / 2, min(1, size), max(1, size))
-    return total([hours * cost.pixels / usual for cost in costs], population) * by_size
+    hours = rate.gpus / rate.clips_per_second / 3600
+    found = total([hours * cost.computed_tokens / usual for cost in costs], population)
+    if rate.basis == "benchmark":
+        return found * Range(1, 1 / _BENCHMARK_SPREAD, _BENCHMARK_SPREAD)
+    if not (rate.pixels and (pixels := sum(cost.pixels for cost in costs))):
+        return found
+    # The fleet's clips have the same texts and other frames. If decoding holds it back, their size may not count.
+    labelled = [cost for cost in costs if cost.computed_tokens]
+    video = statistics.fmean(cost.video_tokens for cost in labelled)
+    size = usual / (usual + video * (rate.pixels * len(labelled) / pixels - 1))
+    return found * Range(size, min(1, size), max(1, size))
+
+
+def _usual_tokens(costs: Sequence[Cost]) -> float:
+    """What a clip computes on average, if it is labelled."""
+    return statistics.fmean([cost.computed_tokens for cost in costs if cost.computed_tokens] or [0])
+
+
+def _rate(costs: Sequence[Cost], settings: Settings, stated: Stated) -> Rate | None:
+    engine, usual = settings.engine, _usual_tokens(costs) or 1
+    gpus = gpus_used(engine)
+    if stated.clips_per_second:
+        return Rate(stated.clips_per_second, gpus)
+    if stated.tokens_per_second:
+        return Rate(stated.tokens_per_second / usual, gpus)
+    if measured := _fleet_rate(settings.kafka, gpus):
+        return measured
+    if known := benchmark_speed(engine.model, model_files(engine, download=False).config()):
+        return Rate(gpus * known[0] / usual, gpus, basis="benchmark", benchmark_model=known[1])
+    return None
 
 
 def _fleet_rate(settings: KafkaSettings, gpus: int) -> Rate | None:
@@ -151,4 +197,4 @@ def _fleet_rate(settings: KafkaSettings, gpus: int) -> Rate | None:
     if not workers or labelled < _FEWEST_RESULTS or not seconds:
         warn(f"the fleet's rate cannot be measured: {workers} workers, {labelled:.0f} results in {RATE_SECONDS} s")
         return None
-    return Rate(labelled / seconds / workers, gpus, workers, survey.pixels / labelled)
+    return Rate(labelled / seconds / workers, gpus, workers, survey.pixels / labelled, "workers")

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -48,8 +48,16 @@ class Cost:
     prompt_tokens: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
     """By model, like the answers'."""
     completion_tokens: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    video_tokens: float = 0
+    """Of the main model's frames, counted once."""
+    cached_tokens: float = 0
+    """Those of its prompt tokens that an earlier request has computed."""
     failure: str | None = None
     skipped: str | None = None
+
+    @property
+    def computed_tokens(self) -> float:
+        return self.prompt_tokens[MAIN] - self.cached_tokens + self.completion_tokens[MAIN]
 
 
 async def job_costs(jobs: Sequence[Job], recipe: Recipe, settings: Settings) -> list[Cost]:
@@ -140,6 +148,7 @@ def _add_requests(
     def video(name: str) -> int:
         return _video_tokens(clip.others.get(name, clip), models[name]) if clip else 0
 
+    seeing: Counter[str] = Counter()  # requests with the frames, by model
     for name, task in tasks.items():
         if task.kind.asks:
             model = models[task.writer]
@@ -147,6 +156,7 @@ def _add_requests(
             prompt = _TEMPLATE_TOKENS + model.count_tokens(state.with_context(task.text)) + read
             cost.prompt_tokens[task.writer] += times * (prompt + video(task.writer) * task.kind.sees_video)
             cost.completion_tokens[task.writer] += times * _answer(state, name, model)
+            seeing[task.writer] += task.kind.sees_video
         if task.verify and task.checker:
             model, given = models[task.checker], state.given.get(name)
             answer = _answer(state, name, model)
@@ -154,6 +164,10 @@ def _add_requests(
             question = _TEMPLATE_TOKENS + video(task.checker) + model.count_tokens(task.verify.question_for(""))
             cost.prompt_tokens[task.checker] += times * (claims * question + answer)
             cost.completion_tokens[task.checker] += times * claims
+            seeing[task.checker] += claims
+    if seeing[MAIN]:
+        cost.video_tokens += times * video(MAIN)
+        cost.cached_tokens += times * video(MAIN) * (seeing[MAIN] - 1)
 
 
 def _answer(state: JobState, name: str, model: Model) -> int:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from clipmill.campaign.estimate import Estimate, Range, estimate
+from clipmill.campaign.estimate import Estimate, Range, Stated, estimate
 from clipmill.cli import campaign_options, manifest_options, new_app, options
 from clipmill.kafka.job_recipes import JobRecipe
 from clipmill.manifests import ReadingOptions
@@ -34,8 +34,16 @@ def main(
         float | None,
         typer.Option(
             metavar="R",
-            help="The clips that one worker labels a second. By default it is measured on the running workers.",
+            help="How many of these very clips one worker labels a second. By default the speed is measured on the "
+            "running workers, or else taken from the model's benchmark.",
         ),
+    ] = None,
+    token_rate: Annotated[
+        float | None,
+        typer.Option(metavar="T", help="The tokens that one worker computes a second, whatever the clips and recipe."),
+    ] = None,
+    price: Annotated[
+        float | None, typer.Option(metavar="P", help="What one GPU costs an hour, in any currency.")
     ] = None,
     sample: Annotated[int, typer.Option(min=1, metavar="N", help="How many jobs to decode, drawn at random.")] = 200,
     seed: campaign_options.Seed = 0,
@@ -48,12 +56,15 @@ def main(
     """Decodes a sample of the jobs, and scales their cost up to the whole manifest. Sends nothing and loads no weights.
     Exits 1 if no video can be read.
     """
-    if rate is not None and not 0 < rate < math.inf:
-        raise typer.BadParameter(f"--rate is {rate:g}; give a number above 0")
+    for flag, number in {"--rate": rate, "--token-rate": token_rate, "--price": price}.items():
+        if number is not None and not 0 < number < math.inf:
+            raise typer.BadParameter(f"{flag} is {number:g}; give a number above 0")
+    if rate and token_rate:
+        raise typer.BadParameter("--rate and --token-rate both state a worker's speed; give one of them")
     settings = options.configure(config, overrides)
     chosen = None if recipe is None else JobRecipe.find(recipe, settings.kafka)
     with manifest_options.opened(source, settings, reading, recipe=recipe) as manifest:
-        found = estimate(manifest, settings, Sample(sample, seed), chosen, rate)
+        found = estimate(manifest, settings, Sample(sample, seed), chosen, Stated(rate, token_rate, price))
     if as_json:
         print(json.dumps(dataclasses.asdict(found)))
     else:
@@ -79,11 +90,18 @@ def _describe(found: Estimate) -> Iterator[tuple[str, str]]:
         yield f"model {name} ", f"{_shown(tokens['prompt_tokens'])} prompt tokens and {answers} answer tokens"
     if found.conditional:
         yield "at most", f"{', '.join(found.conditional)} is counted for every clip that its `when` may let through"
+    yield "computed", f"{_shown(found.computed_tokens)} tokens, with each video counted once"
     if found.rate is None or found.gpu_hours is None:
-        yield "GPU hours", "unknown; give --rate, the clips a second of one worker"
+        yield "GPU hours", "unknown, as is the model's size; give --token-rate or --rate"
         return
     yield "GPU hours", _shown(found.gpu_hours)
-    known = f"measured on {found.rate.workers} workers" if found.rate.workers else "as stated"
+    if found.cost:
+        yield "cost", _shown(found.cost)
+    known = {
+        "stated": "as stated",
+        "workers": f"measured on {found.rate.workers} workers",
+        "benchmark": f"scaled from the benchmark of {found.rate.benchmark_model}",
+    }[found.rate.basis]
     yield "rate", f"{found.rate.clips_per_second:.3g} clips a second for {found.rate.gpus} GPUs, {known}"
 
 
