@@ -7,6 +7,7 @@ from unittest import mock
 import pytest
 import yaml
 
+from clipmill.families.recognise import recognise
 from clipmill.recipes import load_recipe
 from clipmill.settings import Settings
 from clipmill.settings.load import load_settings
@@ -51,6 +52,14 @@ def test_each_example_gives_valid_settings_with_its_secrets(example, tmp_path):
     assert load_recipe(settings.recipe).tasks
     assert all(store.access_key_id.get_secret_value() == "007" for store in settings.sources.stores.values())
     assert settings.sources.stores or settings.sources.local_roots
+
+
+@pytest.mark.parametrize(("example", "gpus"), [("1xh100.yaml", 1), ("4xh100.yaml", 4)])
+def test_an_example_asks_for_the_gpus_that_its_qwen_model_runs_on(example, gpus, tmp_path):
+    pod = Pod(render(None, "--values", CHART / "examples" / example), "Deployment", tmp_path, SECRETS)
+    engine = settings_in(pod).engine
+    assert int(pod.container["resources"]["limits"]["nvidia.com/gpu"]) == engine.tensor_parallel_size == gpus
+    assert recognise(engine.model, {}) == "qwen3-vl"
 
 
 def test_text_and_numbers_reach_the_worker_unchanged(tmp_path):
