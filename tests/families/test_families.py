@@ -139,7 +139,7 @@ def test_phi_is_charged_for_its_dearest_crops_however_small_the_frame(phi):
 
 def test_without_transformers_the_template_gives_the_same_prompt(prompter):
     family = prompter.model.family
-    layout = family.layout(make_clip())
+    layout = replace(family.layout(make_clip()), replacements={})
     template = ChatTemplate(model_files(EngineSettings(model=prompter.model.name)))
     tail = prompter.tokenizer.decode(prompter.tail(Request("Why?", make_clip())), skip_special_tokens=False)
     assert template.prompt(message_content(family, layout, "Why?")) == prompter.head(layout) + tail

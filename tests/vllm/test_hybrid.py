@@ -78,7 +78,6 @@ async def test_questions_that_share_the_video_get_the_answers_of_a_plain_forward
             )
         )
         # vLLM computes in bfloat16, and transformers in float32.
-        print("ERR", error, to_another_video)
         assert error < min(0.1, to_another_video / 4)
     done = since(before)
     assert done["repeated_tokens"] <= 2 * 16
