@@ -6,7 +6,8 @@ import pytest
 from confluent_kafka import TopicPartition
 
 from clipmill.errors import ConfigError
-from clipmill.kafka.consumer.expiry import expired_commits
+from clipmill.kafka import describe_topic
+from clipmill.kafka.consumer.expiry import ExpiredCommits
 from tests.support.topics import wait_for
 
 
@@ -104,7 +105,7 @@ def test_a_worker_refuses_expired_offsets_that_no_exact_checkpoint_replaces(topi
     topics.admin.delete_topics([notices := f"{names.jobs_topic}.notices"])[notices].result()
     wait_for(lambda: notices not in topics.admin.list_topics(timeout=30).topics)
     with pytest.raises(ConfigError, match="jobs that an earlier release finished"):
-        expired_commits(names, {(names.jobs_topic, 0)})
+        ExpiredCommits(names)
     reset(topics, 4, "")
-    assert expired_commits(names, {(names.jobs_topic, 0)}) == {}
+    assert ExpiredCommits(names).of(describe_topic(names, names.jobs_topic), 1) is None
     assert len(topics.read_all(names.results_topic)) == 4

@@ -14,7 +14,7 @@ from clipmill.errors import ClipmillError
 from clipmill.kafka.client.publisher import Publisher
 from clipmill.kafka.client.reader import read_if_present
 from clipmill.kafka.client.records import Message, Record
-from clipmill.kafka.client.topics import Topic, notices_topic
+from clipmill.kafka.client.topics import describe_topic, notices_topic
 from clipmill.settings.kafka import KafkaSettings
 
 MOST_OUTAGES = 20
@@ -90,8 +90,9 @@ def read_gaps(settings: KafkaSettings) -> list[Gap]:
     return [notice.gap for _, notice in _notices(settings) if notice.gap]
 
 
-def read_checkpoints(settings: KafkaSettings, topics: list[Topic]) -> dict[str, dict[tuple[str, int], Checkpoint]]:
-    """Of those very topics, by group, and by topic and partition."""
+def read_checkpoints(settings: KafkaSettings) -> dict[str, dict[tuple[str, int], Checkpoint]]:
+    """By group, and by topic and partition. Those of a deleted topic of the same name are left out."""
+    topics = [describe_topic(settings, name) for name in settings.job_topics]
     found: dict[str, dict[tuple[str, int], Checkpoint]] = {}
     for _, notice in _notices(settings, any_group=True):
         if (each := notice.checkpoint) and any((each.topic, each.topic_id) == (its.name, its.id) for its in topics):

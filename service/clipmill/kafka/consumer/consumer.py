@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Collection, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import structlog
@@ -15,6 +16,7 @@ from clipmill.kafka.client.topics import Topic, describe_topic, ensure_topics
 from clipmill.kafka.consumer.cancelled import Cancellations
 from clipmill.kafka.consumer.committer import Committer
 from clipmill.kafka.consumer.deferral import deferral
+from clipmill.kafka.consumer.expiry import ExpiredCommits
 from clipmill.kafka.consumer.outcomes import EncodedOutcome, Ending
 from clipmill.kafka.consumer.partition import Lease, PartitionState, Priority
 from clipmill.kafka.consumer.scheduler import Scheduler, Waiting
@@ -61,12 +63,17 @@ class JobConsumer:
         self._cancellations = Cancellations(jobs.id)
         self._finished: deque[tuple[Lease, Ending]] = deque()
         self._readers: dict[str, tuple[Topic, PartitionReader]] = {}  # of all topics but the jobs topic
-        self._looked_at = float("-inf")
-        self._member = Member(settings, on_lost=self._lose, on_revoked=self._hand_over)
+        self._topics: dict[str, TopicConsumer] = {}
         self._notifier = Notifier(settings)
+        with ExitStack() as unless_joined:
+            unless_joined.callback(self._close_others)
+            self._look_at_topics()
+            self._expired = ExpiredCommits(settings)
+            self._member = Member(settings, on_lost=self._lose, on_revoked=self._hand_over)
+            unless_joined.pop_all()
         self._committer = Committer(settings, self._member)
         self._jobs = TopicConsumer(settings, jobs, self._member, self._notifier.gaps.append)
-        self._topics = {settings.jobs_topic: self._jobs}
+        self._topics[settings.jobs_topic] = self._jobs
         self._cancelling = False
 
     @property
@@ -82,7 +89,7 @@ class JobConsumer:
             try:
                 self._recover()
                 self._poll_other_topics()
-                self._jobs.adopt(self._member.partitions, self._member)
+                self._jobs.adopt(self._member.partitions, self._member, self._expired)
             except BrokerError as error:
                 log.warning("waiting for the broker", error=str(error))
 
@@ -146,9 +153,12 @@ class JobConsumer:
         return Backlog(reachable, len(self._jobs.partitions), pending, now - oldest, lag, min(stamps, default=None))
 
     def close(self) -> None:
-        self._notifier.closed.set()
         self._committer.close()
         self._member.leave()
+        self._close_others()
+
+    def _close_others(self) -> None:
+        self._notifier.closed.set()
         for _, reader in self._readers.values():
             reader.leave()
 
@@ -179,7 +189,7 @@ class JobConsumer:
 
     def _poll_topic(self, topic: TopicConsumer, partitions: int) -> None:
         known = len(topic.partitions)
-        topic.adopt({number for number in self._member.partitions if number < partitions}, self._member)
+        topic.adopt({number for number in self._member.partitions if number < partitions}, self._member, self._expired)
         topic.poll(0)
         # Or the backlog of a new partition would fill every slot before its urgent jobs have arrived.
         deadline = time.monotonic() + _URGENT_PATIENCE_SECONDS
@@ -222,7 +232,8 @@ class JobConsumer:
         if self._committer.ready:
             return
         try:
-            self._look_at_topics()
+            if self._partitions:  # The commit may have failed for a topic that was deleted.
+                self._look_at_topics()
             overtaken = self._committer.recover(self._partitions)
         except ClipmillError as error:
             # Even a denied ACL may be mended in less time than the model takes to load.

@@ -1,5 +1,6 @@
 """Where a group goes on when Kafka has expired its commits, as it does after 7 days without a worker."""
 
+import time
 from contextlib import suppress
 
 from pydantic import ValidationError
@@ -7,7 +8,7 @@ from pydantic import ValidationError
 from clipmill.errors import ConfigError
 from clipmill.kafka.client.reader import read_topic
 from clipmill.kafka.client.records import Commit
-from clipmill.kafka.client.topics import describe_topic, topic_offsets
+from clipmill.kafka.client.topics import Topic, describe_topic, topic_offsets
 from clipmill.kafka.consumer.group import group_commits
 from clipmill.kafka.dlq.letters import json_object
 from clipmill.kafka.outages import read_checkpoints
@@ -15,30 +16,47 @@ from clipmill.schema.result import Source
 from clipmill.settings.kafka import KafkaSettings
 
 _LAST_RESULTS = 10
+_FRESH_SECONDS = 600
 
 
-def expired_commits(settings: KafkaSettings, places: set[tuple[str, int]]) -> dict[tuple[str, int], Commit]:
-    """For partitions that have no commit. Raises ConfigError rather than let finished jobs run again."""
-    groups = read_checkpoints(settings, [describe_topic(settings, name) for name in settings.job_topics])
-    own = groups.get(settings.group_id, {})
-    reset = f"kafka-consumer-groups.sh --group {settings.group_id} --reset-offsets --execute"
-    if not groups and _ran_before(settings):
+class ExpiredCommits:
+    """The group's checkpoints. Made before joining, since reading them takes a while.
+
+    It raises ConfigError rather than let finished jobs run again.
+    """
+
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._settings = settings
+        self._reset = f"kafka-consumer-groups.sh --group {settings.group_id} --reset-offsets --execute"
+        if not self._read() and _ran_before(settings):
+            raise ConfigError(
+                f"{settings.jobs_topic} has jobs that an earlier release finished, but the group {settings.group_id} "
+                f"has no offsets, so they may have expired. Run `{self._reset} --topic {settings.jobs_topic}` with "
+                "`--to-earliest` to run every job again, or with `--to-latest` and then submit what `clipmill "
+                "reconcile` finds missing"
+            )
+
+    def _read(self) -> bool:
+        """Returns whether any group has a checkpoint."""
+        groups = read_checkpoints(self._settings)
+        self._own, self._read_at = groups.get(self._settings.group_id, {}), time.monotonic()
+        return bool(groups)
+
+    def of(self, topic: Topic, partition: int) -> Commit | None:
+        """For a partition that has no commit."""
+        if time.monotonic() - self._read_at > _FRESH_SECONDS:
+            self._read()
+        if (checkpoint := self._own.get((topic.name, partition))) is None or checkpoint.topic_id != topic.id:
+            return None
+        if checkpoint.exact:
+            return Commit(checkpoint.offset, checkpoint.metadata)
+        live = {(name, n) for name in self._settings.job_topics for n in group_commits(self._settings, name)}
+        unsure = (each for place, each in sorted(self._own.items()) if not each.exact and place not in live)
         raise ConfigError(
-            f"{settings.jobs_topic} has jobs that an earlier release finished, but the group {settings.group_id} has "
-            f"no offsets, so they may have expired. Run `{reset} --topic {settings.jobs_topic}` with `--to-earliest` "
-            "to run every job again, or with `--to-latest` and then submit what `clipmill reconcile` finds missing"
+            f"Kafka has expired the offsets of the group {self._settings.group_id}, whose last worker did not stop "
+            f"cleanly. To go on, repeating about its last five minutes, run `{self._reset} --from-file FILE` with "
+            f"these lines in the file: {' '.join(f'{each.topic},{each.partition},{each.offset}' for each in unsure)}"
         )
-    unsure = {place for place, checkpoint in own.items() if not checkpoint.exact}
-    if unsure & places:
-        for topic in settings.job_topics:
-            unsure -= {(topic, number) for number in group_commits(settings, topic)}
-        lines = " ".join(f"{topic},{number},{own[topic, number].offset}" for topic, number in sorted(unsure))
-        raise ConfigError(
-            f"Kafka has expired the offsets of the group {settings.group_id}, whose last worker did not stop cleanly. "
-            f"To go on, repeating about its last five minutes, run `{reset} --from-file FILE` with these lines in the "
-            f"file: {lines}"
-        )
-    return {place: Commit(each.offset, each.metadata) for place, each in own.items() if place in places}
 
 
 def _ran_before(settings: KafkaSettings) -> bool:

@@ -10,7 +10,7 @@ from clipmill.kafka.client.connection import BrokerError
 from clipmill.kafka.client.member import Member
 from clipmill.kafka.client.partitions import OutOfRange, PartitionReader, PollFailed
 from clipmill.kafka.client.topics import Topic
-from clipmill.kafka.consumer.expiry import expired_commits
+from clipmill.kafka.consumer.expiry import ExpiredCommits
 from clipmill.kafka.consumer.ledger import disowns
 from clipmill.kafka.consumer.partition import PartitionState, Priority
 from clipmill.kafka.outages import Gap
@@ -56,14 +56,12 @@ class TopicConsumer:
         for number, state in self.partitions.items():
             self.reader.seek(number, state.position)
 
-    def adopt(self, numbers: set[int], member: Member) -> None:
+    def adopt(self, numbers: set[int], member: Member, expired: ExpiredCommits) -> None:
         """Take up those that are new, from the group's commits. Raises BrokerError."""
         topic = self.reader.topic
-        commits = {number: member.committed((topic, number)) for number in sorted(numbers - {*self.partitions})}
-        absent = {(topic, number) for number, commit in commits.items() if commit is None}
-        expired = expired_commits(self._settings, absent) if absent else {}
-        for number, committed in commits.items():
-            commit = committed or expired.get((topic, number))
+        for number in sorted(numbers - {*self.partitions}):
+            committed = member.committed((topic, number))
+            commit = committed or expired.of(self._topic, number)
             if commit is not committed:
                 log.warning("Kafka has expired a commit; going on from its checkpoint", topic=topic, partition=number)
             if commit is not None and disowns(commit):
