@@ -1,8 +1,8 @@
 """Speed and memory of `clipmill sink` on one core: `python -m benchmarks.sink 200000`.
 
 The sink is held to one core, and works off a backlog of results on a real broker into a local folder. The time runs
-from its start to its exit, so it includes joining the group. The results are then cut into as many files as a day of
-such batches has, and into as many as a file for each partition would make, and DuckDB reads both.
+from its start to its exit, so it includes joining the group. The results are then cut into as many files as three
+hours of such batches have, and into as many as a file for each partition would make. DuckDB reads both.
 """
 
 import argparse
@@ -57,7 +57,8 @@ def run(topics, count, partitions, folder, options):
     a_day = len(files()) / len([*folder.glob(".sink/batches/*")]) * 86_400 / 300
     table = pq.read_table(folder)
     for count in (round(a_day), round(a_day * partitions)):
-        print(f"in {count:,} files a day, reading takes {reading_seconds(table, count):.2f} CPU seconds")
+        seconds = reading_seconds(table, count // 8)
+        print(f"{count:,} files a day; reading {count // 8:,} takes {seconds:.2f} CPU seconds")
 
 
 def reading_seconds(table, count):

@@ -76,7 +76,8 @@ def test_a_worker_frozen_past_its_session_doubles_nothing_and_rejoins(topics, wo
 
 
 def test_without_fencing_the_frozen_worker_doubles_jobs(topics, workers):
-    sent, outcomes = freeze_one_and_let_another_take_over(topics, workers, "no-fencing", "freeze-before-offsets")
+    traps = "no-fencing", "long-transactions", "freeze-before-offsets"  # A timeout would fence it too.
+    sent, outcomes = freeze_one_and_let_another_take_over(topics, workers, *traps)
     assert outcomes > sent
 
 

@@ -127,6 +127,7 @@ TRAPS = {
     "commit-is-lost": lambda: at_first_outcome("commit", before=time_out),
     "reply-is-lost": lambda: at_first_outcome("commit", after=time_out),
     "short-transactions": lambda: setattr(sys.modules[Publisher.__module__], "TRANSACTION_SECONDS", 7),
+    "long-transactions": lambda: setattr(sys.modules[Publisher.__module__], "TRANSACTION_SECONDS", 180),
     "no-fencing": switch_off_fencing,
     "no-ledger": switch_off_the_ledger,
 }
