@@ -392,3 +392,15 @@ def test_a_set_of_version_1_opens_and_is_taken_up_as_it_is(tmp_path, datasets, m
         [indexed] = pq.read_table(folder / "set/index.parquet").to_pylist()
         assert indexed == row | {"split": "train", "shard": "train/train-000000.tar"}
         assert datasets.load_dataset(str(folder / "set"), split="train")["txt"] == [text]
+
+
+def test_references_put_the_share_of_wrong_labels_into_the_card(tmp_path, results, reads):
+    references = tmp_path / "references.jsonl"
+    references.write_text('{"job_id": "of another set", "must_mention": "unicorn"}')
+    with pytest.raises(ConfigError, match="no answer of the set has a reference"):
+        pack(tmp_path, results[:2], "--references", references)
+    assert reads == []
+    facts = zip(IDS, ("must_mention", "must_not_mention"), strict=False)
+    references.write_text("".join(json.dumps({"job_id": job_id, kind: "unicorn"}) + "\n" for job_id, kind in facts))
+    assert pack(tmp_path, results[:2], "--references", references).exit_code == 0
+    assert "| caption | 50.0% | 50 to 50% | 2 of 2 |" in (tmp_path / "out" / "README.md").read_text()

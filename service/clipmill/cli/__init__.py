@@ -36,7 +36,7 @@ GROUPS = {
         "reconcile": "Check that every job of a manifest has a result.",
     },
     "Check the labels": {
-        "report": "Write an HTML page that shows frames beside their labels.",
+        "report": "Write an HTML page that plays clips beside their labels.",
         "eval": "Score results, compare two runs, or make test clips.",
     },
     "Make a training set": {

@@ -16,7 +16,7 @@ from clipmill.errors import ConfigError
 from clipmill.labels.reading import Labels, open_labels
 from clipmill.labels.selection import Selection
 from clipmill.progress import warn
-from clipmill.quality.evaluation import comparing, scoring, tables
+from clipmill.quality.evaluation import comparing, estimates, scoring, tables
 from clipmill.quality.evaluation.matching import match, selected
 from clipmill.quality.evaluation.references import read_references
 from clipmill.quality.evaluation.scenes import LOOKS
@@ -48,6 +48,12 @@ def score(
     results: Annotated[
         str | None, typer.Argument(metavar="RESULTS", help=f"{_RESULTS} The default is to read Kafka.")
     ] = None,
+    estimate: Annotated[
+        bool,
+        typer.Option(
+            "--estimate", help="Take the references as a random sample, and estimate the share of wrong labels in all."
+        ),
+    ] = False,
     worst: _Worst = 10,
     as_json: _Json = False,
     encoding: _Encoding = None,
@@ -66,13 +72,15 @@ def score(
         if not (wanted := selected(wanted, labels, labels.name)):
             raise ConfigError(f"the selection keeps no clip that {references} has a reference for; widen it")
         found = match(wanted, labels)
+        shares = estimates.estimate(wanted, labels) if estimate else {}
     if not found:
         warn(f"no outcome fits any reference; check that names such as {wanted[0].clip!r} are those in the results")
     scored = scoring.score(wanted, found)
     if as_json:
-        _print(_json(scored), "\n")
+        _print(_json(scored, **({"estimates": shares} if estimate else {})), "\n")
     else:
-        tables.print_score(scored, worst)
+        tables.print_score(scored, worst, thresholds=not estimate)
+        tables.print_estimates(shares)
 
 
 @app.command()
@@ -139,8 +147,8 @@ def probes(
     warn(f"  clipmill eval score {references} {results}")
 
 
-def _json(value: scoring.Score | comparing.Comparison) -> str:
-    return json.dumps({"schema_version": 1, **dataclasses.asdict(value)}, ensure_ascii=False)
+def _json(value: scoring.Score | comparing.Comparison, **more: object) -> str:
+    return json.dumps({"schema_version": 1, **vars(value), **more}, ensure_ascii=False, default=vars)
 
 
 def _print(*texts: str) -> None:

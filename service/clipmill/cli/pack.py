@@ -1,6 +1,7 @@
 """`clipmill pack`: cut the labelled clips, and write them as a trainer loads them."""
 
 import re
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -14,6 +15,7 @@ from clipmill.errors import ConfigError
 from clipmill.labels.reading import open_labels
 from clipmill.labels.selection import Selection
 from clipmill.progress import tally
+from clipmill.quality.evaluation.estimates import estimate_for_card
 from clipmill.video.cut import Encoding, Preset
 
 app = new_app()
@@ -94,6 +96,10 @@ def main(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Let --update remove more than half of the set.")] = False,
     selection: Selection,
+    references: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A reviewed random sample. The card then says how wrong the labels are."),
+    ] = None,
     config: options.Config = None,
     overrides: options.Overrides = None,
 ) -> None:
@@ -111,6 +117,8 @@ def main(
         if not rows.tally.chosen and not (update and force):
             raise ConfigError(f"{labels} leaves nothing to pack ({rows.tally}); check it and the filters")
         rows.warn_of_a_mix()
+        if references:
+            estimate_for_card(rows, references)  # so that a bad file is refused before hours of cutting
         packing = Packing(rows, out, chosen, settings, update=update)
         print(f"{labels}: {rows.tally}")
         if update or dry_run:
@@ -119,7 +127,7 @@ def main(
                 return
             if not force:
                 refuse_mass_removal(changes, out)
-        packed = packing.run(share)
+        packed = packing.run(share, (lambda of, ids: estimate_for_card(of, references, ids)) if references else None)
     earlier = f", {packed.resumed:,} of them earlier" if packed.resumed else ""
     print(f"{out}: {packed.clips:,} packed{earlier}" + drop_duplicates * f"; {packed.duplicates:,} near-duplicates")
     if packed.shards_left:

@@ -34,8 +34,11 @@ def report(
     ] = "report.html",
     sample: Annotated[int, typer.Option(min=0, metavar="N", help="How many clips to show, drawn at random.")] = 200,
     thumbnails: Annotated[
-        bool, typer.Option(help="Whether to decode the videos, to show the frames that the model saw.")
+        bool, typer.Option(help="Whether to open the videos, to embed a preview of each clip.")
     ] = True,
+    preview_mb: Annotated[
+        float, typer.Option(min=0, max=2000, metavar="N", help="The most megabytes that the previews add to the page.")
+    ] = 60,
     selection: Selection,
     config: options.Config = None,
     overrides: options.Overrides = None,
@@ -50,7 +53,7 @@ def report(
     page = locate(out, settings.sources)
     page.check_writable()
     with open_labels(results, settings, replace(selection, skipped=True), failures=True) as labels:
-        found = survey(labels, sample, selection.seed)
-    write_report(found, name, page, settings, thumbnails=thumbnails)
+        found = survey(labels, sample)
+    write_report(found, results, page, settings, preview_mb if thumbnails else 0)
     skipped = f", {found.skipped:,} skipped" if found.skipped else ""
     print(f"{page}: {found.results:,} results{skipped} and {found.failures:,} failures; {len(found.picks):,} shown")

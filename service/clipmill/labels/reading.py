@@ -69,6 +69,7 @@ class Labels:
         outcomes = OutcomeTable(scratch, f"{name}_outcomes")
         outcomes.load(source, settings, dead_letters=failures, partial=selection.partial)
         self._all = outcomes.name
+        self.selection = selection
         self.unfiltered = self._kept  # the view before the filters and the draw
         superseded = define_labels(scratch, f"{name}_current", self._of_recipe(), history=history)
         kept = f"{'true' if failures else 'code IS NULL'} AND {'true' if selection.skipped else 'skipped IS NULL'}"

@@ -58,6 +58,12 @@ def test_version_2_is_still_read(read, name):
     assert read.notes == []
 
 
+def test_version_3_is_still_read(read):
+    marked, example = read((SAMPLES / "references-v3.jsonl").read_bytes())
+    assert (marked.false_sentences, marked.drawn_from) == (("A dog barks.",), ("--category robot",))
+    assert (marked.picked_as_example, example.picked_as_example, read.notes) == (False, True, [])
+
+
 def test_reviewed_answers_need_no_version(read):
     assert read("job_id,wrong_answers\na,A dog.\n") == [Reference(0, "a", wrong_answers=("A dog.",))]
 
@@ -93,7 +99,8 @@ def test_a_url_loses_its_credentials_and_seconds_give_the_default_id(read):
         ("url,start_frame,category\n/a.mp4,soon,x\n", "line 2: start_frame is 'soon'"),
         ('{"job_id": "a", "category": "x"}\n{"job_id": "b", ', "line 2: this is not JSON"),
         ('{"job_id": "a", "category": ["x"]}', "which is not text"),
-        ('{"job_id": "a", "category": "x", "schema_version": 3}', "this release reads 1 and 2"),
+        ('{"job_id": "a", "category": "x", "schema_version": 4}', "this release reads 1 to 3"),
+        ("job_id,category,picked_as_example\na,x,maybe\n", "write true or false"),
         ("schema_version,job_id,right_answers,wrong_answers\n2,a,A dog.,a dog.\n", "both a right and a wrong answer"),
         ("schema_version,job_id,wrong_answer\n2,a,A dog.\n", "close to the field `wrong_answers`"),
         ('{"job_id": "a", "right_answers": true, "schema_version": 2}', "neither a text nor a list of texts"),

@@ -149,6 +149,12 @@ def test_an_answer_is_credited_to_the_pass_that_gave_it(score):
     assert (scored["labelled_by"], scored["mistakes"]) == ({"qwen, default (aaaa)": 1}, [])
 
 
+def test_a_new_answer_that_repeats_a_false_sentence_is_still_wrong(score):
+    references = [{"job_id": name, "wrong_answers": ["A cup. A dog."], "false_sentences": ["A dog."]} for name in "ab"]
+    scored = score(references, [result("a", caption="A mug. A dog."), result("b", caption="It is not a dog.")])
+    assert scored["verdicts"] == {"caption": {"wrong": 1, "changed": 1}}
+
+
 def test_a_task_is_found_whatever_its_case(score):
     scored = score([{"job_id": "a", "task": "Tag", "category": "Robot"}], [result("a")])
     assert (scored["unanswered"], scored["categories"]["tag"]["right"]) == ({}, 1)

@@ -8,6 +8,12 @@ from tests.support.programs import need
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
+def in_thread(*call):
+    """Playwright keeps an event loop running on this one."""
+    with ThreadPoolExecutor() as thread:
+        return thread.submit(*call).result()
+
+
 @pytest.fixture(scope="module")
 def browser():
     playwright = pytest.importorskip("playwright.sync_api")
@@ -25,11 +31,10 @@ def open_report(browser, tmp_path):
         page.on(event, lambda what: events.append(what))
     out = tmp_path / "report.html"
 
-    def open_report(outcomes, *options):
-        results = write_jobs(tmp_path / "results.jsonl", outcomes)
+    def open_report(outcomes, *options, name="results.jsonl"):
+        results = write_jobs(tmp_path / name, outcomes)
         arguments = ["report", results, "--out", out, "--set", "decode.processes=1", *options]
-        with ThreadPoolExecutor() as thread:  # Playwright keeps an event loop running on this one
-            thread.submit(clipmill, None, *arguments).result()
+        in_thread(clipmill, None, *arguments)
         page.goto(out.as_uri())
         return page
 

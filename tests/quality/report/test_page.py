@@ -1,6 +1,7 @@
 """The page in a real Chromium."""
 
-from tests.quality.outcomes import MARKUP, measured
+from clipmill.recipes import load_recipe
+from tests.quality.outcomes import MARKUP, measured, verified
 from tests.support.campaigns import result
 from tests.support.videos import write_video
 
@@ -24,6 +25,7 @@ def test_markup_is_text_wherever_it_stands(open_report):
     marked["details"]["windows"] = [window]
     failed = failure("b", MARKUP, message=MARKUP, task=MARKUP, answer=MARKUP) | {"partial_answers": {"caption": MARKUP}}
     page = open_report([marked, failed])
+    page.click("#everything")
     assert page.locator(".answer .text").first.inner_text() == MARKUP
     assert page.locator("h3").first.inner_text() == MARKUP
     assert page.locator("blockquote").inner_text() == MARKUP
@@ -43,6 +45,7 @@ def test_filters_search_and_order(open_report):
     assert bars(page, "category") == ["robot 2 50.0%", "human 1 25.0%", "ego 1 25.0%"]
     assert bars(page, "failure") == ["source_denied 2 66.7%", "answer_invalid 1 33.3%"]
     assert page.locator("#sampled").count() == 0
+    assert sorted(shown(page)) == list("abcd")
     steps = [("robot", "ab"), ("human", "abc"), ("retried", "bc"), ("under 0.5", "b"), ("source_denied", "")]
     for name, left in steps:
         page.get_by_label(name).check()
@@ -65,30 +68,69 @@ def test_a_sample_says_so_and_its_counts_cover_all(open_report):
     assert shown(page) == ["0"]
 
 
-def test_frames_show_and_enlarge_and_a_missing_video_leaves_a_placeholder(open_report, tmp_path):
-    url = str(write_video(tmp_path / "a.mp4"))
-    signed = "s3://clips/b.mp4?X-Amz-Signature=secret"
-    outcomes = [result("a", url=url, end_frame=29), result("u", "unsafe", url=url, end_frame=29)]
-    page = open_report([*outcomes, result("b", url=signed, metadata={"from": signed})])
-    looks = page.locator(".strip img").evaluate_all("all => all.map(i => [i.naturalWidth, getComputedStyle(i).filter])")
-    assert looks == [[400, "none"]] * 2 + [[400, "blur(14px)"]] * 2
-    assert "no store serves s3://" in page.inner_text(".card .placeholder")
-    assert "secret" not in page.content()
-    page.locator(".strip button").first.click()
-    page.keyboard.press("ArrowRight")
-    assert page.inner_text("#viewer").startswith("Frame 22 at 0.73 s")
-    page.keyboard.press("Escape")
-    assert not page.is_visible("#viewer")
+def loaded(page):
+    return page.locator(".card:has(video[src]) .id").all_text_contents()
 
 
-def test_a_clip_beside_a_threshold_shows_a_frame_and_stays_blurred_if_unsafe(open_report, tmp_path):
+def test_only_clips_near_the_screen_are_loaded_and_an_unsafe_one_waits_to_be_asked(open_report, tmp_path):
     clip = {"url": str(write_video(tmp_path / "a.mp4")), "end_frame": 29}
-    unsafe = measured("u") | clip | {"tag": {"primary_category": "unsafe"}}
-    page = open_report([measured("dark", "brightness", brightness=0.01) | clip, unsafe])
+    signed = "s3://clips/b.mp4?X-Amz-Signature=secret"
+    outcomes = [measured("u") | clip | {"tag": {"primary_category": "unsafe"}}, *(result(n, **clip) for n in "abcde")]
+    outcomes += [
+        measured("dark", "brightness", brightness=0.01) | clip,
+        result("s", url=signed, metadata={"a": signed}),
+    ]
+    page = open_report(outcomes)
+    assert "no store serves s3://" in page.text_content(".card .placeholder")
+    assert "secret" not in page.content()
+    page.click("#everything")
+    page.keyboard.press("j")
+    page.keyboard.press("ArrowRight")
+    page.wait_for_function("() => document.querySelectorAll('video[src]').length == 1")
+    unsafe = page.locator("video").first
+    assert (loaded(page), unsafe.evaluate("video => getComputedStyle(video).filter")) == (["a"], "blur(28px)")
+    assert page.locator(".current .seen path").count() == 2
+
     page.click("#measurements > summary")
-    page.get_by_label("Threshold of brightness").fill("10")
+    page.get_by_label("brightness under").fill("10")
     assert page.locator("#dropped img").evaluate("i => getComputedStyle(i).filter") == "none"
     assert page.locator("#kept img").evaluate("i => getComputedStyle(i).filter") == "blur(14px)"
+    page.get_by_text("Unsafe. Show it").click()
+    page.wait_for_function("() => document.querySelector('video').currentTime > 0")
+    assert unsafe.evaluate("video => getComputedStyle(video).filter") == "none"
+    page.locator(".current .seen path").last.dispatch_event("click")
+    assert page.inner_text(".current .controls output") == "0.70 s, frame 21"
+    page.locator("#dropped button").click()
+    page.wait_for_function("() => !document.querySelector('video').hasAttribute('src')")
+    assert "dark" in loaded(page)
+
+
+def test_a_long_caption_is_readable_beside_its_clip_at_any_width(open_report, tmp_path):
+    clip = {"url": str(write_video(tmp_path / "a.mp4")), "end_frame": 29, "caption": "A robot lifts a cup. " * 60}
+    page = open_report([result(name, **clip) for name in "abc"])
+    for width, least in ((1280, 420), (900, 400), (380, 300)):
+        page.set_viewport_size({"width": width, "height": 700})
+        page.click("#everything")
+        page.evaluate("scrollTo(0, 0)")
+        page.keyboard.type("jjjjjkk")
+        assert (page.inner_text(".current .id"), page.inner_text(".answer.current h4")) == ("b", "caption")
+        bar, answer, video = (page.locator(s).bounding_box() for s in ("#review", ".answer.current", ".current video"))
+        assert answer["width"] >= least
+        assert bar["y"] + bar["height"] <= answer["y"] < 600
+        assert width < 768 or bar["y"] + bar["height"] <= video["y"] < 200
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_the_page_says_when_a_model_checked_itself(open_report):
+    own, other, old, given = (verified(name, {"A cup.": 0.9}) for name in ("own", "other", "old", "given"))
+    own["details"] |= {"written_by": {"caption": "qwen"}, "checked_by": {"caption": "qwen"}}
+    other["details"] |= {"written_by": {"caption": "qwen"}, "checked_by": {"caption": "gemma"}}
+    old["details"]["recipe"]["hash"], given["details"]["recipe"]["hash"] = (
+        load_recipe(name).hash for name in ("verified", "audit")
+    )
+    page = open_report([own, other, old, given], "--no-thumbnails")
+    assert sorted(page.locator(".card:has(.self) .id").all_text_contents()) == ["old", "own"]
+    assert page.is_visible("#self")
 
 
 def test_no_results_make_a_page_that_says_so(open_report):
@@ -105,12 +147,21 @@ def test_a_threshold_shows_its_share_of_all_and_the_clips_on_either_side(open_re
     assert page.locator("figure").count() == 6
     assert not page.locator("figure").first.is_visible()
     page.click("#measurements > summary")
-    page.get_by_label("Threshold of brightness").fill("10")
-    assert page.inner_text(".chosen output") == "drops 0.2%: 2 of 1,000"
+    brightness = page.locator("[data-name=brightness] output")
+    page.get_by_label("brightness under").fill("10")
+    assert brightness.inner_text() == "drops 0.2%: 2 of 1,000"
     assert page.locator("#dropped span").all_text_contents() == [MARKUP, "dark"]
     assert page.locator("#kept span").all_text_contents()[0] == "equal"
-    page.get_by_label("Which side of brightness").select_option("over")
-    assert page.inner_text(".chosen output") == "drops 99.7%: 997 of 1,000"
-    page.get_by_label("Threshold of motion").fill("14")
-    assert page.inner_text("#rule") == "skip: {motion: {under: 0.002}}"
-    assert page.locator("#dropped span").all_text_contents() == ["still"]
+    page.get_by_label("brightness over").fill("59")
+    assert brightness.inner_text() == "drops 9.7%: 97 of 1,000"
+
+
+def test_skip_rules_work_together_and_show_every_clip_that_they_drop(open_report):
+    outcomes = [measured(f"dark{n}", brightness=0.01, motion=0.001 if n < 2 else 0.5) for n in range(7)]
+    page = open_report([*outcomes, measured("still", motion=0.0019), measured("a"), measured("b")], "--no-thumbnails")
+    page.click("#measurements > summary")
+    page.get_by_label("brightness under").fill("10")
+    page.get_by_label("motion under").fill("14")
+    assert page.inner_text("#rule") == "skip: {motion: {under: 0.002}, brightness: {under: 0.1}}"
+    assert page.inner_text("#together") == "Together they drop 80.0%: 8 of 10."
+    assert (page.locator("#dropped button").count(), page.locator("#kept button").count()) == (8, 2)

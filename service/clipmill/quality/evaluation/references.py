@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
+
 from clipmill.errors import ConfigError, JobError
 from clipmill.manifests.cells import fields_of, structured, trimmed
 from clipmill.manifests.json_rows import json_rows
@@ -20,14 +22,18 @@ from clipmill.schema.parse import job_from_fields
 from clipmill.text import open_text
 
 _CLIP = ("url", "start_frame", "end_frame", "start_seconds", "end_seconds", "tasks")
-_LABELS = ("category", "must_mention", "must_not_mention", "right_answers", "wrong_answers")
-_FIELDS = {name.replace("_", ""): name for name in ("schema_version", "job_id", "task", *_CLIP, *_LABELS)} | {
+_LABELS = ("category", "must_mention", "must_not_mention", "right_answers", "wrong_answers", "false_sentences")
+_SAMPLING = ("picked_as_example", "drawn_from")
+_FIELDS = {
+    name.replace("_", ""): name for name in ("schema_version", "job_id", "task", *_CLIP, *_LABELS, *_SAMPLING)
+} | {
     "primarycategory": "category",
     "runtypes": "tasks",
 }
 # How pandas, R and databases write a missing value. `none` is left out, since it is a likely category.
 _MISSING = frozenset({"", "nan", "NaN", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "\\N"})
 _BETWEEN_FACTS = re.compile(r"[;；，、\n]|,(?!\d{3}\b)")
+_BOOLEAN = TypeAdapter(bool)
 _UNDECODED = re.compile("[\ud800-\udfff]")
 
 
@@ -46,6 +52,11 @@ class Reference:
     must_not_mention: tuple[str, ...] = ()
     right_answers: tuple[str, ...] = ()
     wrong_answers: tuple[str, ...] = ()
+    false_sentences: tuple[str, ...] = ()
+    picked_as_example: bool = False
+    """Whether the clip was chosen otherwise than at random."""
+    drawn_from: tuple[str, ...] = ()
+    """The selection flags of the report that it was drawn for."""
 
     @property
     def has_facts(self) -> bool:
@@ -53,7 +64,7 @@ class Reference:
 
     @property
     def has_verdicts(self) -> bool:
-        return bool(self.right_answers or self.wrong_answers)
+        return bool(self.right_answers or self.wrong_answers or self.false_sentences)
 
     @property
     def clip(self) -> str:
@@ -133,8 +144,8 @@ def _known(cells: Mapping[str, Any], note: Note) -> dict[str, Any]:
 
 
 def _reference(line: int, cells: dict[str, Any]) -> Reference:
-    if (version := str(cells.get("schema_version", 1))) not in ("1", "1.0", "2", "2.0"):
-        raise invalid_row(f"schema_version is {version[:20]}; this release reads 1 and 2")
+    if (version := str(cells.get("schema_version", 1))) not in ("1", "1.0", "2", "2.0", "3", "3.0"):
+        raise invalid_row(f"schema_version is {version[:20]}; this release reads 1 to 3")
     right, wrong = _answers(cells, "right_answers"), _answers(cells, "wrong_answers")
     if both := [answer for answer in right if levelled(answer) in map(levelled, wrong)]:
         raise invalid_row(f"{both[0][:60]!r} is both a right and a wrong answer; remove one")
@@ -147,6 +158,9 @@ def _reference(line: int, cells: dict[str, Any]) -> Reference:
         must_not_mention=_facts(cells, "must_not_mention"),
         right_answers=right,
         wrong_answers=wrong,
+        false_sentences=_answers(cells, "false_sentences"),
+        picked_as_example=_truth(cells, "picked_as_example"),
+        drawn_from=_answers(cells, "drawn_from"),
     )
 
 
@@ -168,6 +182,13 @@ def _name(cells: dict[str, Any], column: str) -> str | None:
     if value is not None and type(value) not in (str, int):
         raise invalid_row(f"`{column}` is {str(value)[:60]}, which is not text")
     return None if value is None else str(value)
+
+
+def _truth(cells: dict[str, Any], column: str) -> bool:
+    try:
+        return _BOOLEAN.validate_python(cells.get(column, False))
+    except ValidationError:
+        raise invalid_row(f"`{column}` is {str(cells[column])[:60]!r}; write true or false") from None
 
 
 def _answers(cells: dict[str, Any], column: str) -> tuple[str, ...]:

@@ -1,16 +1,18 @@
 """Score outcomes against references. A reference without an answer is wrong on every count."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
+
+from scipy.special import bdtrc
 
 from clipmill.errors import ConfigError
 from clipmill.labels.makers import MAKERS
 from clipmill.quality.evaluation.answers import category_of, label_of, levelled, mentions, text_of
 from clipmill.quality.evaluation.references import Reference
 from clipmill.quality.evaluation.thresholds import Thresholds, signal_of, thresholds
+from clipmill.recipes.claims import sentences
 from clipmill.schema.failure import Outcome
 from clipmill.schema.result import Result
 
@@ -41,6 +43,7 @@ class Grade:
     text: str | None = None
     verdict: str | None = None
     """`right`, `wrong`, `unanswered`, or `changed` for an answer that the reference does not list."""
+    false_sentences: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,20 @@ class Score:
     thresholds: list[Thresholds]
 
 
+class Judgement(NamedTuple):
+    """Of one answer, by all its references."""
+
+    task: str
+    right: bool | None
+    """None if it has changed since its review."""
+    signal: tuple[str, float] | None
+
+
 def score(references: Sequence[Reference], found: Mapping[Reference, Outcome]) -> Score:
+    return judge(references, found)[0]
+
+
+def judge(references: Sequence[Reference], found: Mapping[Reference, Outcome]) -> tuple[Score, list[Judgement]]:
     """Raises ConfigError if it is not plain which task a reference is about."""
     results = [outcome for outcome in found.values() if isinstance(outcome, Result)]
     answers = [pair for result in results for pair in result.answers.items()]
@@ -95,6 +111,7 @@ def score(references: Sequence[Reference], found: Mapping[Reference, Outcome]) -
     marks, by_tree, facts = [], defaultdict(list), defaultdict[str, FactScore](FactScore)
     verdicts, judged = defaultdict[str, Counter[str]](Counter), defaultdict(list)
     labellers = Counter[str]()
+    judgements: dict[tuple[str, str], Judgement] = {}
     for reference in references:
         outcome = found.get(reference)
         marks.append(mark := Grade(reference.line, reference.clip, reference.task))
@@ -123,10 +140,16 @@ def score(references: Sequence[Reference], found: Mapping[Reference, Outcome]) -
                 verdicts[task][verdict] += 1
         if isinstance(outcome, Result):
             labellers.update({labeller_of(outcome, name) for name in (*right, task)})
-        for task, is_right in right.items():
-            if isinstance(outcome, Result) and (signal := signal_of(outcome, task)):
-                judged[task, signal[0]].append((signal[1], is_right))
-    return Score(
+            for name in (name for name in (*right, task) if outcome.answers.get(name) is not None):
+                earlier = judgements.get((outcome.job_id, name))
+                known = [one for one in (right.get(name), earlier and earlier.right) if one is not None]
+                if not outcome.details.skipped:
+                    passed = all(known) if known else None
+                    judgements[outcome.job_id, name] = Judgement(name, passed, signal_of(outcome, name))
+    for one in judgements.values():
+        if one.signal and one.right is not None:
+            judged[one.task, one.signal[0]].append((one.signal[1], one.right))
+    scored = Score(
         references=len(references),
         unanswered=dict(Counter(mark.unanswered for mark in marks if mark.unanswered).most_common()),
         labelled_by=dict(labellers.most_common()),
@@ -137,6 +160,7 @@ def score(references: Sequence[Reference], found: Mapping[Reference, Outcome]) -
         changed=[mark for mark in marks if mark.verdict == "changed"],
         thresholds=[thresholds(task, by, pairs) for (task, by), pairs in judged.items()],
     )
+    return scored, [*judgements.values()]
 
 
 def labeller_of(result: Result, task: str) -> str:
@@ -147,18 +171,7 @@ def labeller_of(result: Result, task: str) -> str:
 
 def luck(hits: int, tries: int, chance: float) -> float:
     """The binomial probability of at least so many hits."""
-    if hits == 0 or chance == 1:
-        return 1.0
-    ways = math.lgamma(tries + 1)
-    logs = (
-        ways
-        - math.lgamma(k + 1)
-        - math.lgamma(tries - k + 1)
-        + k * math.log(chance)
-        + (tries - k) * math.log1p(-chance)
-        for k in range(hits, tries + 1)
-    )
-    return min(1.0, math.fsum(map(math.exp, logs)))
+    return float(bdtrc(hits - 1, tries, chance)) if hits else 1.0
 
 
 def _task(reference: Reference, candidates: set[str], usual: str) -> str:
@@ -215,7 +228,9 @@ def _mark_verdict(mark: Grade, reference: Reference, answer: Any) -> str:
         mark.text = label_of(answer)
         listed = {levelled(text): "right" for text in reference.right_answers}
         listed |= {levelled(text): "wrong" for text in reference.wrong_answers}
-        mark.verdict = listed.get(levelled(mark.text), "changed")
+        false = set(map(levelled, reference.false_sentences))
+        mark.false_sentences = [one for one in sentences(mark.text) if levelled(one) in false] if false else []
+        mark.verdict = listed.get(levelled(mark.text), "wrong" if mark.false_sentences else "changed")
     mark.wrong += mark.verdict in ("wrong", "unanswered")
     return mark.verdict
 

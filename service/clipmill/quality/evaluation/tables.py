@@ -9,6 +9,7 @@ from rich.table import Table
 
 from clipmill.quality.evaluation.answers import text_of
 from clipmill.quality.evaluation.comparing import Comparison
+from clipmill.quality.evaluation.estimates import Estimate, span
 from clipmill.quality.evaluation.scoring import CategoryScore, Grade, Score
 from clipmill.quality.evaluation.thresholds import Thresholds
 
@@ -17,7 +18,7 @@ _WIDEST_MATRIX = 8
 _VERDICTS = ("right", "wrong", "changed", "unanswered")
 
 
-def print_score(score: Score, worst: int) -> None:
+def print_score(score: Score, worst: int, *, thresholds: bool) -> None:
     print(f"{score.references:,} references; {sum(score.unanswered.values()):,} without an answer", end="")
     print(f" ({_counts(score.unanswered)}), which count as wrong" if score.unanswered else "")
     if score.labelled_by:
@@ -51,12 +52,29 @@ def print_score(score: Score, worst: int) -> None:
     )
     if score.changed:
         print("A changed answer is not one that was reviewed, and counts neither way.")
-    for of_signal in score.thresholds:
+    for of_signal in score.thresholds if thresholds else ():
         _thresholds(of_signal)
     for task, of_task in score.categories.items():
         if of_task.right < of_task.total:
             _confusion(task, of_task)
     _worst("mistakes", [_mistake(mark) for mark in score.mistakes[:worst]], len(score.mistakes))
+
+
+def print_estimates(estimates: Mapping[str, Estimate]) -> None:
+    for task, of in estimates.items():
+        print(f"\n{_shown(task)}: {span(of)} of {of.rows:,} answers are wrong (95% interval), ", end="")
+        print(f"most likely {of.wrong_share:.1%}.\n{of.wrong:,} of the {of.reviewed:,} reviewed were wrong.", end="")
+        print(f" About {of.more_to_halve:,} more reviews would halve the interval." if of.more_to_halve else "")
+        if of.changed:
+            print(f"{of.changed:,} sampled answers have changed since, which widens it. Review them in a new report.")
+        _table(
+            [f"Least {of.by}", "Keeps", "Wrong among kept", "95% interval", "Reviewed"],
+            (
+                [step.threshold, f"{step.kept_share:.1%}"]
+                + ([f"{kept.wrong_share:.1%}", span(kept), kept.reviewed] if (kept := step.estimate) else ["·", "·", 0])
+                for step in of.thresholds
+            ),
+        )
 
 
 def print_comparison(comparison: Comparison, worst: Iterable[Mapping[str, Any]]) -> None:
@@ -116,7 +134,7 @@ def _mistake(mark: Grade) -> list[str]:
     for verb, facts in (("misses", mark.missed), ("must not mention", mark.forbidden)):
         lines += [f"{verb} {', '.join(map(repr, facts))}"] if facts else []
     if marked := mark.verdict == "wrong":
-        lines.append("was marked wrong")
+        lines += ["was marked wrong", *(f"is false in: {sentence}" for sentence in mark.false_sentences)]
     return [*lines, f"> {mark.text}"] if mark.missed or mark.forbidden or marked else lines
 
 

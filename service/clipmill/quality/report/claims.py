@@ -1,16 +1,19 @@
-"""Find the checked claims in the text that they came from."""
+"""Find the sentences of a text, and the checked claims that came from each."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from clipmill.recipes.claims import sentences
 from clipmill.schema.result import CheckedClaim
 
 
 class Passage(NamedTuple):
     text: str
     claims: Sequence[CheckedClaim] = ()
-    """Several, for a sentence that was split into facts. None, for the text between sentences."""
+    """Several, for a sentence that was split into facts."""
+    is_sentence: bool = True
+    """False for the text between sentences."""
 
     @property
     def support(self) -> float:
@@ -25,8 +28,15 @@ def passages(text: str, claims: Sequence[CheckedClaim], window: int | None) -> t
         facts = list(group)
         sentence = Passage(facts[0].sentence or facts[0].text, facts)
         if origin == window and (found := text.find(sentence.text, start)) >= 0:
-            pieces += [Passage(text[start:found]), sentence]
+            pieces += [*_unchecked(text[start:found]), sentence]
             start = found + len(sentence.text)
         else:
             absent.append(sentence)
-    return [*pieces, Passage(text[start:])], absent
+    return [*pieces, *_unchecked(text[start:])], absent
+
+
+def _unchecked(text: str) -> Iterator[Passage]:
+    for sentence in sentences(text):
+        before, _, text = text.partition(sentence)
+        yield from (Passage(before, is_sentence=False), Passage(sentence))
+    yield Passage(text, is_sentence=False)

@@ -1,55 +1,65 @@
-// The histograms. Their counts cover all results; the clips beside a threshold are those of the page.
-
-const NEAREST = 4;
+// The histograms. Their counts cover all results; the clips on either side of the rules are those of the page.
 
 function percent(share) {
   return share > 0 && share < 0.001 ? "<0.1%" : share > 0.999 && share < 1 ? ">99.9%" : `${(100 * share).toFixed(1)}%`;
 }
 
-function tile({ element }, value) {
-  const button = document.createElement("button");
-  const pictures = all(".strip img", element);
-  if (pictures.length) button.append(pictures[pictures.length >> 1].cloneNode());
-  button.classList.toggle("unsafe", Boolean(element.querySelector(".unsafe")));
-  button.appendChild(document.createElement("b")).textContent = value;
-  button.appendChild(document.createElement("span")).textContent = element.querySelector(".id").textContent;
-  button.addEventListener("click", () => {
-    if (element.hidden) clear.click();
-    element.scrollIntoView({ block: "center" });
-  });
+// A slider at its end sets no rule.
+const rules = all(".histograms figure").map((figure) => ({ figure, name: figure.dataset.name, ...JSON.parse(figure.dataset.counts), least: 0, most: 1 }));
+const breaks = ({ least, most }, value) => typeof value === "number" && (value < least || value > most);
+
+function tile({ element }, text) {
+  const button = make("button", { className: element.querySelector(".unsafe") ? "unsafe" : "" });
+  const video = element.querySelector("video");
+  if (video) button.append(make("img", { src: video.poster, alt: "" }));
+  button.append(make("b", { textContent: text }), make("span", { textContent: element.querySelector(".id").textContent }));
+  button.addEventListener("click", () => goTo(element.querySelector("[data-label]") ?? element));
   return button;
 }
 
-function showSides(name, side, threshold) {
-  const distance = (card) => Math.abs(card.measurements[name] - threshold);
-  const drops = (card) => (side === "over" ? card.measurements[name] > threshold : card.measurements[name] < threshold);
-  const nearest = cards.filter((card) => name in card.measurements).sort((a, b) => distance(a) - distance(b));
-  for (const id of ["dropped", "kept"]) {
-    const own = nearest.filter((card) => drops(card) === (id === "dropped")).slice(0, NEAREST);
-    byId(id).replaceChildren(...own.map((card) => tile(card, card.measurements[name])));
+function showSides(moved, threshold) {
+  const distance = ({ measurements }) => Math.abs(measurements[moved.name] - threshold);
+  const sides = { dropped: [], kept: [] };
+  for (const card of cards.filter((one) => moved.name in one.measurements).sort((a, b) => distance(a) - distance(b))) {
+    const broken = [moved, ...rules].find((rule) => breaks(rule, card.measurements[rule.name]));
+    const { name } = broken ?? moved;
+    sides[broken ? "dropped" : "kept"].push(tile(card, `${name} ${card.measurements[name]}`));
   }
-  byId("rule").textContent = `skip: {${name}: {${side}: ${threshold}}}`;
+  for (const [id, tiles] of Object.entries(sides)) byId(id).replaceChildren(...tiles);
+
+  const set = rules.filter((rule) => sidesOf(rule));
+  const rows = JSON.parse(byId("measurements").dataset.rows);
+  const share = rows.filter((row) => rules.some((rule, column) => breaks(rule, row[column]))).length / rows.length;
+  const isSample = rows.length < moved.total;
+  byId("together").textContent = set.length > 1
+    ? `Together they drop ${isSample ? "about " : ""}${percent(share)}: ${isSample ? `judged by ${number(rows.length)} clips` : `${number(Math.round(share * rows.length))} of ${number(rows.length)}`}.`
+    : "";
+  byId("rule").textContent = `skip: {${set.map((rule) => `${rule.name}: {${sidesOf(rule)}}`).join(", ")}}`;
   byId("sides").hidden = false;
 }
 
-for (const figure of all(".histograms figure")) {
-  const counts = JSON.parse(figure.dataset.counts);
-  const [side, slider, shade, caption, output] =
-    ["select", "input", ".dropped", ".threshold", "output"].map((selector) => figure.querySelector(selector));
+const sidesOf = ({ least, most }) => [least > 0 && `under: ${least}`, most < 1 && `over: ${most}`].filter(Boolean).join(", ");
 
-  function draw() {
-    const place = slider.valueAsNumber;
-    const dropped = counts[side.value][place];
-    shade.setAttribute("x", side.value === "over" ? place : 0);
-    shade.setAttribute("width", side.value === "over" ? slider.max - place : place);
-    caption.textContent = slider.ariaValueText = counts.thresholds[place];
-    output.value = `drops ${percent(dropped / counts.total)}: ${number(dropped)} of ${number(counts.total)}`;
+for (const rule of rules) {
+  const { figure, thresholds } = rule;
+  const [[under, over], [left, right]] = [all("input", figure), all(".dropped", figure)];
+
+  function draw(slider) {
+    // Crossed thresholds would drop every clip, and a recipe refuses them.
+    if (under.valueAsNumber > over.valueAsNumber) (slider === under ? over : under).value = slider.value;
+    const [from, to] = [under.valueAsNumber, over.valueAsNumber];
+    [rule.least, rule.most] = [under.ariaValueText, over.ariaValueText] = [thresholds[from], thresholds[to]];
+    left.setAttribute("width", from);
+    right.setAttribute("x", to);
+    right.setAttribute("width", over.max - to);
+    const dropped = rule.under[from] + rule.over[to];
+    figure.querySelector(".threshold").textContent = sidesOf(rule);
+    figure.querySelector("output").value = `drops ${percent(dropped / rule.total)}: ${number(dropped)} of ${number(rule.total)}`;
   }
 
-  figure.addEventListener("input", () => {
-    draw();
-    for (const other of all(".histograms figure")) other.classList.toggle("chosen", other === figure);
-    showSides(figure.dataset.name, side.value, counts.thresholds[slider.valueAsNumber]);
+  figure.addEventListener("input", ({ target }) => {
+    draw(target);
+    showSides(rule, thresholds[target.valueAsNumber]);
   });
-  draw();
+  draw(under);
 }

@@ -4,29 +4,30 @@ import base64
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import jinja2
 
-from clipmill.quality.evaluation.answers import category_of, label_of
+from clipmill.quality.evaluation.answers import category_of
 from clipmill.quality.report.claims import passages
-from clipmill.quality.report.review import review_data
+from clipmill.quality.report.preview import Preview
+from clipmill.quality.report.review import answer_data, checked_itself, review_data
 from clipmill.quality.report.survey import Survey
-from clipmill.quality.report.thumbnails import Strip, size_of
 from clipmill.recipes.verify import Verify
 from clipmill.redact import redact_text, redact_url
 from clipmill.schema.failure import Failure
 
 _HERE = Path(__file__).parent
-_SCRIPTS = ("page.js", "review.js", "measurements.js")
+_SCRIPTS = ("page.js", "player.js", "marks.js", "estimate.js", "review.js", "measurements.js")
 _TITLES = {
     **{"category": "Category", "confidence": "Confidence", "support": "Weakest claim's support", "flag": "Flags"},
     **{"skipped": "Skipped, by rule", "failure": "Failures", "labeller": "Model and recipe"},
 }
 
 
-def render(survey: Survey, strips: Sequence[Strip | None], source: str) -> Iterator[str]:
-    """`strips` holds an item for each pick."""
+def render(survey: Survey, previews: Sequence[Preview | str | None], source: str, place: str) -> Iterator[str]:
+    """`previews` holds an item for each pick. `source` is the labels' name, and `place` says where they lie."""
     style, *scripts = ((_HERE / name).read_text(encoding="utf-8") for name in ("page.css", *_SCRIPTS))
     script = "\n".join(scripts)
     environment = jinja2.Environment(
@@ -39,20 +40,23 @@ def render(survey: Survey, strips: Sequence[Strip | None], source: str) -> Itera
     environment.filters |= {"number": "{:,}".format, "percent": _percent, "json": _json}
     environment.filters |= {"redact_url": redact_url, "redact_text": redact_text, "category": category_of}
     # As ASCII JSON, any text passes through an attribute unchanged.
-    environment.filters |= {"label": label_of, "data": json.dumps}
+    environment.filters |= {"data": partial(json.dumps, separators=(",", ":")), "base64": _base64}
     environment.tests["failure"] = lambda outcome: isinstance(outcome, Failure)
     return environment.get_template("page.html").generate(
         source=source,
         survey=survey,
-        cards=list(zip(survey.picks, strips, strict=True)),
+        cards=list(zip(survey.picks, previews, strict=True)),
         titles=_TITLES,
         threshold=Verify().threshold,
         style=style,
         script=script,
-        policy=f"default-src 'none'; img-src data:; style-src {_digest(style)}; script-src {_digest(script)}",
-        size_of=size_of,
+        policy="default-src 'none'; img-src data:; media-src data:; "
+        f"style-src {_digest(style)}; script-src {_digest(script)}",
         passages=passages,
-        review_data=review_data,
+        review_data=partial(review_data, place=place),
+        answer_data=partial(answer_data, survey=survey),
+        checked_itself=partial(checked_itself, survey=survey),
+        populations={task: [of.rows, of.mean_score] for task, of in survey.populations.items()},
     )
 
 
@@ -66,4 +70,8 @@ def _json(value: object) -> str:
 
 
 def _digest(text: str) -> str:
-    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+    return f"'sha256-{_base64(hashlib.sha256(text.encode()).digest())}'"
+
+
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()

@@ -1,56 +1,25 @@
-// A reviewer's marks. Each is stored under its clip, task and text, so it never passes to an answer that has changed.
+// The keys and clicks by which a reviewer marks answers and steers the player.
 
-const labels = new Map(all("[data-label]").map((element) => {
-  const [task, text, isCategory] = JSON.parse(element.dataset.label);
-  const { clip, job } = JSON.parse(element.closest(".card").dataset.review);
-  const key = `clipmill-mark-v1:${JSON.stringify([clip, task, text])}`;
-  return [element, { element, clip, job, task, text, isCategory, key }];
-}));
-// By key: {verdict: "right", "wrong" or "edited", correction}.
-const marks = new Map();
-const marked = (...verdicts) => [...labels.values()].filter(({ key }) => verdicts.includes(marks.get(key)?.verdict));
-
-function withStorage(use) {
-  try {
-    use(localStorage);
-  } catch {
-    byId("unsaved").hidden = false;
-  }
+// To call a corrected answer wrong takes nothing back.
+function setVerdict(label, verdict) {
+  if (verdict !== "wrong" || !isWrong(label)) setMark(label, { verdict });
 }
 
-function load() {
-  withStorage((storage) => {
-    for (const { key } of labels.values()) marks.set(key, JSON.parse(storage.getItem(key)));
-  });
-  showMarks();
-}
-
-function setMark({ key }, mark) {
-  marks.set(key, mark);
-  withStorage((storage) => (mark ? storage.setItem(key, JSON.stringify(mark)) : storage.removeItem(key)));
-  showMarks();
-}
-
-function showMarks() {
-  for (const { element, key } of labels.values()) {
-    const { verdict = "", correction = "" } = marks.get(key) ?? {};
-    for (const button of all(".verdicts button", element)) button.ariaPressed = button.value === verdict;
-    Object.assign(element.querySelector(".correction"), { textContent: correction, hidden: !correction });
-  }
-  const [right, wrong, edited] = ["right", "wrong", "edited"].map((verdict) => marked(verdict).length);
-  byId("marked").value = `${right} right, ${wrong} wrong, ${edited} edited`;
-  byId("references").disabled = !(right + wrong + edited);
-  byId("redo").disabled = !(wrong + edited);
+function toggleSentence(label, place) {
+  if (!label.sentences[place]) return;
+  const { correction, falseSentences: before = [] } = markOf(label);
+  const falseSentences = before.includes(place) ? before.filter((one) => one !== place) : [...before, place];
+  setMark(label, correction || falseSentences.length ? { verdict: correction ? "edited" : "wrong", correction, falseSentences } : null);
 }
 
 function edit(label) {
-  if (label.element.querySelector("textarea")) return;
-  const box = Object.assign(document.createElement("textarea"), {
-    value: marks.get(label.key)?.correction ?? label.text,
-    dir: "auto",
-    ariaLabel: `The right ${label.task}`,
-    title: "Enter saves, Shift+Enter starts a line, Esc cancels",
-  });
+  if (label.element.querySelector("textarea, select")) return;
+  const { categories } = label;
+  const box = categories
+    ? make("select", { size: Math.max(2, Math.min(categories.length, 10)), title: "Enter saves, Esc cancels" })
+    : make("textarea", { dir: "auto", title: "Enter saves, Shift+Enter starts a line, Esc cancels" });
+  box.append(...(categories ?? []).map((name) => new Option(name, name)));
+  Object.assign(box, { value: markOf(label).correction ?? label.text, ariaLabel: `The right ${label.task}` });
   const before = box.value;
   box.addEventListener("keydown", (event) => {
     if (event.isComposing || event.shiftKey || !["Enter", "Escape"].includes(event.key)) return;
@@ -58,83 +27,84 @@ function edit(label) {
     if (event.key === "Escape") box.value = before;
     label.element.focus();
   });
+  if (categories) box.addEventListener("click", () => label.element.focus());
   box.addEventListener("blur", () => {
-    const correction = box.value.trim();
+    const correction = categories ? box.value : box.value.trim();
     if (box.value !== before) {
-      const verdict = !correction ? "wrong" : correction === label.text.trim() ? "right" : "edited";
-      setMark(label, verdict === "edited" ? { verdict, correction } : { verdict });
+      const { falseSentences } = markOf(label);
+      if (correction === label.text.trim()) setMark(label, { verdict: "right" });
+      else setMark(label, correction ? { verdict: "edited", correction, falseSentences } : { verdict: "wrong", falseSentences });
     }
-    // Going to another window, as to play the video, leaves the box open.
+    // Going to another window leaves the box open.
     if (document.activeElement !== box) box.remove();
   });
   label.element.querySelector(".correction").after(box);
   box.focus();
 }
 
-function move(from, by) {
-  const visible = all(".card:not([hidden]) [data-label]");
-  const next = from ? visible[visible.indexOf(from) + by] : visible.find((one) => one.getBoundingClientRect().top > 0);
-  next?.focus({ preventScroll: true });
-  next?.closest(".card").scrollIntoView({ block: "nearest" });
-  next?.scrollIntoView({ block: "nearest" });
+function move(by) {
+  const answers = visibleAnswers();
+  const beyond = (one) => current.compareDocumentPosition(one) & (by > 0 ? Node.DOCUMENT_POSITION_FOLLOWING : Node.DOCUMENT_POSITION_PRECEDING);
+  const wanted = (one) => byId("marks").value !== "unmarked" || by < 0 || !one.dataset.verdict;
+  if (!current) goTo(answers.filter(wanted).find(isInView) ?? answers.find(wanted));
+  else goTo((by > 0 ? answers : answers.reverse()).find((one) => beyond(one) && wanted(one)));
 }
 
+// A key never marks an answer that the reviewer cannot see. It shows the answer instead.
+function onAnswer(act) {
+  return () => {
+    if (!current) move(1);
+    else if (!isInView(current)) goTo(current);
+    else if (labels.has(current)) act(labels.get(current));
+  };
+}
+
+function onPlayer(act) {
+  return (event) => {
+    if (!current) move(1);
+    const player = players.get(current?.closest(".card"));
+    if (player) act(player, event);
+  };
+}
+
+const markAndMove = (verdict) => onAnswer((label) => (setVerdict(label, verdict), move(1)));
+const REPEATING = ["j", "k", "arrowleft", "arrowright"];
+const KEYS = new Map(Object.entries({
+  j: () => move(1),
+  k: () => move(-1),
+  r: markAndMove("right"),
+  w: markAndMove("wrong"),
+  e: onAnswer(edit),
+  u: onAnswer((label) => setMark(label, null)),
+  z: undo,
+  f: onPlayer((player) => player.enlarge()),
+  " ": onPlayer((player) => player.toggle()),
+  arrowleft: onPlayer((player, { shiftKey }) => player.step(-1, shiftKey)),
+  arrowright: onPlayer((player, { shiftKey }) => player.step(1, shiftKey)),
+}));
+for (let place = 0; place < 9; place++) KEYS.set(`${place + 1}`, onAnswer((label) => toggleSentence(label, place)));
+
 document.addEventListener("keydown", (event) => {
-  const typing = event.target.matches("textarea, #search, #threshold");
-  if (typing || viewer.open || event.ctrlKey || event.metaKey || event.altKey) return;
-  const element = event.target.closest("[data-label]") ?? event.target.closest(".card")?.querySelector("[data-label]");
-  const label = labels.get(element);
   const key = event.key.toLowerCase();
-  if (key === "j" || key === "k") move(element, key === "j" ? 1 : -1);
-  else if (!label || event.repeat) return;
-  else if (key === "e") edit(label);
-  else if (key === "u") setMark(label, null);
-  else if (key === "r" || key === "w") {
-    setMark(label, { verdict: key === "r" ? "right" : "wrong" });
-    move(element, 1);
-  } else return;
+  const isTyping = event.target.matches("textarea, .said select, #search, #threshold");
+  const isOfControl = /^( |arrow)/.test(key) && event.target.matches("input, select, summary, button:not(.card *)");
+  const isShortcut = event.altKey || ((event.ctrlKey || event.metaKey) && key !== "z");
+  if (isTyping || isOfControl || isShortcut || !KEYS.has(key) || (key === " " && !players.size)) return;
   event.preventDefault();
+  followScrolling();
+  if (!event.repeat || REPEATING.includes(key)) KEYS.get(key)(event);
 });
 
 list.addEventListener("click", ({ target }) => {
-  if (!target.matches(".verdicts button")) return;
   const label = labels.get(target.closest("[data-label]"));
-  if (target.value === "edited") edit(label);
-  else setMark(label, target.ariaPressed === "true" ? null : { verdict: target.value });
+  // Or Space would press the button again.
+  if (target.matches(".card button")) current?.focus({ preventScroll: true });
+  if (!label) return;
+  if (target.matches(".sentence") && getSelection().isCollapsed) toggleSentence(label, label.sentences.indexOf(target));
+  else if (!target.matches(".verdicts button")) return;
+  else if (target.value === "edited") edit(label);
+  else if (target.ariaPressed === "true") setMark(label, null);
+  else setVerdict(label, target.value);
 });
 
-// Like `eval`, which takes texts that differ only in case, width, spaces, hyphens or quotes for one answer.
-const same = (a, b) => new Set([a, b].map((text) => levelled(text).replace(/[-‐–_'‘’"“”「」《》\s]/g, ""))).size === 1;
-
-// One row for each clip and task, though a job that ran twice has two cards.
-function references() {
-  const groups = Map.groupBy(marked("right", "wrong", "edited"), ({ clip, task }) => JSON.stringify([clip, task]));
-  return [...groups.values()].map((group) => {
-    const [right, wrong] = [new Set(), new Set()];
-    for (const { key, text } of group) {
-      const { verdict, correction } = marks.get(key);
-      if (verdict === "wrong" || (correction && !same(correction, text))) wrong.add(text);
-      if (verdict !== "wrong") right.add(correction ?? text);
-    }
-    const { clip, task, isCategory } = group[0];
-    const rights = [...right].filter((text) => ![...wrong].some((other) => same(text, other)));
-    const fields = isCategory && rights.length
-      ? { category: rights.at(-1) }
-      : { right_answers: rights, wrong_answers: [...wrong] };
-    return JSON.stringify({ schema_version: 2, ...clip, task, ...fields });
-  });
-}
-
-function jobsToRedo() {
-  return [...new Map(marked("wrong", "edited").map(({ clip, job }) => [JSON.stringify(clip), job])).values()];
-}
-
-for (const [name, lines] of [["references", references], ["redo", jobsToRedo]]) {
-  byId(name).addEventListener("click", () => {
-    const href = URL.createObjectURL(new Blob(lines().map((line) => `${line}\n`), { type: "application/jsonl" }));
-    Object.assign(document.createElement("a"), { href, download: `${name}.jsonl` }).click();
-  });
-}
-
-addEventListener("storage", load);
-load();
+loadMarks();

@@ -4,17 +4,17 @@ from typing import NamedTuple
 
 from clipmill.labels.reading import Labels
 from clipmill.labels.sources import outcome_of
+from clipmill.quality.evaluation.estimates import filters_of
+from clipmill.quality.evaluation.population import ANSWERED, PARSED, Population, populations
 from clipmill.quality.evaluation.scoring import LABELLERS
 from clipmill.quality.report.histogram import REGION, Histogram, histogram
+from clipmill.recipes import Recipe
 from clipmill.recipes.skip import NUMBERS
 from clipmill.schema.failure import Outcome
 
 EXAMPLES, WEAKEST, _IN_A_REGION = 5, 25, 2
+_MEASURED = 10_000  # rows, so that the page can try several skip rules together
 MOST_VALUES, OTHERS = 100, "(all others)"  # a user's own schema may put free text where a category would stand
-_PARTS = (
-    "MAP(VARCHAR, STRUCT(primary_category VARCHAR, flags VARCHAR[], confidence MAP(VARCHAR, DOUBLE), claims MAP("
-    f"VARCHAR, STRUCT(support DOUBLE)[]), measurements STRUCT({', '.join(f'{n} DOUBLE' for n in NUMBERS)})))"
-)
 _FACETS = """
     CASE WHEN code IS NOT NULL THEN [('failure', '', code)] ELSE [('labeller', '', one) FOR one IN labellers] ||
     CASE WHEN skipped IS NOT NULL THEN [('skipped', '', skipped)] ELSE [
@@ -44,6 +44,8 @@ class Pick(NamedTuple):
     outcome: Outcome
     drawn: bool
     """False for one that is here only as an example of something rare."""
+    lot: int
+    """Its place in the random order."""
     confidence: float | None
     """The lowest of its tasks', as `support` is that of its weakest claim."""
     support: float | None
@@ -61,19 +63,24 @@ class Survey(NamedTuple):
     histograms: dict[str, Histogram]
     picks: list[Pick]
     """In the order of reading."""
+    measured: list[tuple[float | None, ...]]
+    """A larger random sample, with a value for each histogram."""
+    populations: dict[str, Population]
+    recipes: dict[str, Recipe]
+    """Those that are known, by hash."""
+    filters: list[str]
 
 
-def survey(labels: Labels, size: int, seed: int = 0) -> Survey:
+def survey(labels: Labels, size: int) -> Survey:
     """Draws `size` rows by a hash of the id, and adds the weakest, and examples of each facet and of each histogram."""
     scratch = labels.scratch
     scratch.append("surveyed", f"""
-        SELECT position, md5_number_upper('{seed}:' || job_id) AS lot, code, skipped,
+        SELECT position, md5_number_upper('{int(labels.selection.seed)}:' || job_id) AS lot, code, skipped,
             list_min(map_values(d.confidence)) AS confidence,
             list_min([claim.support FOR claim IN flatten(map_values(d.claims))]) AS support,
             {", ".join(f"if(d.measurements.{n} BETWEEN 0 AND 1, d.measurements.{n}, NULL) AS {n}" for n in NUMBERS)},
-            {_FACETS} AS facets
-        FROM (SELECT *, {LABELLERS} AS labellers, json_transform(doc, '"{_PARTS}"') AS parts,
-            parts['details'] AS d FROM {labels.name})
+            {_FACETS} AS facets, {ANSWERED}
+        FROM (SELECT *, {LABELLERS} AS labellers, {PARSED} FROM {labels.name})
     """)  # fmt: skip
     scratch.view("facets", "SELECT position, lot, confidence, support, unnest(facets, recursive := true) FROM surveyed")
     scratch.table("common", f"""
@@ -90,7 +97,7 @@ def survey(labels: Labels, size: int, seed: int = 0) -> Survey:
     """)  # fmt: skip
     scratch.table("picks", f"""
         SELECT position, bool_or(drawn) AS drawn FROM (
-            (SELECT position, true AS drawn FROM surveyed ORDER BY lot LIMIT {size})
+            (SELECT position, true AS drawn FROM surveyed ORDER BY answered = [], lot LIMIT {size})
             UNION ALL SELECT unnest(examples), false FROM counts
             UNION ALL SELECT unnest(min_by(position, support, {WEAKEST})[:{size}]), false FROM surveyed
             UNION ALL SELECT unnest(min_by(position, lot, {_IN_A_REGION})[:{size}]), false
@@ -98,17 +105,24 @@ def survey(labels: Labels, size: int, seed: int = 0) -> Survey:
         ) GROUP BY position
     """)  # fmt: skip
     found = scratch.query(f"""
-        SELECT doc, drawn, confidence, support, struct_pack({", ".join(NUMBERS)}), numbers
+        SELECT doc, drawn, lot, confidence, support, struct_pack({", ".join(NUMBERS)}), numbers
         FROM {labels.name} JOIN (FROM surveyed JOIN picks USING (position)) USING (position) JOIN (
             SELECT position, list(number) AS numbers FROM bounded SEMI JOIN picks USING (position)
             JOIN counts USING (kind, task, value) GROUP BY position
         ) USING (position) ORDER BY position
     """)
     picks = [
-        Pick(outcome_of(doc), drawn, confidence, support, {k: v for k, v in measured.items() if v is not None}, numbers)
-        for doc, drawn, confidence, support, measured, numbers in found
+        Pick(outcome_of(doc), drawn, lot, confidence, support, {k: v for k, v in of.items() if v is not None}, numbers)
+        for doc, drawn, lot, confidence, support, of, numbers in found
     ]
     totals = scratch.one("SELECT count(*) - count(skipped) - count(code), count(skipped), count(code) FROM surveyed")
     facets = [Facet(*row) for row in scratch.query("SELECT number, kind, task, value, n FROM counts ORDER BY number")]
     histograms = {name: counted for name in NUMBERS if (counted := histogram(scratch, "surveyed", name))}
-    return Survey(totals[0], totals[1], totals[2], facets, histograms, picks)
+    columns = ", ".join(histograms) or "NULL"
+    measured = f"SELECT {columns} FROM surveyed WHERE coalesce({columns}) IS NOT NULL ORDER BY lot LIMIT {_MEASURED}"
+    return Survey(
+        totals[0], totals[1], totals[2], facets, histograms, picks, [*scratch.query(measured)],
+        populations=populations(scratch, "surveyed"),
+        recipes={recipe.hash: recipe for recipe in labels.recipes},
+        filters=filters_of(labels.selection),
+    )  # fmt: skip
