@@ -11,10 +11,10 @@ from devtools.broker import cluster
 @pytest.mark.usefixtures("broker")
 def test_every_topic_keeps_its_records_for_ever_on_more_than_one_broker():
     lossy = {"default.replication.factor": 1, "log.retention.bytes": 1 << 30, "log.cleanup.policy": "compact,delete"}
-    with cluster(2, **lossy) as brokers:
+    with cluster(3, **lossy, **{"min.insync.replicas": 1}) as brokers:
         settings = KafkaSettings(bootstrap_servers=brokers[0].address)
         topics = {name: describe_topic(settings, name) for name in create_topics(settings, 2)}
-    assert {topic.replication_factor for topic in topics.values()} == {2}
+    assert {(topic.replication_factor, topic.config["min.insync.replicas"]) for topic in topics.values()} == {(3, "2")}
     for name in (*settings.job_topics, settings.results_topic, settings.dead_letters_topic):
         config = topics.pop(name).config
         assert [config[key] for key in ("retention.ms", "retention.bytes", "cleanup.policy")] == ["-1", "-1", "delete"]

@@ -83,7 +83,7 @@ def test_a_topic_that_retention_has_cut_is_refused_and_the_old_export_stays(topi
     [deleted] = admin.delete_records([TopicPartition(topic, number, 1)]).values()
     deleted.result(60)
     manifest = write_jobs(tmp_path / "jobs.jsonl", [{"url": "/a.mp4"}])
-    for command in ["export", out], ["reconcile", manifest]:
+    for command in ["export", out], ["reconcile", manifest], ["report", "--out", tmp_path / "report.html"]:
         with pytest.raises(ConfigError, match=r"has deleted 1 of the \d+ offsets .* Give --partial"):
             clipmill(topics, *command)
     assert len(read_outcomes(out)) == 8

@@ -149,6 +149,13 @@ def test_a_near_miss_of_a_category_is_an_error_and_writes_nothing(export, tmp_pa
     assert not (tmp_path / "out.jsonl").exists()
 
 
+def test_a_near_miss_of_a_flag_is_an_error_and_another_known_flag_is_not(export):
+    rows = [labelled("a", "ego", flags=["black_frames"])]
+    with pytest.raises(ConfigError, match="no outcome has the flag 'blck_frames', but some have 'black_frames'"):
+        export(rows, "--without-flag", "blck_frames")
+    assert export(rows, "--without-flag", "frozen_frames") == {"a:old"}
+
+
 def test_a_category_that_only_did_not_occur_is_a_warning(export):
     assert export([labelled("a", "safe")], "--without-category", "unsafe", "--without-category", "zebra") == {"a:old"}
     assert "no outcome has the category 'zebra' (they have: safe)" in export.output

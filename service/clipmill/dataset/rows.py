@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from clipmill.dataset.template import template_of
+from clipmill.redact import redact_json
 from clipmill.schema.result import Result
 from clipmill.video.cut import Cut, hash_of
 from clipmill.video.image.perceptual_hash import NEAR_DUPLICATE_BITS, distance
@@ -97,7 +98,8 @@ def _same_clip(one: Result, other: Result) -> bool:
 
 
 def _labels(result: Result, text: str | None) -> Row:
-    details = result.details
+    """A set is made to be shared, and a spare column of a manifest may hold a signed URL."""
+    result, details = result.model_copy(update={"metadata": redact_json(result.metadata)}), result.details
     categories = (each.get("primary_category") for each in _answers(result, "tag").values() if isinstance(each, dict))
     return {
         "text": _text(result, text),

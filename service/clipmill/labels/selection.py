@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 
+from clipmill.clip import Flag
 from clipmill.errors import ConfigError
 from clipmill.progress import warn
 from clipmill.scratch import Scratch, literal
@@ -86,7 +87,7 @@ def short_forms(
             )
     if selection.flags or selection.without_flags:
         flags = measure(rows, "flags", FLAGS)
-        _check_names(scratch, flags, "flag", (*selection.flags, *selection.without_flags))
+        _check_names(scratch, flags, "flag", (*selection.flags, *selection.without_flags), lambda: Flag)
         conditions.append(
             f"position IN (SELECT position FROM {flags} WHERE {_has(selection.flags, selection.without_flags)})"
         )
@@ -122,16 +123,15 @@ def _has(any_of: Collection[str], none_of: Collection[str]) -> str:
 
 
 def _check_names(
-    scratch: Scratch, table: str, kind: str, names: Iterable[str], defined: Callable[[], Iterable[str]] | None = None
+    scratch: Scratch, table: str, kind: str, names: Iterable[str], defined: Callable[[], Iterable[str]]
 ) -> None:
-    """A misspelt `unsafe` would let through all that it was meant to stop. What a recipe defines is meant."""
+    """A misspelt `unsafe` would let through all that it was meant to stop. A defined name is meant."""
     commonest = f"SELECT name FROM (SELECT unnest(value) AS name FROM {table}) WHERE name IS NOT NULL GROUP BY name"
     seen = {_folded(name): name for (name,) in scratch.query(f"{commonest} ORDER BY count(*) DESC LIMIT 10000")}
     for name in (name for name in names if _folded(name) not in seen):
         nearest = difflib.get_close_matches(_folded(name), seen, n=1)
-        if defined and nearest and _folded(name) not in map(_folded, defined()):
-            raise ConfigError(
-                f"no outcome has the {kind} {name!r}, but some have {seen[nearest[0]]!r}; correct it, or name "
-                "the recipe that defines it with --set recipe=FILE"
-            )
+        if nearest and _folded(name) not in map(_folded, defined()):
+            or_name = ", or name the recipe that defines it with --set recipe=FILE" * (kind == "category")
+            message = f"no outcome has the {kind} {name!r}, but some have {seen[nearest[0]]!r}; correct it{or_name}"
+            raise ConfigError(message)
         warn(f"no outcome has the {kind} {name!r} (they have: {', '.join(sorted(seen.values())[:50]) or 'none'})")

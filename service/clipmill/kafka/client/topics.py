@@ -108,7 +108,9 @@ def _create_missing(
                 if not replication_factor and (brokers := len(admin.describe_cluster()["brokers"])) > 1:
                     # Kafka's own default is one copy, however many brokers there are.
                     [usual] = admin.create_topics({name: shape}, validate_only=True)["topics"]
-                    shape["replication_factor"] = min(brokers, _COPIES) if usual.get("replication_factor") == 1 else -1
+                    if usual.get("replication_factor") == 1:
+                        copies = shape["replication_factor"] = min(brokers, _COPIES)
+                        shape["configs"] = {**config, "min.insync.replicas": str(copies - 1)}
                 admin.create_topics({name: shape})
         admin.wait_for_topics(missing, timeout_ms=60_000)
     return missing

@@ -42,12 +42,13 @@ def render(survey: Survey, previews: Sequence[Preview | str | None], source: str
     # As ASCII JSON, any text passes through an attribute unchanged.
     environment.filters |= {"data": partial(json.dumps, separators=(",", ":")), "base64": _base64}
     environment.tests["failure"] = lambda outcome: isinstance(outcome, Failure)
+    checks = (task.verify for recipe in survey.recipes.values() for task in recipe.tasks.values())
     return environment.get_template("page.html").generate(
         source=source,
         survey=survey,
         cards=list(zip(survey.picks, previews, strict=True)),
         titles=_TITLES,
-        threshold=Verify().threshold,
+        threshold=max((check.threshold for check in checks if check), default=Verify().threshold),
         style=style,
         script=script,
         policy="default-src 'none'; img-src data:; media-src data:; "

@@ -8,7 +8,7 @@ from clipmill.quality.evaluation.answers import category_of, label_of
 from clipmill.quality.evaluation.thresholds import signal_of
 from clipmill.quality.report.survey import OTHERS, Survey
 from clipmill.recipes.task import Task
-from clipmill.redact import redact_text, redact_url
+from clipmill.redact import redact_json, redact_text, redact_url
 from clipmill.schema.result import Result
 
 
@@ -16,7 +16,7 @@ def review_data(result: Result, place: str) -> dict[str, Any]:
     """Marks are stored under `key`, which stands for this footage in the labels at this place."""
     by_url = {"url": redact_url(result.url), "start_frame": result.start_frame, "end_frame": result.end_frame}
     by_id = {"job_id": result.job_id} if redact_text(result.job_id) == result.job_id else {}
-    job = by_id | by_url | ({"metadata": _redacted(result.metadata)} if result.metadata else {})
+    job = by_id | by_url | ({"metadata": redact_json(result.metadata)} if result.metadata else {})
     footage = ascii((place, result.job_id, by_url, result.details.measurements and result.details.measurements.hash))
     key = hashlib.sha256(footage.encode()).hexdigest()[:32]
     # The job stays text, since JavaScript would round a long integer in its metadata.
@@ -46,11 +46,3 @@ def checked_itself(result: Result, task: str, survey: Survey) -> bool:
 def _task_of(result: Result, task: str, survey: Survey) -> Task | None:
     recipe = survey.recipes.get((result.details.origin.get(task) or result.details).recipe.hash)
     return recipe.tasks.get(task) if recipe else None
-
-
-def _redacted(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {redact_text(key): _redacted(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_redacted(item) for item in value]
-    return redact_text(value) if isinstance(value, str) else value
