@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Set
+from typing import Any
 from urllib.parse import unquote
 
 # What S3, COS, TOS, OSS, GCS, CloudFront and Azure add to a URL when they sign it.
@@ -80,3 +81,12 @@ def _name(parameter: str) -> str:
 def redact_text(text: str) -> str:
     """The text with every URL in it redacted."""
     return _URL_IN_TEXT.sub(lambda match: redact_url(match[0]), text) if "://" in text or "?" in text else text
+
+
+def redact_json(value: Any) -> Any:
+    """The value with every URL in its keys and texts redacted."""
+    if isinstance(value, dict):
+        return {redact_text(key): redact_json(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [redact_json(item) for item in value]
+    return redact_text(value) if isinstance(value, str) else value
