@@ -30,4 +30,3 @@ autoscaling:
   enabled: true
   minReplicas: 1
   maxReplicas: 8
-  optionalTopicsExist: true

@@ -131,7 +131,7 @@ def test_an_overwritten_object_is_read_anew(s3, data, tmp_path):
     first = decoder.sample(s3.put("again.mp4", data))
     assert decoder.sample("s3://clips/again.mp4").key == first.key
     second = decoder.sample(s3.put("again.mp4", write_video(tmp_path / "b.mp4", first=100)))
-    assert (second.key != first.key, numbers(second)[0]) == (True, 103)
+    assert (second.key != first.key, numbers(second)[0]) == (True, 100)
 
 
 def test_ten_seconds_from_the_middle_of_90_megabytes_read_under_15(s3, tmp_path):
@@ -143,7 +143,7 @@ def test_ten_seconds_from_the_middle_of_90_megabytes_read_under_15(s3, tmp_path)
     url = s3.put("long.mp4", tmp_path / "long.mp4")
     for start in (1750, 1800, 1999):  # at a keyframe, after one, and as far after one as can be
         decoder = InProcess(stores={"s3": s3.store()})
-        assert decoder.sample(url, Span(start, start + 299), Take(20)).indices[0] == start + 7
+        assert decoder.sample(url, Span(start, start + 299), Take(20)).indices[0] == start
         print(start, decoder.meter.bytes)
         assert decoder.meter.bytes < 15e6
 
