@@ -16,7 +16,8 @@ spec:
   completionMode: Indexed
   completions: {{ $parts }}
   parallelism: {{ $parts }}
-  # The parts' failures count together.
+  # A part that keeps failing must not stop the others. Before Kubernetes 1.29, only the total counts.
+  backoffLimitPerIndex: 5
   backoffLimit: {{ mul $parts 6 }}
   template: {{- $pod | nindent 4 }}
 {{- end }}
