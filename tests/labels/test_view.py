@@ -1,5 +1,6 @@
 """A clip's row has the newest answer to each task, whatever the source."""
 
+import hashlib
 import json
 import random
 
@@ -70,6 +71,18 @@ def test_a_pass_without_frames_keeps_what_was_measured_and_a_check_keeps_the_ans
     row = merged(first, later("a", "judge", blind))
     assert (row["caption"], row["details"]["claims"]) == (first["caption"], {"caption": []})
     assert (row["details"]["frames"], row["details"]["video"]) == (first["details"]["frames"], {"width": 640})
+
+
+def test_a_check_of_a_caption_that_has_been_redone_does_not_count(merged):
+    def check(text, support):
+        claims, digest = [{"text": text, "support": support}], hashlib.sha256(text.encode()).hexdigest()
+        details = {"claims": {"caption": claims}, "checked_by": {"caption": "j"}, "checked_text": {"caption": digest}}
+        return later("a", "judge", details)
+
+    passes = [result("a", caption="A cat."), later("a", "better", caption="Un café.")]
+    assert "claims" not in merged(*passes, check("A cat.", 0.1))["details"]
+    row = merged(*passes, check("Un café.", 0.9), check("A cat.", 0.1))
+    assert (row["caption"], row["details"]["claims"]["caption"][0]["support"]) == ("Un café.", 0.9)
 
 
 def test_an_answer_of_a_named_model_is_credited_to_it(merged):

@@ -39,7 +39,7 @@ _RESERVED = literal(sorted(RESERVED_NAMES))
 _OF_ANSWER = ("confidence", "written_by")
 _OF_CLAIMS = ("claims", "checked_by")
 _OF_FRAMES = ("frames", "video", "measurements", "windows")
-_MERGED = (*_OF_ANSWER, *_OF_CLAIMS, "origin", "models", "flags", "answer_flags")
+_MERGED = (*_OF_ANSWER, *_OF_CLAIMS, "checked_text", "origin", "models", "flags", "answer_flags")
 _NEWEST_FIRST = "ms DESC, place DESC, position DESC"
 
 
@@ -77,7 +77,8 @@ def define_labels(scratch: Scratch, name: str, outcomes: str, *, history: bool =
     )"""
     unopened = f"(SELECT * REPLACE ('{{}}' AS doc) FROM {repeated})"  # So only the newest holds anything.
     scratch.append(f"{name}_repeats", _holdings(repeated if merge else unopened))
-    scratch.table(f"{name}_parts", _current_parts(f"{name}_repeats", clip))
+    scratch.table(f"{name}_stale", _stale_checks(f"{name}_repeats", outcomes))
+    scratch.table(f"{name}_parts", _current_parts(f"{name}_repeats", f"{name}_stale", clip))
     untouched = f"(FROM {name}_parts WHERE parts = 1)"
     scratch.table(f"{name}_replaced", f"SELECT position FROM {name}_repeats ANTI JOIN {untouched} USING (position)")
     merged = ""
@@ -96,7 +97,7 @@ def _holdings(rows: str) -> str:
     """
     return f"""
         SELECT * EXCLUDE (pairs, seen), [pair[1] FOR pair IN pairs IF pair[2] = 'NULL'] AS blanks,
-            [pair[1] FOR pair IN pairs IF pair[2] <> 'NULL'] AS answers,
+            [pair[1] FOR pair IN pairs IF pair[2] <> 'NULL'] AS answers, seen[3]::VARCHAR AS checked_text,
             list_concat(
                 answers, ['claims.' || task FOR task IN list_concat(answers, json_keys(seen[1]))],
                 if(seen[2] IS NULL, ['details.rest'], ['details.rest', 'details.frames'])
@@ -108,13 +109,32 @@ def _holdings(rows: str) -> str:
                     pair FOR pair IN list_zip(json_keys(doc), json_type(doc, '$.*'))
                     IF pair[1] NOT IN {_RESERVED} AND code IS NULL
                 ] AS pairs,
-                json_extract(doc, ['$.details.checked_by', '$.details.frames.indices[0]']) AS seen
+                json_extract(doc, ['$.details.checked_by', '$.details.frames.indices[0]', '$.details.checked_text'])
+                    AS seen
             FROM {rows}
         )
     """
 
 
-def _current_parts(repeats: str, clip: str) -> str:
+def _stale_checks(repeats: str, outcomes: str) -> str:
+    """The claims of a text that is not the newest answer, as when an old export was sent to be checked."""
+    return f"""
+        WITH checks AS (
+            SELECT position, job_id, checked_text, unnest(json_keys(checked_text)) AS task
+            FROM {repeats} WHERE checked_text IS NOT NULL
+        ), writers AS (
+            SELECT job_id, task, arg_max(position, (ms, place, position)) AS position
+            FROM (SELECT *, unnest(answers) AS task FROM {repeats}) SEMI JOIN checks USING (job_id, task) GROUP BY ALL
+        ), written AS (
+            SELECT job_id, task, sha256(value_of(doc, task) ->> '$') AS digest
+            FROM (SELECT position, doc FROM {outcomes} SEMI JOIN writers USING (position)) JOIN writers USING (position)
+        )
+        SELECT position, list('claims.' || task) AS stale FROM checks JOIN written USING (job_id, task)
+        WHERE digest <> (value_of(checked_text, task) ->> '$') GROUP BY position
+    """
+
+
+def _current_parts(repeats: str, stale: str, clip: str) -> str:
     """The outcomes that still hold something, with what that is. `part` counts a row's parts, from the newest."""
     newest_first = f"PARTITION BY {clip} ORDER BY {_NEWEST_FIRST}"
     return f"""
@@ -122,9 +142,10 @@ def _current_parts(repeats: str, clip: str) -> str:
             FROM {repeats} WHERE code IS NULL
             UNION ALL FROM {repeats} ANTI JOIN (SELECT job_id FROM {repeats} WHERE code IS NULL) USING (job_id)
         ), of_the_newest_clip AS (
-            FROM counting
+            SELECT * REPLACE ([held FOR held IN holds IF held NOT IN coalesce(stale, [])] AS holds)
+            FROM counting LEFT JOIN {stale} USING (position)
             QUALIFY footage IS NOT DISTINCT FROM first(footage) OVER ({newest_first})
-                AND row_number() OVER (PARTITION BY {clip}, footage, holds ORDER BY {_NEWEST_FIRST}) = 1
+                AND row_number() OVER (PARTITION BY {clip}, footage, holds, stale ORDER BY {_NEWEST_FIRST}) = 1
         ), won AS (
             SELECT position, newest, age, blanks, [held FOR held IN holds IF held NOT IN coalesce(taken, [])] AS won
             FROM (

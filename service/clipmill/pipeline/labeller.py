@@ -1,6 +1,7 @@
 """One job from start to end: fetch and decode its clip, run its tasks, write its outcome."""
 
 import asyncio
+import hashlib
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -136,6 +137,7 @@ class Labeller:
                     if (task.model or task.verify) and task.kind.asks
                 },
                 checked_by={name: self._named(task.checker).name for name, task in done.items() if task.checker},
+                checked_text={name: hashlib.sha256(answers[name].encode()).hexdigest() for name in sorted(same)},
                 recipe=RecipeName(name=state.recipe.name, hash=state.recipe.hash),
                 windows=state.windows,
                 video=state.video,
