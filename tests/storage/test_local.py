@@ -55,4 +55,4 @@ def test_a_settled_file_keeps_its_key_until_it_is_overwritten(root, monkeypatch)
     assert InProcess(local_roots=[root]).sample(path).key == key
     write_video(root / "new.mp4", first=100).rename(path)
     again = decoder.sample(path)
-    assert (again.key != key, numbers(again)[0]) == (True, 103)
+    assert (again.key != key, numbers(again)[0]) == (True, 100)

@@ -9,11 +9,14 @@ import pytest
 from PIL import Image, ImageDraw, ImageFont
 
 from clipmill.errors import ConfigError
+from clipmill.labels.reading import open_labels
+from clipmill.labels.selection import Selection
 from clipmill.manifests import ReadingOptions, open_manifest
 from clipmill.quality.evaluation.matching import match
 from clipmill.quality.evaluation.references import read_references
 from clipmill.quality.evaluation.scoring import score
 from clipmill.recipes import load_recipe
+from clipmill.settings import Settings
 from tests.support.campaigns import clipmill
 from tests.support.pipelines import pipeline_for
 from tests.support.scripted import ScriptedEngine
@@ -110,8 +113,13 @@ def runs(folder):
                         run.append(outcome.model_copy(update=changed))
         return outcomes
 
+    def scored(run):
+        (results := folder / "results.jsonl").write_bytes(b"\n".join(outcome.to_json() for outcome in run))
+        with open_labels(results, Settings(), Selection(), failures=True) as labels:
+            return score(references, match(references, labels))
+
     references = read_references(folder / "references.jsonl", None, print)
-    return {fault: score(references, match(references, run)) for fault, run in asyncio.run(label()).items()}
+    return {fault: scored(run) for fault, run in asyncio.run(label()).items()}
 
 
 @pytest.fixture
