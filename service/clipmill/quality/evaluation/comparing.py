@@ -97,7 +97,8 @@ def _summary(labels: Labels, run: str, scored: Score | None) -> dict[str, Any]:
     labels.scratch.append(run, f"""
         SELECT position, job_id, url, code, skipped, coalesce(code, 'skipped: ' || skipped, 'result') AS state,
             if(code IS NULL, {LABELLERS}, []) AS labellers, texts(top['details'] -> 'flags') AS flags,
-            if(code IS NULL, map_without(top, {literal(RESERVED_NAMES)}), MAP {{}}) AS answers
+            map_from_entries([e FOR e IN map_entries(top) IF code IS NULL AND e.key NOT IN {literal(RESERVED_NAMES)}])
+                AS answers
         FROM (SELECT *, fields(doc) AS top FROM {labels.unfiltered} SEMI JOIN jobs USING (job_id))
     """)  # fmt: skip
     counted = (_COUNTED | {"tasks": "map_keys(answers)"}).items()
