@@ -84,7 +84,7 @@ async def test_a_host_that_is_down_is_not_asked_for_every_clip(web):
 
 def test_a_report_from_kafka_reads_only_what_a_worker_may(topics, video, tmp_path):
     # Whoever can write to the topic can also leave out `details.source`.
-    publish_results(topics, seen(video), seen(write_video(tmp_path / "private.mp4", 60)))
+    publish_results(topics, seen(video), seen(write_video(tmp_path / "private.mp4", 60)) | {"job_id": "b"})
     roots = f'sources.local_roots=["{video.parent}"]'
     run = clipmill(topics, "report", "--out", tmp_path / "r.html", "--set", roots, "--set", "decode.processes=1")
     assert "2 results and 0 failures" in run.stdout
