@@ -3,13 +3,15 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, Self
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any, Self
 
 from clipmill.schema.job import Job
 from clipmill.schema.result import Frames, Measurements, VideoInfo
+
+# The client imports this module, and needs no numpy.
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 MOST_TOP_LOGPROBS = 20  # in OpenAI's protocol, and by default in vLLM
 
@@ -78,7 +80,7 @@ Planner = Callable[[SpanInfo], FramePlan]
 class Clip:
     """The sampled frames of a span, distinct and in time order. There are at most as many as the plan asked for."""
 
-    pixels: NDArray[np.uint8]  # frame, row, column, RGB
+    pixels: "NDArray[np.uint8]"  # frame, row, column, RGB
     indices: tuple[int, ...]  # from the start of the video
     seconds: tuple[float, ...]  # from the start of the span
     start_frame: int

@@ -8,19 +8,22 @@ from collections.abc import Generator, Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from clipmill.concurrency import first_of
 from clipmill.errors import ClipmillError, Code, JobError, Stage
 from clipmill.kafka.consumer.scheduler import Scheduler
 from clipmill.logs import log_as_a_library
-from clipmill.pipeline import Pipeline
-from clipmill.recipes import Recipe, load_recipe
 from clipmill.schema.failure import Failure, Outcome
 from clipmill.schema.job import Job
 from clipmill.schema.parse import job_from_fields
 from clipmill.settings import Settings
 from clipmill.settings.load import load_settings
+
+# These load numpy, which a producer that imports all of the package's names does without.
+if TYPE_CHECKING:
+    from clipmill.pipeline import Pipeline
+    from clipmill.recipes import Recipe
 
 JobLike = Job | Mapping[str, Any] | str | os.PathLike[str]
 _ROOM_CHECK_SECONDS = 0.1
@@ -39,6 +42,8 @@ def label(
     `settings` override the environment's, which override those of the file `config`. With `keep`, the models stay
     loaded for the next call with the same settings. Raises ClipmillError for what is no job's fault.
     """
+    from clipmill.recipes import load_recipe
+
     log_as_a_library()
     # Every failure is yielded, so there is nothing for the canary to protect.
     loaded = load_settings(Path(config) if config else None, ["pipeline.canary=false", dict(settings or {})])
@@ -64,7 +69,7 @@ def _parsed(numbered: tuple[int, object]) -> Job | Failure:
 
 
 def _outcomes(
-    jobs: Iterator[Job | Failure], settings: Settings, recipe: Recipe, keep: bool
+    jobs: Iterator[Job | Failure], settings: Settings, recipe: "Recipe", keep: bool
 ) -> Generator[Outcome, None, None]:
     """The jobs are read in the caller's thread, and no further ahead than keeps the engine busy."""
     running: set[Future[Outcome]] = set()
@@ -97,7 +102,8 @@ class _PipelineThread:
         self._calls = 0
         self._keep = False
         self._thread: threading.Thread | None = None
-        self._ready, self._stop, self._ended = Future[Pipeline](), Future[None](), Future[Any]()
+        self._ready: Future[Pipeline] = Future()
+        self._stop, self._ended = Future[None](), Future[Any]()
 
     @classmethod
     @contextmanager
@@ -121,7 +127,7 @@ class _PipelineThread:
                 if not own._calls and not (own._keep and own is cls._current and own._ready.done()):
                     own.close()
 
-    def label(self, job: Job, recipe: Recipe) -> Future[Outcome]:
+    def label(self, job: Job, recipe: "Recipe") -> Future[Outcome]:
         """The first job waits here for the models."""
         with self._lock:
             if self._thread is None:
@@ -160,8 +166,10 @@ class _PipelineThread:
         if self._ended.done():
             raise self._ended.exception() or ClipmillError("the pipeline was closed")
 
-    def _run(self, recipe: Recipe) -> None:
+    def _run(self, recipe: "Recipe") -> None:
         async def serve() -> None:
+            from clipmill.pipeline import Pipeline
+
             self._loop = asyncio.get_running_loop()
             async with Pipeline(self._key[1], recipe=recipe, read_anything=True) as pipeline:
                 self._ready.set_result(pipeline)
