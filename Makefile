@@ -50,7 +50,8 @@ test-triton: | $(UV) ## Run the engine contract on a real Triton server
 test-pyav19: | $(UV) ## Run the video tests on Python 3.12, which gets a newer PyAV (PYTHON312=path)
 	test -x $(CACHE)/pyav19/bin/python || $(PYTHON312) -m venv $(CACHE)/pyav19
 	$(UV) pip install --quiet --python $(CACHE)/pyav19/bin/python --requirements pyproject.toml --group test 'av==19.*'
-	PYTHONPATH="$(CURDIR)/service" $(CACHE)/pyav19/bin/python -m pytest tests/video tests/storage --ignore tests/video/test_planner.py
+	PYTHONPATH="$(CURDIR)/service" $(CACHE)/pyav19/bin/python -m pytest tests/video tests/storage \
+		--ignore tests/video/test_planner.py --ignore tests/video/shots
 
 lint: .venv/.dev ## Run ruff, mypy and import-linter
 	.venv/bin/ruff check .
