@@ -109,8 +109,9 @@ def _create_missing(
                     # Kafka's own default is one copy, however many brokers there are.
                     [usual] = admin.create_topics({name: shape}, validate_only=True)["topics"]
                     if usual.get("replication_factor") == 1:
-                        copies = shape["replication_factor"] = min(brokers, _COPIES)
-                        shape["configs"] = {**config, "min.insync.replicas": str(copies - 1)}
+                        shape["replication_factor"] = min(brokers, _COPIES)
+                if shape["replication_factor"] == _COPIES:
+                    shape["configs"] = {**config, "min.insync.replicas": str(_COPIES - 1)}
                 admin.create_topics({name: shape})
         admin.wait_for_topics(missing, timeout_ms=60_000)
     return missing
