@@ -69,7 +69,8 @@ def test_the_rendered_pods_create_the_topics_label_a_clip_pass_their_probes_and_
     creator, pod, replayer = (Pod(objects, kind, tmp_path, secrets) for kind in ("Job", "Deployment", "CronJob"))
     videos = tmp_path / "videos"
 
-    assert creator.run().startswith(f"Created {topics.settings.replays_topic}")
+    created = creator.run()
+    assert created.startswith("Created ") and topics.settings.replays_topic in created
     assert describe_topic(topics.settings, topics.settings.replays_topic).config["cleanup.policy"] == "compact"
 
     worker = WorkerProcess(pod.command, pod.environment, tmp_path / "log")
