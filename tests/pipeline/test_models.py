@@ -57,7 +57,7 @@ async def test_a_judge_gets_frames_of_its_own_from_the_one_decode_and_changes_no
         plain = await pipeline.label(Job(url=video, recipe="economy"))
 
     written, alone, [asked] = writer.requests[0].clip, writer.requests[2].clip, judge.requests
-    assert (written.key, written.revisited, (written.pixels == alone.pixels).all()) == (alone.key, False, True)
+    assert (written.seconds, written.revisited, (written.pixels == alone.pixels).all()) == (alone.seconds, False, True)
     assert (result.details.frames, result.details.measurements) == (plain.details.frames, plain.details.measurements)
     assert set(result.details.flags) - set(plain.details.flags) == {"unsupported_claim"}
 
