@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from clipmill.recipes import Recipe
+from clipmill.schema.timed import TIMED_TEXTS
 
 Shape = Any
 """As DuckDB's `json_structure` writes it: a type's name, `[SHAPE]` for a list, or a dict of shapes for an object."""
@@ -80,21 +81,35 @@ def has_plain_keys(shape: dict[str, Shape]) -> bool:
 
 
 def columns(shape: Shape, path: Steps = ()) -> Iterator[tuple[Steps, Shape]]:
-    """Each column's path, and its type: a scalar, a list of scalars, JSON, or NULL if it has held nothing else."""
+    """Each column's path, and its type: a scalar, a list of scalars or of timed texts, JSON, or NULL if only that."""
     if isinstance(shape, dict) and (not path or has_plain_keys(shape)):
         for key, inner in shape.items():
             yield from columns(inner, (*path, key))
     elif isinstance(shape, list) and str(shape[0]) in (*_ARROW_TYPES, NULL):
         yield path, ["VARCHAR"] if shape == [NULL] else shape
+    elif len(path) == 1 and _holds_timed_texts(shape):
+        yield path, schema_shape(TIMED_TEXTS)
     else:
         yield path, shape if isinstance(shape, str) else JSON
 
 
+def _holds_timed_texts(shape: Shape) -> bool:
+    """Their keys may come in any order, and their seconds as whole numbers."""
+    if not (isinstance(shape, list) and isinstance(shape[0], dict)):
+        return False
+    fields = {key: "DOUBLE" if kind == "BIGINT" else kind for key, kind in shape[0].items()}
+    return bool([fields] == schema_shape(TIMED_TEXTS))
+
+
 def arrow_field(path: Steps, kind: Shape) -> Any:
     name = ".".join(path)
-    if isinstance(kind, list):
-        return pa.field(name, pa.list_(_ARROW_TYPES[kind[0]]))
-    return pa.field(name, _ARROW_TYPES[kind]) if kind in _ARROW_TYPES else json_field(name)
+    return json_field(name) if kind in (JSON, NULL) else pa.field(name, _arrow_type(kind))
+
+
+def _arrow_type(kind: Shape) -> Any:
+    if isinstance(kind, dict):
+        return pa.struct({key: _arrow_type(inner) for key, inner in kind.items()})
+    return pa.list_(_arrow_type(kind[0])) if isinstance(kind, list) else _ARROW_TYPES[kind]
 
 
 def arrow_fields(shape: Shape) -> list[Any]:

@@ -84,9 +84,14 @@ class TableBuilder:
 
 
 def _fits(kind: Any) -> _Fits:
+    if pa.types.is_struct(kind):
+        fields = {field.name: _fits(field.type) for field in kind}
+        return lambda value: (
+            type(value) is dict and value.keys() == fields.keys() and all(fields[key](value[key]) for key in value)
+        )
     if not pa.types.is_list(kind):
         return _FITS[kind]
-    item_fits = _FITS[kind.value_type]
+    item_fits = _fits(kind.value_type)
     return lambda value: type(value) is list and all(map(item_fits, value))
 
 

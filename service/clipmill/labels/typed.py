@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from functools import reduce
 
 from clipmill.errors import ConfigError
-from clipmill.labels.shapes import JSON, NULL, Shape, Steps, columns, either, has_plain_keys, value_shape
+from clipmill.labels.shapes import JSON, NULL, Shape, Steps, columns, either, has_plain_keys, schema_shape, value_shape
+from clipmill.schema.timed import TIMED_TEXTS, TimedText
 from clipmill.scratch import Scratch, identifier, literal
 
 _FIRST = {
@@ -69,6 +70,8 @@ def structure(shape: Shape, named: str = "", steps: int = 0) -> Shape:
     """For `json_transform`. An object that cannot be a struct is JSON, unless `named` names keys that can be one."""
     if steps > _MOST_STEPS:
         return JSON
+    if steps == 1 and shape == [NULL] and any(f".{key}" in named for key in TimedText.__annotations__):
+        return schema_shape(TIMED_TEXTS)  # No clip has any speech, say, so only the expression tells what it would be.
     if isinstance(shape, list):
         return [structure(shape[0], named, steps + 1)]
     if not isinstance(shape, dict):
