@@ -10,6 +10,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from clipmill.recipes import Sampling, Task
+from clipmill.recipes.kinds.events import EventOptions
 from clipmill.recipes.options import Checks, GenerationOptions
 from clipmill.recipes.taxonomy import Category, SubTag
 from clipmill.recipes.verify import Verify
@@ -64,6 +65,7 @@ def _recipe_reference() -> str:
         "A task": Task,
         "A task's `generation`": GenerationOptions,
         "A task's `checks`": Checks,
+        "A task's `events`": EventOptions,
         "A task's `verify`": Verify,
         "A condition of `when`": Condition,
         "A category": Category,

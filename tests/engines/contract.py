@@ -14,7 +14,7 @@ from clipmill.clip import Clip, Generation, Request
 from clipmill.engines import create_engine
 from clipmill.errors import Code, ConfigError, JobError
 from clipmill.pipeline import planner_for
-from clipmill.recipes import load_recipe
+from clipmill.recipes import Task, load_recipe
 from clipmill.settings.engine import EngineSettings
 from devtools.tiny_qwen import END_ID
 
@@ -174,6 +174,11 @@ class Contract:
         constraint = load_recipe("default").tasks["tag"].kind.constraint
         answer = await engine.generate(Request("Tag it", None, Generation(max_tokens=60, **LIVELY), constraint))
         assert "".join(answer.text.split()).startswith('{"primary_category":"')
+
+    async def test_the_constraint_of_events_compiles(self, engine):
+        constraint = Task(prompt="?", events={"cover": True, "choices": ["走", "run"]}).kind.constraint
+        answer = await engine.generate(Request("List them", None, Generation(max_tokens=60, **LIVELY), constraint))
+        assert "".join(answer.text.split()).startswith('[{"start_seconds":')
 
     async def test_a_constraint_that_cannot_be_compiled_is_named_as_the_cause(self, engine):
         with pytest.raises(JobError, match=r"(?i)schema|grammar") as caught:

@@ -160,11 +160,15 @@ def _add_requests(
         if task.verify and task.checker:
             model, given = models[task.checker], state.given.get(name)
             answer = _answer(state, name, model)
-            claims = len(sentences(given.text)) if given else math.ceil(answer / _SENTENCE_TOKENS)
-            question = _TEMPLATE_TOKENS + video(task.checker) + model.count_tokens(task.verify.question_for(""))
-            cost.prompt_tokens[task.checker] += times * (claims * question + answer)
+            question = _TEMPLATE_TOKENS + model.count_tokens(task.verify.question_for(""))
+            if task.verifies_events:  # Between them they show about all the frames, and none from the cache.
+                claims, frames = math.ceil(answer / _JSON_ANSWER_TOKENS), video(task.checker)
+            else:
+                claims = len(sentences(given.value)) if given else math.ceil(answer / _SENTENCE_TOKENS)
+                frames = claims * video(task.checker)
+                seeing[task.checker] += claims
+            cost.prompt_tokens[task.checker] += times * (claims * question + frames + answer)
             cost.completion_tokens[task.checker] += times * claims
-            seeing[task.checker] += claims
     if seeing[MAIN]:
         cost.video_tokens += times * video(MAIN)
         cost.cached_tokens += times * video(MAIN) * (seeing[MAIN] - 1)
@@ -176,6 +180,6 @@ def _answer(state: JobState, name: str, model: Model) -> int:
         return model.count_tokens(quote_answer(name, state.inputs_of("")[name]))
     task = state.tasks[name]
     if name in state.given:
-        return model.count_tokens(state.given[name].text)
-    usual = _TEXT_ANSWER_TOKENS if task.answer_schema is None else _JSON_ANSWER_TOKENS
+        return model.count_tokens(str(state.given[name].value))
+    usual = _TEXT_ANSWER_TOKENS if task.answer_schema is None or task.kind.timed else _JSON_ANSWER_TOKENS
     return min(max(usual, task.generation.min_tokens), task.generation.max_tokens)

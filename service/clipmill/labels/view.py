@@ -118,6 +118,10 @@ def _holdings(rows: str) -> str:
 
 def _stale_checks(repeats: str, outcomes: str) -> str:
     """The claims of a text that is not the newest answer, as when an old export was sent to be checked."""
+    # As `schema.timed.as_lines` writes them.
+    events = """json_transform(answer, '[{"start_seconds": "DOUBLE", "end_seconds": "DOUBLE", "text": "VARCHAR"}]')"""
+    line = "printf('%.0f %.0f %s', floor(e.start_seconds * 1000), floor(e.end_seconds * 1000), e.text)"
+    lines = f"coalesce(array_to_string([{line} || chr(10) FOR e IN {events}], ''), '')"
     return f"""
         WITH checks AS (
             SELECT position, job_id, checked_text, unnest(json_keys(checked_text)) AS task
@@ -126,7 +130,8 @@ def _stale_checks(repeats: str, outcomes: str) -> str:
             SELECT job_id, task, arg_max(position, (ms, place, position)) AS position
             FROM (SELECT *, unnest(answers) AS task FROM {repeats}) SEMI JOIN checks USING (job_id, task) GROUP BY ALL
         ), written AS (
-            SELECT job_id, task, sha256(value_of(doc, task) ->> '$') AS digest
+            SELECT job_id, task, value_of(doc, task) AS answer,
+                sha256(if(json_type(answer) = 'ARRAY', {lines}, answer ->> '$')) AS digest
             FROM (SELECT position, doc FROM {outcomes} SEMI JOIN writers USING (position)) JOIN writers USING (position)
         )
         SELECT position, list('claims.' || task) AS stale FROM checks JOIN written USING (job_id, task)

@@ -32,8 +32,8 @@ class TaskRun:
         return self.state.inputs_of(self.name)
 
     @property
-    def given(self) -> str:
-        return self.state.given[self.name].text
+    def given(self) -> Any:
+        return self.state.given[self.name].value
 
     def count_tokens(self, text: str) -> int:
         return self.engine.model.count_tokens(text)
@@ -69,6 +69,7 @@ class TaskRun:
             answer = await self.generate(task.kind.request(text, clip, attempt, self.engine.model.thinking_tokens))
             try:
                 accepted = task.kind.check(replace(answer, text=answer_alone(answer.text)))
+                accepted = task.kind.fit(accepted, clip) if clip else accepted
             except Rejected as rejection:
                 reason = str(rejection)
                 log.info("answer rejected", task=name, attempt=attempt + 1, reason=reason)

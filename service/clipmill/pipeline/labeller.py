@@ -20,6 +20,7 @@ from clipmill.recipes.skip import SkipRules, first_match
 from clipmill.redact import redact_url
 from clipmill.schema.failure import Failure, Outcome
 from clipmill.schema.result import Details, Frames, ModelName, RecipeName, Result
+from clipmill.schema.timed import TimedText, as_lines
 from clipmill.settings.engine import MAIN
 from clipmill.video.image.measure import join_measurements
 
@@ -45,6 +46,10 @@ def _skip(state: JobState) -> bool:
     if state.measurements is not None:
         state.skipped = first_match(_rules(state), state.measurements)
     return state.skipped is not None
+
+
+def _digest(answer: str | list[TimedText]) -> str:
+    return hashlib.sha256((answer if isinstance(answer, str) else as_lines(answer)).encode()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -137,7 +142,7 @@ class Labeller:
                     if (task.model or task.verify) and task.kind.asks
                 },
                 checked_by={name: self._named(task.checker).name for name, task in done.items() if task.checker},
-                checked_text={name: hashlib.sha256(answers[name].encode()).hexdigest() for name in sorted(same)},
+                checked_text={name: _digest(answers[name]) for name in sorted(same)},
                 recipe=RecipeName(name=state.recipe.name, hash=state.recipe.hash),
                 windows=state.windows,
                 video=state.video,

@@ -11,12 +11,16 @@ from clipmill.recipes.when import ValuePath
 
 
 def rounds(tasks: Mapping[str, Task]) -> list[dict[str, Task]]:
-    """A task comes a round after those that its `when` tests, and no sooner than those that it reads."""
+    """A task comes a round after those that its `when` tests, and no sooner than those that it reads.
+
+    Events are verified only when their round is over, so their readers come a round later too.
+    """
     numbers: dict[str | None, int] = {}
     found = defaultdict[int, dict[str, Task]](dict)
     for name, task in tasks.items():
         tested = (numbers[path.task] + 1 for path, _ in task.conditions if path.task in numbers)
-        numbers[name] = max([0, *tested, *(numbers.get(read, 0) for read in task.reads)])
+        read = (numbers[each] + tasks[each].verifies_events for each in task.reads if each in numbers)
+        numbers[name] = max([0, *tested, *read])
         found[numbers[name]][name] = task
     return [found[number] for number in sorted(found)]
 

@@ -22,13 +22,15 @@ from clipmill.video.planner import FramePlanner
 class Claim:
     text: str
     sentence: str | None = None  # the sentence that a fact is from
+    start_seconds: float | None = None  # of the event that it is from, in the whole clip
+    end_seconds: float | None = None
 
 
 @dataclass
 class Given:
     """An answer that came with the job. It is split into claims once, for all windows."""
 
-    text: str
+    value: Any
     claims: list[Claim] = field(default_factory=list)
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 

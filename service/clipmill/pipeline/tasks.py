@@ -33,13 +33,27 @@ class TaskRunner:
         async with AsyncExitStack() as admissions:
             for tasks in stages:
                 tasks = tasks if state.window else to_run(state, tasks)
-                if not (shown := _shown_frames(tasks.values()) & views.keys()) <= admitted:
+                if not (shown := _shown_whole(tasks.values()) & views.keys()) <= admitted:
                     # Always in one order, or two jobs could each hold the place that the other waits for.
                     await admissions.aclose()
                     with state.timed("engine"):
                         for name in sorted(admitted := shown):
                             await admissions.enter_async_context(self.engines[name].admit(views[name]))
                 await self.run_round(state, tasks, views)
+                if timed := [name for name, task in tasks.items() if task.verifies_events and name in state.answers]:
+                    # An event's frames need a place of their own, which no job may wait for while it holds another.
+                    await admissions.aclose()
+                    admitted = set()
+                    with state.timed("engine"):
+                        await gather(self._verify_events(state, name, tasks[name], views) for name in timed)
+
+    async def _verify_events(self, state: JobState, name: str, task: Task, views: Mapping[str, Clip]) -> None:
+        _, verifier = self._runs(state, name, task, views)
+        try:
+            if verifier and (checked := await verifier.verify(Accepted(state.answers.pop(name)))):
+                state.add_answer(name, checked)
+        except JobError as error:
+            state.add_error(name, error)
 
     async def run_round(self, state: JobState, tasks: Mapping[str, Task], views: Mapping[str, Clip]) -> None:
         """Start each task as soon as the answers that it reads are there."""
@@ -52,7 +66,7 @@ class TaskRunner:
                 if all(state.has_input(name, read) for read in task.reads):
                     writer, verifier = self._runs(state, name, task, views)
                     answer = await task.kind.answer(writer if task.kind.sees_video else replace(writer, clip=None))
-                    if checked := await verifier.verify(answer) if verifier else answer:
+                    if checked := await verifier.verify(answer) if verifier and not task.verifies_events else answer:
                         state.add_answer(name, checked)
             except JobError as error:
                 state.add_error(name, error)
@@ -88,11 +102,21 @@ def _shown_frames(tasks: Iterable[Task]) -> set[str]:
     return {model for task in tasks for model, sees in task.models.items() if sees}
 
 
+def _shown_whole(tasks: Iterable[Task]) -> set[str]:
+    """Less the models that only check events."""
+    return {
+        model
+        for task in tasks
+        for model in _shown_frames([task])
+        if not task.verifies_events or (model == task.writer and task.kind.sees_video)
+    }
+
+
 def _views(clip: Clip, stages: Sequence[Mapping[str, Task]]) -> dict[str, Clip]:
     """Each model's frames."""
     tasks = [task for stage in stages for task in stage.values()]
-    in_rounds = Counter(model for stage in stages for model in _shown_frames(stage.values()))
-    views = {model: clip.others.get(model, clip) for model in in_rounds}
+    in_rounds = Counter(model for stage in stages for model in _shown_whole(stage.values()))
+    views = {model: clip.others.get(model, clip) for model in _shown_frames(tasks)}
     revisited = (each for each in views if in_rounds[each] > 1 or any(task.revisits_frames(each) for task in tasks))
     return views | {model: replace(views[model], revisited=True) for model in revisited}
 
@@ -101,9 +125,14 @@ async def _joined(run: TaskRun, verifier: Verifier | None, windows: Sequence[Job
     """None if a window failed. One whose every claim was dropped has no answer either, and is left out."""
     name, task = run.name, run.task
     parts = [
-        Part(seen.start_seconds, seen.end_seconds, Accepted(state.answers[name], (), state.confidence.get(name)))
+        Part(
+            seen.start_seconds,
+            seen.end_seconds,
+            Accepted(state.answers[name], (), state.confidence.get(name)),
+            (seen.end_seconds - seen.start_seconds) / len(state.frames.seconds),
+        )
         for state in windows
-        if (seen := state.window) and name in state.answers
+        if (seen := state.window) and state.frames and name in state.answers
     ]
     complete = len(parts) == len(windows) or not any(state.errors for state in windows)
     if not parts:

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, JsonValue, model_validator
 
 from clipmill.recipes.constraint import check_schema
 from clipmill.recipes.kinds.categories import Categories
+from clipmill.recipes.kinds.events import EventOptions, Events, GivenEvents
 from clipmill.recipes.kinds.free_text import FreeText
 from clipmill.recipes.kinds.given import GivenText
 from clipmill.recipes.kinds.kind import Kind
@@ -20,7 +21,12 @@ from clipmill.settings.engine import MAIN, ModelKey
 from clipmill.settings.section import Section
 
 # By the key that chooses each. A task with none of them is free text.
-_KINDS: dict[str, type[Kind]] = {"categories": Categories, "json_schema": Structured, "given": GivenText}
+_KINDS: dict[str, type[Kind]] = {
+    "categories": Categories,
+    "json_schema": Structured,
+    "given": GivenText,
+    "events": Events,
+}
 _SUMMARY_PROMPT = (
     "A long video was watched in consecutive parts, and the request below was answered for each part. "
     "Merge those answers into one answer to the same request for the whole video. "
@@ -38,14 +44,16 @@ class Task(Section):
     """Makes the answer one `primary_category` with its `sub_tags`."""
     json_schema: Annotated[dict[str, JsonValue], AfterValidator(check_schema)] | None = Field(None, alias="schema")
     """Makes the answer JSON that is valid under this JSON Schema (draft 2020-12)."""
+    events: EventOptions | None = None
+    """Makes the answer a list of texts, each with its `start_seconds` and `end_seconds`."""
     reads: tuple[Text, ...] = ()
     """The answers that it reads: of earlier tasks, or else of the job's `answers`."""
     video: bool | None = None
-    """Whether the model sees the video. If unset, only a task without `reads` sees it."""
+    """Whether the model sees the video. If unset, only a task without `reads`, or with `events`, sees it."""
     given: Text | None = None
     """A key of the job's `answers`, or else of its metadata. Its text is the answer, and the model writes none."""
     summary_prompt: Text = _SUMMARY_PROMPT
-    """How to merge the answers for a long clip's windows. Not used with `categories`."""
+    """How to merge the answers for a long clip's windows. Not used with `categories` or `events`."""
     generation: GenerationOptions = GenerationOptions()
     checks: Checks = Checks()
     verify: Verify | None = None
@@ -57,14 +65,17 @@ class Task(Section):
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
         keys = [f"`{Task.model_fields[key].alias or key}`" for key in _KINDS if getattr(self, key) is not None]
-        if len(keys) > 1:
+        if len(keys) > 1 and keys != ["`given`", "`events`"]:
             raise ValueError(f"give {keys[0]} or {keys[1]}, not both")
         if self.kind.asks and self.prompt is None:
             raise ValueError(
                 "give a `prompt`, or in `given` the key of the job's answers or metadata that holds the text"
             )
         if self.verify and not self.kind.verifiable:
-            raise ValueError(f"`verify` is for free text, not for a task with {keys[0]}")
+            raise ValueError(f"`verify` is for free text and `events`, not for a task with {keys[0]}")
+        if self.verify and self.events and (self.rewrites or (self.events.cover and self.verify.unsupported == "drop")):
+            reason = "events are not rewritten" if self.rewrites else "to drop an event would leave a gap in `cover`"
+            raise ValueError(f"verify.unsupported is {self.verify.unsupported!r}, but {reason}; give `flag`")
         if self.model and self.model not in self.models and not self.kind.asks:
             raise ValueError(
                 f"no model answers a task with {keys[0]}; to have {self.model!r} check it, give verify.model"
@@ -74,6 +85,7 @@ class Task(Section):
     @cached_property
     def kind(self) -> Kind:
         kind = next((kind for key, kind in _KINDS.items() if getattr(self, key) is not None), FreeText)
+        kind = GivenEvents if self.given and self.events else kind
         return kind(**{field.name: getattr(self, field.name) for field in fields(kind)})
 
     @property
@@ -110,6 +122,11 @@ class Task(Section):
     def rewrites(self) -> bool:
         return self.verify is not None and self.verify.unsupported == "rewrite"
 
+    @property
+    def verifies_events(self) -> bool:
+        """Then its checker is shown each event's own frames, and never the whole clip."""
+        return self.verify is not None and self.kind.timed
+
     @cached_property
     def models(self) -> dict[str, bool]:
         """The models that it asks, each with whether it is shown the frames."""
@@ -119,6 +136,6 @@ class Task(Section):
 
     def revisits_frames(self, model: str) -> bool:
         """Whether it sends the model the frames after some other request has been answered."""
-        if self.verify and model == self.checker:
+        if self.verify and model == self.checker and not self.verifies_events:
             return self.kind.asks or self.rewrites or self.verify.claims == "facts"
         return model == self.writer and (self.rewrites or (bool(self.reads) and self.kind.sees_video))

@@ -28,7 +28,7 @@ class Verify(Section):
     threshold: float = Field(default=0.3, ge=0, le=1)
     """A claim with less support than this is unsupported. With `model`, the default is 0.5."""
     unsupported: Literal["flag", "drop", "rewrite"] = "flag"
-    """What happens to a sentence with an unsupported claim."""
+    """What happens to a sentence or an event with an unsupported claim."""
     claims: Literal["sentences", "facts"] = "sentences"
     """Check each sentence, or have the model split each into single facts first."""
     model: ModelKey | None = None

@@ -89,6 +89,12 @@ class CheckedClaim(OpenModel):
         exclude_if=lambda value: value is None,
         description="Its place in `details.windows`, if it is from a window's answer.",
     )
+    start_seconds: float | None = Field(
+        default=None,
+        exclude_if=lambda value: value is None,
+        description="If it is from an event, the seconds of the clip whose frames it was checked against.",
+    )
+    end_seconds: float | None = Field(default=None, exclude_if=lambda value: value is None)
 
 
 class AnswerOrigin(OpenModel):

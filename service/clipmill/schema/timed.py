@@ -1,5 +1,7 @@
 """Timed texts: the one shape of every answer that says what happens when, such as steps or speech."""
 
+import math
+from collections.abc import Iterable
 from typing import Any, TypedDict, TypeGuard
 
 
@@ -22,6 +24,14 @@ TIMED_TEXTS: dict[str, Any] = {
 def timed_text(start: float, end: float, text: str) -> TimedText:
     """To the millisecond, as all times in a result are."""
     return TimedText(start_seconds=round(float(start), 3), end_seconds=round(float(end), 3), text=text)
+
+
+def as_lines(texts: Iterable[TimedText]) -> str:
+    """The same however a file wrote their numbers and ordered their keys, so that it can be hashed."""
+    return "".join(
+        f"{math.floor(each['start_seconds'] * 1000)} {math.floor(each['end_seconds'] * 1000)} {each['text']}\n"
+        for each in texts
+    )
 
 
 def is_timed(answer: object) -> TypeGuard[list[TimedText]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from clipmill.errors import Code, JobError, Stage
 from clipmill.recipes.checks import Accepted
@@ -9,6 +10,7 @@ from clipmill.recipes.context import MOST_CHARACTERS_A_TOKEN
 from clipmill.recipes.kinds.free_text import FreeText
 from clipmill.recipes.kinds.kind import Part, Run
 from clipmill.schema.job import Job
+from clipmill.schema.timed import is_timed
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class GivenText(FreeText):
         return (self.given,)
 
     def read_job(self, name: str, job: Job, count_tokens: Callable[[str], int]) -> Accepted:
-        metadata, most = job.metadata or {}, self.generation.max_tokens
+        metadata = job.metadata or {}
         if job.answers and self.given in job.answers:
             place, text = f"answers.{self.given}", job.answers[self.given]
             if text is None:
@@ -38,16 +40,22 @@ class GivenText(FreeText):
             keys = ", ".join(key for key, value in metadata.items() if value is not None) or "no keys"
             keys += f", and its answers have {', '.join(job.answers)}" if job.answers else ""
             problem = f"is missing (the job's metadata has {keys}); add it, or name another key in `given`"
-        elif not isinstance(text, str):
-            problem = f"is {text!r:.80}; it must be one string"
-        elif not any(character.isalnum() for character in text):
-            problem = f"is {text!r:.80}, which has no words"
-        elif len(text) > most * MOST_CHARACTERS_A_TOKEN or count_tokens(text) > most:
-            problem = f"is longer than the task's generation.max_tokens of {most}; raise that, or shorten the text"
-        else:
+        elif not (problem := self.problem_with(text, count_tokens) or ""):
             return Accepted(text)
         message = f"the task {name!r} takes its text from {place}, which {problem}"
         raise JobError(Code.INVALID_JOB, Stage.PARSE, message, name)
+
+    def problem_with(self, value: Any, count_tokens: Callable[[str], int]) -> str | None:
+        most = self.generation.max_tokens
+        if value and is_timed(value):
+            return "is a list of events; give the task `events: {}`"
+        if not isinstance(value, str):
+            return f"is {value!r:.80}; it must be one string"
+        if not any(character.isalnum() for character in value):
+            return f"is {value!r:.80}, which has no words"
+        if len(value) > most * MOST_CHARACTERS_A_TOKEN or count_tokens(value) > most:
+            return f"is longer than the task's generation.max_tokens of {most}; raise that, or shorten the text"
+        return None
 
     async def answer(self, run: Run) -> Accepted:
         return Accepted(run.given)

@@ -22,8 +22,8 @@ class Run(Protocol):
         """Those that the task reads."""
 
     @property
-    def given(self) -> str:
-        """The text that `Kind.read_job` found."""
+    def given(self) -> Any:
+        """The answer that `Kind.read_job` found."""
 
     async def ask(self, text: str) -> Accepted:
         """Ask about the clip, with the job's context and any frames, until `Kind.check` passes. Raises JobError."""
@@ -44,6 +44,8 @@ class Part:
     start: float
     end: float
     answer: Accepted
+    frame_seconds: float = 0
+    """The time that one of its sampled frames stands for."""
 
     @property
     def quoted(self) -> str:
@@ -67,6 +69,8 @@ class Kind(ABC):
     summarises: ClassVar[bool] = True
     """Whether joining windows costs requests."""
     verifiable: ClassVar[bool] = False
+    timed: ClassVar[bool] = False
+    """Whether the answer is a list of timed texts."""
     scored: ClassVar[bool] = False
     """Whether it has a column in `details.confidence`."""
     retry_penalty: ClassVar[float] = -2
@@ -115,6 +119,10 @@ class Kind(ABC):
     @abstractmethod
     def check(self, answer: Answer) -> Accepted:
         """Raises Rejected."""
+
+    def fit(self, accepted: Accepted, clip: Clip) -> Accepted:
+        """Hold a checked answer to the clip that the model saw. Raises Rejected."""
+        return accepted
 
     async def join(self, run: Run, parts: Sequence[Part], *, complete: bool) -> Accepted | None:
         """The whole clip's answer. Unless `complete`, some window has failed."""
