@@ -63,7 +63,7 @@ class Scratch:
                     writer.write_table(pa.table(list(zip(*group, strict=True)), schema=schema))
                     count += len(group)
         except OSError as error:
-            raise _no_room(error) from None
+            raise no_room(error) from None
         stored = self.database.read_parquet(str(self.folder / table), file_row_number=True)
         stored.select("* RENAME (file_row_number AS position)").create_view(table)
         self._sizes[table] = count
@@ -151,8 +151,8 @@ def scratch_space() -> Iterator[Scratch]:
                 database.execute(_EACH_CONNECTION)
                 yield Scratch(Path(folder), database)
         except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
-            raise _no_room(error) from None
+            raise no_room(error) from None
 
 
-def _no_room(error: Exception) -> ClipmillError:
+def no_room(error: Exception) -> ClipmillError:
     return ClipmillError(f"cannot work in {tempfile.gettempdir()} ({error}); point TMPDIR at a disk with more room")

@@ -26,6 +26,7 @@ from clipmill.services.sink.plan import NO_END, intent_of, intents_in, next_batc
 from clipmill.settings import Settings
 from clipmill.storage.output import locate
 from tests.support.campaigns import clipmill, read_outcomes, result
+from tests.support.vectors import embedded
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "sink-v1"
 SERIES = "9beff5be-0a1b2c3d"
@@ -107,6 +108,21 @@ def test_the_first_sink_to_meet_a_recipe_decides_its_schema(tmp_path, counting, 
     assert first == second
     assert ("count.people" in first.names) == first_knows
     assert list(read_outcomes(tmp_path / "sink")) == [Result.model_validate(row)] * 2
+
+
+def test_the_first_vector_decides_the_width_of_its_column_and_others_are_kept(tmp_path):
+    (recipe := tmp_path / "embed.yaml").write_text(
+        "tasks: {embedding: {prompt: P, schema: {type: array, items: {type: number}}}}"
+    )
+    own = {"recipe": load_recipe(str(recipe)).hash}
+    lacking = [result(job_id, embedding=None, **own) for job_id in ("early", "before")]
+    rows = [*lacking, embedded("a", [0.6, 0.8], **own), embedded("wide", [0, 0, 1], by="other", **own), result("plain")]
+    for start, stop in ((0, 1), (1, 3), (3, 5)):
+        write(tmp_path / "sink", start, *rows[start:stop], recipe=str(recipe))
+    table = pq.read_table(tmp_path / "sink").sort_by("kafka.offset")
+    assert table.schema.field("embedding").type == pa.list_(pa.float32(), 2)
+    assert table["embedding"].to_pylist() == [None, None, pytest.approx([0.6, 0.8]), None, None]
+    assert list(read_outcomes(tmp_path / "sink")) == [Result.model_validate(row) for row in rows]
 
 
 _JSON = st.recursive(

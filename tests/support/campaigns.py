@@ -46,8 +46,9 @@ def read_outcomes(source, stores=None, **settings):
     """Every outcome of a source, current or not, in its order. Without a source, those on the topics."""
     with scratch_space() as scratch:
         settings = Settings(**settings, **({"sources": stores} if stores else {}))
-        OutcomeTable(scratch, "outcomes").load(source, settings, dead_letters=True, partial=False)
-        return [outcome_of(doc) for (doc,) in scratch.query("SELECT doc FROM outcomes ORDER BY position")]
+        (table := OutcomeTable(scratch, "outcomes")).load(source, settings, dead_letters=True, partial=False)
+        whole = table.vectors.put_back("outcomes")
+        return [outcome_of(doc) for (doc,) in scratch.query(f"SELECT doc FROM {whole} ORDER BY position")]
 
 
 def write_jobs(path, jobs):

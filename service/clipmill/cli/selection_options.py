@@ -33,6 +33,9 @@ def with_selection(
         str | None, typer.Option(metavar="PATH", help="With --limit, draw N rows for each value of this path.")
     ] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="Another seed gives another draw.")] = 0,
+    embedding: Annotated[
+        str | None, typer.Option(metavar="TASK", help="Whose vectors to compare, if the rows have several embeddings.")
+    ] = None,
     recipe: Annotated[
         str | None,
         typer.Option("--recipe", metavar="RECIPE", help="Use only this recipe's results. Give a name, hash or file."),
@@ -55,6 +58,7 @@ def with_selection(
         limit=limit,
         per=per,
         seed=seed,
+        embedding=embedding,
         recipe=recipe,
         categories=categories or (),
         without_categories=without_categories or (),

@@ -14,7 +14,9 @@ from clipmill.labels.selection import Selection
 from clipmill.labels.shapes import JSON, Shape, arrow_field
 from clipmill.labels.sink_listing import SINK_STATE
 from clipmill.labels.sources import EXPORT_KEY, EXPORT_VERSION
+from clipmill.labels.stored_vectors import vector_column, vector_type
 from clipmill.labels.typed import nested, table_columns, transformed, value_at
+from clipmill.progress import warn
 from clipmill.scratch import identifier, literal
 from clipmill.settings import Settings
 from clipmill.storage.output import Location, locate
@@ -56,13 +58,8 @@ def export(
         if form is ExportFormat.JSONL:
             # JSON holds a line break only as white space.
             lines = "replace(replace(doc, chr(10), ''), chr(13), '')"
-            _copy(
-                labels,
-                f"SELECT {lines} FROM {labels.name}",
-                partial,
-                out,
-                "FORMAT csv, HEADER false, QUOTE '', ESCAPE ''",
-            )
+            sql = f"SELECT {lines} FROM {labels.stored.put_back(labels.name)}"
+            _copy(labels, sql, partial, out, "FORMAT csv, HEADER false, QUOTE '', ESCAPE ''")
         else:
             _write_table(labels, partial, out, form, dead_letters=dead_letters)
     return labels.tally
@@ -80,16 +77,22 @@ def _refuse_a_sinks_folder(out: Location, settings: Settings) -> None:
 
 
 def _write_table(labels: Labels, path: Path, out: Location, form: ExportFormat, *, dead_letters: bool) -> None:
-    labels.scratch.view("tabular", f"SELECT {_TABULAR} AS doc FROM {labels.name}")
+    labels.scratch.view("tabular", f"SELECT * REPLACE ({_TABULAR} AS doc) FROM {labels.name}")
     columns = table_columns(labels.shape("tabular" if dead_letters else None))
-    rows, schema = transformed("tabular", nested(columns)), pa.schema(arrow_field(*column) for column in columns)
+    rows, schema = "tabular", pa.schema(arrow_field(*column) for column in columns)
     if form is ExportFormat.CSV:
+        for task in labels.embedded:
+            warn(f"a CSV file leaves out the vectors of {task!r}; Parquet and JSON Lines keep them")
         cells = [_csv_cell(value_at(steps), kind) for steps, kind in columns]
         names = [name for (name,) in labels.scratch.query(f"SELECT {_no_formula(f'unnest({literal(schema.names)})')}")]
         names[0] = "\ufeff" + names[0]  # Without the byte-order mark, Excel garbles all but ASCII.
         options = r"FORMAT csv, NEW_LINE '\r\n'"
     else:
-        cells, names = [value_at(steps) + "::VARCHAR" * (kind == JSON) for steps, kind in columns], schema.names
+        cells = [value_at(steps) + "::VARCHAR" * (kind == JSON) for steps, kind in columns]
+        for task in labels.embedded:
+            cells.append(vector_column(task))
+            schema = schema.append(pa.field(task, vector_type(labels.stored.width(labels.name, task))))
+        rows, names = labels.stored.joined(rows, labels.embedded), schema.names
         # Arrow's own description of the file says which columns hold JSON.
         arrow = base64.b64encode(schema.with_metadata({EXPORT_KEY: EXPORT_VERSION}).serialize()).decode()
         marks = f"{{'ARROW:schema': '{arrow}', '{EXPORT_KEY.decode()}': '{EXPORT_VERSION.decode()}'}}"
@@ -97,7 +100,7 @@ def _write_table(labels: Labels, path: Path, out: Location, form: ExportFormat, 
             f"FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, ROW_GROUP_SIZE_BYTES '64MB', KV_METADATA {marks}"
         )
     selected = ", ".join(f"{cell} AS {identifier(name)}" for cell, name in zip(cells, names, strict=True))
-    _copy(labels, f"SELECT {selected} FROM {rows}", path, out, options)
+    _copy(labels, f"SELECT {selected} FROM {transformed(rows, nested(columns))}", path, out, options)
 
 
 def _copy(labels: Labels, sql: str, path: Path, out: Location, options: str) -> None:

@@ -15,15 +15,17 @@ from clipmill.labels.expression import evaluate
 from clipmill.labels.known_recipes import known_recipes, local_recipes
 from clipmill.labels.makers import made_by, makers_of, mix_of
 from clipmill.labels.selection import Selection, draw, short_forms
-from clipmill.labels.shapes import JSON, Shape, columns, either, recipe_shape, schema_shape
+from clipmill.labels.shapes import JSON, NULL, Shape, columns, either, recipe_shape, schema_shape
 from clipmill.labels.sources import OutcomeTable, outcome_of
-from clipmill.labels.typed import learn_shape, nested, structure, transformed
+from clipmill.labels.stored_vectors import vector_column
+from clipmill.labels.typed import learn_shape, nested, structure, transformed, value_at
+from clipmill.labels.vectors import Embeddings, Vectors, embeddings_of
 from clipmill.labels.view import define_labels
 from clipmill.progress import rows, warn
 from clipmill.recipes import Recipe, load_recipe
 from clipmill.schema.failure import Outcome
 from clipmill.schema.result import Details
-from clipmill.scratch import Scratch, literal, scratch_space
+from clipmill.scratch import Scratch, identifier, literal, scratch_space
 from clipmill.settings import Settings
 
 _MOST_LISTED = 8
@@ -49,8 +51,9 @@ class Tally:
 class Labels:
     """Reads the source once, and defines the view `name` in the scratch database. Doubts go to stderr.
 
-    The view has the columns of `view.with_keys`, with the whole row as JSON in `doc`. The selection sees only what is
-    current: an old `human` does not stand in for a new `unsafe`. `failures` keeps the jobs that have no result.
+    The view has the columns of `view.with_keys`, with the row as JSON in `doc`, less the vectors that `stored` has.
+    The selection sees only what is current: an old `human` does not stand in for a new `unsafe`. `failures` keeps the
+    jobs that have no result.
     """
 
     def __init__(
@@ -68,10 +71,11 @@ class Labels:
         self._settings, self._published, self._selection = settings, source is None, selection
         outcomes = OutcomeTable(scratch, f"{name}_outcomes")
         outcomes.load(source, settings, dead_letters=failures, partial=selection.partial)
-        self._all = outcomes.name
+        self._all, self.stored = outcomes.name, outcomes.vectors
         self.selection = selection
         self.unfiltered = self._kept  # the view before the filters and the draw
         superseded = define_labels(scratch, f"{name}_current", self._of_recipe(), history=history)
+        self.stored.follow(f"{name}_current_parts")
         kept = f"{'true' if failures else 'code IS NULL'} AND {'true' if selection.skipped else 'skipped IS NULL'}"
         scratch.view(self._kept, f"FROM {name}_current WHERE {kept}")
         self._choose(of_one_recipe=history or selection.recipe is not None)
@@ -91,6 +95,16 @@ class Labels:
             outcome_of(row[0]) for row in self.scratch.query(sql or f"SELECT doc FROM {self.name} ORDER BY position")
         )
 
+    def embeddings(self, rows: str | None = None) -> Embeddings | None:
+        """Of the chosen rows, or of another view of them. None if they name none. Two models are refused."""
+        return embeddings_of(self.scratch, self.stored, rows or self.name, self.selection.embedding)
+
+    def vectors(self, rows: str | None = None) -> Vectors | None:
+        """As `embeddings`, but numbered in an order that does not depend on the source's."""
+        embeddings = self.embeddings(rows)
+        order = f"SELECT position FROM {rows or self.name} ORDER BY md5_number(job_id), recipe_hash, model, revision"
+        return (embeddings and Vectors(embeddings, order)) or None
+
     def warn_of_a_mix(self) -> None:
         if shares := mix_of(makers_of(self.scratch, self.name)):
             counts = {"recipes": len({made[1] for made in shares}), "models": len({made[2:] for made in shares})}
@@ -106,9 +120,23 @@ class Labels:
         return [*known_recipes(self._settings, hashes, published=self._published).values()]
 
     def shape(self, table: str | None = None) -> Shape:
-        """Of every row before the filters, or of a table made from them, and of all that their recipes can answer."""
+        """Of every row before the filters, or of a table made from them, and of all that their recipes can answer.
+
+        It is the shape of `doc`, and so has no vectors.
+        """
         shape = self._shape if table is None else learn_shape(self.scratch, table)
-        return reduce(either, (_typed(recipe_shape(recipe)) for recipe in self.recipes), shape)
+        if mixed := [task for task in self.embedded if shape.get(task, NULL) != NULL]:
+            raise ConfigError(
+                f"the task {mixed[0]!r} cannot be one column, since only some of its answers are embeddings; "
+                "choose one recipe with --recipe, or export JSON Lines"
+            )
+        shapes = [shape, *(_typed(recipe_shape(recipe)) for recipe in self.recipes)]
+        return reduce(either, ({key: each[key] for key in each if key not in self.embedded} for each in shapes))
+
+    @cached_property
+    def embedded(self) -> list[str]:
+        """The tasks that have a vector in some row before the filters."""
+        return self.stored.tasks(self._kept)
 
     @cached_property
     def _shape(self) -> Shape:
@@ -139,7 +167,7 @@ class Labels:
 
         def evaluated(flag: str, text: str, kind: str) -> str:
             shape = either({"details": _typed(schema_shape(Details.model_json_schema()))}, self.shape())
-            evaluate(scratch, table := f"{name}_{flag}", self._kept, shape, f"--{flag}", text, kind)
+            evaluate(scratch, table := f"{name}_{flag}", self._kept, self.stored, shape, f"--{flag}", text, kind)
             return table
 
         conditions = short_forms(scratch, name, self._kept, clips, selection, defined)
@@ -183,8 +211,10 @@ def labels_relation(
     with ExitStack() as stack:
         labels = stack.enter_context(open_labels(source, settings, selection, history=history))
         shape = labels.shape()
-        typed = structure({key: shape[key] for key in sorted(shape, key=lambda key: key == "details")})
+        cells = {key: value_at((key,)) for key in shape} | {task: vector_column(task) for task in labels.embedded}
+        named = [f"{cells[key]} AS {identifier(key)}" for key in sorted(cells, key=lambda key: key == "details")]
+        rows = transformed(labels.stored.joined(labels.name, labels.embedded), structure(shape))
         connection = labels.scratch.connect()
-        relation = connection.sql(f"SELECT typed.* FROM {transformed(labels.name, typed)}")
+        relation = connection.sql(f"SELECT {', '.join(named)} FROM {rows}")
         weakref.finalize(connection, stack.pop_all().close)
     return relation

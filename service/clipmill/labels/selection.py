@@ -18,6 +18,8 @@ class Selection:
     limit: int | None = None
     per: str | None = None
     seed: int = 0
+    embedding: str | None = None
+    """The task whose vectors are compared, if the rows have several."""
     categories: Collection[str] = ()
     without_categories: Collection[str] = ()
     flags: Collection[str] = ()

@@ -1,6 +1,6 @@
 """The table of a sink's files: typed columns that follow from a recipe, and JSON text for the rest."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -8,9 +8,10 @@ from pydantic_core import from_json, to_json
 
 from clipmill.kafka import Record
 from clipmill.labels.shapes import arrow_fields, json_columns, json_field, recipe_shape, schema_shape
+from clipmill.labels.stored_vectors import vector_type
 from clipmill.recipes import Recipe
 from clipmill.schema.job import RESERVED_NAMES
-from clipmill.schema.result import Details
+from clipmill.schema.result import Details, Result
 
 SINK_KEY, SINK_VERSION = b"clipmill.sink", b"1"
 # Readers make the column `recipe` from a folder's name. The answer of a task with one of these names goes in `rest`.
@@ -20,6 +21,7 @@ _FIRST = pa.schema({
     "end_frame": pa.int64(),
 })  # fmt: skip
 _RECORD = pa.schema({"kafka.partition": pa.int64(), "kafka.offset": pa.int64(), "kafka.timestamp_ms": pa.int64()})
+_NUMBERS = pa.list_(pa.float64())
 _Fits = Callable[[Any], bool]
 _FITS: dict[Any, _Fits] = {
     pa.string(): lambda value: type(value) is str,
@@ -37,12 +39,30 @@ def sink_schema(recipe: Recipe) -> Any:
     return pa.schema(fields, metadata={SINK_KEY: SINK_VERSION})
 
 
+def unsized_vectors(schema: Any, result: Result) -> dict[str, int]:
+    """The width of each of its vectors whose column has none yet. A recipe names its model, but not that width."""
+    return {
+        task: len(vector)
+        for task in result.details.embedded_by
+        if isinstance(vector := result.answers.get(task), list) and vector and task in schema.names
+        if schema.field(task).type == _NUMBERS
+    }
+
+
+def with_widths(schema: Any, widths: Mapping[str, int]) -> Any:
+    for task, width in widths.items():
+        if schema.field(task).type == _NUMBERS:
+            schema = schema.set(schema.get_field_index(task), pa.field(task, vector_type(width)))
+    return schema
+
+
 def union_schema(schemas: Sequence[Any]) -> Any:
-    """Every column. One whose types differ is text, to which readers can cast a number."""
+    """Every column. One whose types differ is text, to which readers can cast a number, or else a list of numbers."""
     fields: dict[str, Any] = {}
     for field in (field for schema in schemas for field in schema):
-        if fields.setdefault(field.name, field).type != field.type:
-            fields[field.name] = pa.field(field.name, pa.string())
+        if (kind := fields.setdefault(field.name, field).type) != field.type:
+            numbers = all(each == _NUMBERS or pa.types.is_fixed_size_list(each) for each in (kind, field.type))
+            fields[field.name] = pa.field(field.name, _NUMBERS if numbers else pa.string())
     return pa.schema(fields.values(), metadata={SINK_KEY: SINK_VERSION})
 
 
@@ -50,9 +70,14 @@ class TableBuilder:
     """Gathers one recipe's results. Nothing is lost: what has no column, or does not fit its own, goes in `rest`."""
 
     def __init__(self, schema: Any) -> None:
-        self._schema = schema
         self._rows: list[dict[str, Any]] = []
         self._batches: list[Any] = []
+        self.use(schema)
+
+    def use(self, schema: Any) -> None:
+        """A later schema may only give a width to a column of vectors."""
+        self.schema = schema
+        self._batches = [batch.cast(schema) for batch in self._batches]
         self._tree: dict[str, Any] = {}
         """Shaped like a result, with each column's name and test where its value stands. JSON needs no test."""
         as_json = json_columns(schema)
@@ -75,7 +100,7 @@ class TableBuilder:
     def compact(self) -> None:
         """Rows take several times the memory as Python's objects."""
         if self._rows:
-            self._batches.append(pa.RecordBatch.from_pylist(self._rows, self._schema))
+            self._batches.append(pa.RecordBatch.from_pylist(self._rows, self.schema))
             self._rows = []
 
     def table(self) -> Any:
@@ -89,6 +114,9 @@ def _fits(kind: Any) -> _Fits:
         return lambda value: (
             type(value) is dict and value.keys() == fields.keys() and all(fields[key](value[key]) for key in value)
         )
+    if pa.types.is_fixed_size_list(kind):
+        width = kind.list_size
+        return lambda value: type(value) is list and len(value) == width and set(map(type, value)) <= {float, int}
     if not pa.types.is_list(kind):
         return _FITS[kind]
     item_fits = _fits(kind.value_type)

@@ -4,6 +4,7 @@ import codecs
 import itertools
 import json
 import re
+import shutil
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,12 +27,13 @@ from clipmill.kafka.results import result_of, topic_holes
 from clipmill.labels.flat_rows import outcome_json
 from clipmill.labels.sink_listing import sink_listing
 from clipmill.labels.sink_table import SINK_KEY, SINK_VERSION
+from clipmill.labels.stored_vectors import StoredVectors, set_aside, vector_columns
 from clipmill.labels.view import MACROS, with_keys
 from clipmill.progress import counted, meter, warn
 from clipmill.schema.failure import Failure, Outcome
 from clipmill.schema.parse import explain, parse_job
 from clipmill.schema.result import Result
-from clipmill.scratch import Scratch, literal
+from clipmill.scratch import Scratch, literal, no_room
 from clipmill.settings import Settings
 from clipmill.settings.kafka import KafkaSettings
 from clipmill.storage.output import Location, locate
@@ -66,15 +68,16 @@ def outcome_of(doc: str | bytes, place: str = "a row") -> Outcome:
 
 
 class OutcomeTable:
-    """Fills a table with the columns of `with_keys`. `name` is what queries call it."""
+    """Fills a table with the columns of `with_keys`. `name` is what queries call it. `vectors` has its embeddings."""
 
     def __init__(self, scratch: Scratch, name: str) -> None:
         self._scratch, self.name, self._spool = scratch, name, f"{name}_read"
         self._next = 0
+        self.vectors = StoredVectors(scratch, self._spool)
         scratch.database.execute(MACROS)
         self._append("SELECT NULL::VARCHAR AS doc, 0 AS place, NULL AS ms, 0 AS number WHERE false")
         scratch.table(f"{name}_strays", "SELECT 0::BIGINT AS position WHERE false")
-        scratch.view(name, f"FROM {self._spool} ANTI JOIN {name}_strays USING (position)")
+        scratch.view(name, f"SELECT * EXCLUDE vectors FROM {self._spool} ANTI JOIN {name}_strays USING (position)")
 
     def load(self, source: str | Path | None, settings: Settings, *, dead_letters: bool, partial: bool) -> None:
         """Without a source, from Kafka. A file's failures are always loaded."""
@@ -145,20 +148,29 @@ class OutcomeTable:
         return part
 
     def _add_tables(self, paths: Sequence[Path], schema: Any) -> None:
-        # DuckDB would take a name with `[` or `*` for a pattern.
+        of_sink = SINK_KEY in (schema.metadata or {})
+        vectors = vector_columns(schema, of_sink=of_sink)
+        # DuckDB would take a name with `[` or `*` for a pattern. Vectors are read later, when the file may be gone.
         links = [self._scratch.folder / f"{self._spool}-{self._next}-{number}" for number in range(len(paths))]
         for link, path in zip(links, paths, strict=True):
-            link.symlink_to(path.resolve())
-        column = {name: f"c{number}" for number, name in enumerate(schema.names)}
-        rows = f"read_parquet({literal(map(str, links))}, hive_partitioning = false) t({', '.join(column.values())})"
-        of_sink = SINK_KEY in (schema.metadata or {})
+            try:
+                shutil.copyfile(path, link) if vectors else link.symlink_to(path.resolve())
+            except OSError as error:
+                raise no_room(error) from None
+        rest = pa.schema(field for field in schema if field not in vectors)
+        column = {field.name: f"c{number}" for number, field in enumerate([*rest, *vectors])}
+        names = ", ".join(column[name] for name in schema.names)
+        rows = f"read_parquet({literal(map(str, links))}, hive_partitioning = false) t({names})"
+        number = "(file_index::BIGINT << 32) + file_row_number"
+        for field in vectors:
+            self.vectors.add_column(field, rows, column[field.name], f"{self._next} + {number}")
         try:
             has_rest = of_sink and self._scratch.one(f"SELECT count({column['rest']}) FROM {rows}")[0] > 0
             self._append(f"""
-                SELECT {outcome_json(schema, of_sink=of_sink, has_rest=has_rest)} AS doc,
+                SELECT {outcome_json(rest, of_sink=of_sink, has_rest=has_rest)} AS doc,
                     {column.get("kafka.offset", "file_row_number + 1")} AS place,
                     {column.get("kafka.timestamp_ms", "NULL")} AS ms,
-                    (file_index::BIGINT << 32) + file_row_number AS number
+                    {number} AS number
                 FROM {rows}
             """)
         except (duckdb.InvalidInputException, duckdb.InternalException, TypeError) as error:
@@ -168,7 +180,8 @@ class OutcomeTable:
     def _append(self, sql: str) -> str:
         position = f"{self._next} + number::BIGINT AS position"
         rows = f"(SELECT {position}, place::BIGINT AS place, ms::BIGINT AS ms, doc FROM ({sql}))"
-        return self._scratch.append(self._spool, f"SELECT *, {_DOUBTFUL} AS doubtful FROM ({with_keys(rows)})")
+        keyed = f"(SELECT *, {_DOUBTFUL} AS doubtful FROM ({with_keys(rows)}))"
+        return self._scratch.append(self._spool, set_aside(keyed))
 
 
 def unreplayed_letters(settings: KafkaSettings) -> Iterator[DeadLetter]:

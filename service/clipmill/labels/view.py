@@ -32,11 +32,12 @@ _KEYS = {
         "skipped": "VARCHAR",
         "labelled_at": "VARCHAR",
         "origin": f"MAP(VARCHAR, {_MAKER})",
+        "embedded_by": "MAP(VARCHAR, STRUCT(name VARCHAR, revision VARCHAR))",
     },
 }
 _RESERVED = literal(sorted(RESERVED_NAMES))
 # The keys of `details` that go with a task's answer, with its claims, and with the frames that the model saw.
-_OF_ANSWER = ("confidence", "written_by")
+_OF_ANSWER = ("confidence", "written_by", "embedded_by", "scores")
 _OF_CLAIMS = ("claims", "checked_by")
 _OF_FRAMES = ("frames", "video", "measurements", "windows")
 _MERGED = (*_OF_ANSWER, *_OF_CLAIMS, "checked_text", "origin", "models", "flags", "answer_flags")
@@ -53,7 +54,7 @@ def with_keys(rows: str) -> str:
             k.job_id, k.url, k.start_frame, k.end_frame, k.error.code, nullif(k.details.skipped, '') AS skipped,
             k.details.recipe.name AS recipe, k.details.recipe.hash AS recipe_hash,
             k.details.model.name AS model, k.details.model.revision,
-            list_distinct(map_values(k.details.origin)) AS origins,
+            list_distinct(map_values(k.details.origin)) AS origins, k.details.embedded_by AS embedded,
             k.job_id IS NOT NULL AND coalesce(k.schema_version::VARCHAR, '1') = '1' AND (
                 (k.error.code = k.error.message) IS NOT NULL
                 OR (k.start_frame | k.end_frame | k.details.frames.width) IS NOT NULL
@@ -94,10 +95,13 @@ def _holdings(rows: str) -> str:
     """What each outcome holds, and so takes from older ones. A name with a dot is no task's.
 
     A null is no answer. An answer replaces the claims of the one before, and so does a check that repeats no answer.
+    A vector is not in `doc`, so `details.embedded_by` stands for it.
     """
     return f"""
         SELECT * EXCLUDE (pairs, seen), [pair[1] FOR pair IN pairs IF pair[2] = 'NULL'] AS blanks,
-            [pair[1] FOR pair IN pairs IF pair[2] <> 'NULL'] AS answers, seen[3]::VARCHAR AS checked_text,
+            list_concat([pair[1] FOR pair IN pairs IF pair[2] <> 'NULL'], [
+                task FOR task IN json_keys(seen[4]) IF task NOT IN [pair[1] FOR pair IN pairs]
+            ]) AS answers, seen[3]::VARCHAR AS checked_text,
             list_concat(
                 answers, ['claims.' || task FOR task IN list_concat(answers, json_keys(seen[1]))],
                 if(seen[2] IS NULL, ['details.rest'], ['details.rest', 'details.frames'])
@@ -109,8 +113,10 @@ def _holdings(rows: str) -> str:
                     pair FOR pair IN list_zip(json_keys(doc), json_type(doc, '$.*'))
                     IF pair[1] NOT IN {_RESERVED} AND code IS NULL
                 ] AS pairs,
-                json_extract(doc, ['$.details.checked_by', '$.details.frames.indices[0]', '$.details.checked_text'])
-                    AS seen
+                json_extract(doc, [
+                    '$.details.checked_by', '$.details.frames.indices[0]', '$.details.checked_text',
+                    '$.details.embedded_by'
+                ]) AS seen
             FROM {rows}
         )
     """

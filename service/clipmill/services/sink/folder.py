@@ -26,7 +26,7 @@ from clipmill.labels.sink_listing import (
     listed_series,
     own_partition,
 )
-from clipmill.labels.sink_table import TableBuilder, sink_schema, union_schema
+from clipmill.labels.sink_table import TableBuilder, sink_schema, union_schema, unsized_vectors, with_widths
 from clipmill.recipes import load_recipe
 from clipmill.settings import Settings
 from clipmill.storage.output import Location
@@ -135,6 +135,13 @@ class SinkFolder:
         self._list_all_columns()
         return _schema_of(pinned)
 
+    def size_vectors(self, recipe: str, widths: Mapping[str, int]) -> Any:
+        """The recipe's schema, in which the first vector of a task decides its width for all sinks."""
+        pinned = self.location / SINK_STATE / "schemas" / recipe
+        pinned.write_bytes(_empty_file(with_widths(_schema_of(pinned), widths)))
+        self._recipes = []
+        return self.schema(recipe)
+
     def _list_all_columns(self) -> None:
         """pandas and `datasets` take a folder's columns from its first file, so one without rows holds them all."""
         folder, file = self.location / SINK_STATE / "schemas", self.location / _ALL_COLUMNS
@@ -162,7 +169,10 @@ class BatchRows:
                 recipe = digest if _PLAIN_HASH.fullmatch(digest := result.details.recipe.hash) else "other"
                 if recipe not in self.builders:
                     self.builders[recipe] = TableBuilder(self._folder.schema(recipe))
-                self.builders[recipe].add(record)
+                builder = self.builders[recipe]
+                if widths := unsized_vectors(builder.schema, result):
+                    builder.use(self._folder.size_vectors(recipe, widths))
+                builder.add(record)
                 self.size += len(record.value or b"")
         self.positions[partition] = position
         if self.size - self._compacted > _COMPACT_BYTES:
