@@ -1,6 +1,7 @@
 """`clipmill pack`: cut the labelled clips, and write them as a trainer loads them."""
 
 import re
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -12,10 +13,9 @@ from clipmill.cli.selection_options import with_selection
 from clipmill.dataset import Options, Packing, Part, SetFormat, refuse_mass_removal, room_errors
 from clipmill.dataset.layout import FAILED
 from clipmill.errors import ConfigError
-from clipmill.labels.reading import open_labels
+from clipmill.labels.reading import Labels, open_labels
 from clipmill.labels.selection import Selection
 from clipmill.progress import tally
-from clipmill.quality.evaluation.estimates import estimate_for_card
 from clipmill.video.cut import Encoding, Preset
 
 app = new_app()
@@ -26,6 +26,12 @@ def _part(text: str) -> Part:
     if not numbers or int(numbers[1]) >= int(numbers[2]):
         raise typer.BadParameter(f"{text!r} is not I/N with I from 0 to N-1, as in 0/2 and 1/2", param_hint="--part")
     return Part(int(numbers[1]), int(numbers[2]))
+
+
+def _estimate(references: Path, labels: Labels, job_ids: str | None = None) -> str:
+    from clipmill.quality.evaluation.estimates import estimate_for_card  # SciPy takes a fifth of the start
+
+    return estimate_for_card(labels, references, job_ids)
 
 
 @app.command()
@@ -72,6 +78,9 @@ def main(
             help='A task, or a template such as "{caption} {metadata.camera}". The default is the caption.',
         ),
     ] = None,
+    events: Annotated[
+        str | None, typer.Option(metavar="TASK", help="Cut one clip for each event of this task, with its text.")
+    ] = None,
     drop_duplicates: Annotated[
         bool, typer.Option("--drop-duplicates", help="Keep one clip of each group that looks the same.")
     ] = False,
@@ -111,14 +120,14 @@ def main(
             f"{validation:g} is not a share under 1; for 2%, write 0.02", param_hint="--validation"
         )
     encoding = Encoding(size, fps, crf, preset, sound, crop_borders, lengths(frames), multiple_of)
-    chosen = Options(form, encoding, shard_size, validation, split_by, drop_duplicates, text)
+    chosen = Options(form, encoding, shard_size, validation, split_by, drop_duplicates, text, events)
     settings, share = options.configure(config, overrides), _part(part)
     with room_errors(), open_labels(labels, settings, selection) as rows:
         if not rows.tally.chosen and not (update and force):
             raise ConfigError(f"{labels} leaves nothing to pack ({rows.tally}); check it and the filters")
         rows.warn_of_a_mix()
         if references:
-            estimate_for_card(rows, references)  # so that a bad file is refused before hours of cutting
+            _estimate(references, rows)  # so that a bad file is refused before hours of cutting
         packing = Packing(rows, out, chosen, settings, update=update)
         print(f"{labels}: {rows.tally}")
         if update or dry_run:
@@ -127,7 +136,7 @@ def main(
                 return
             if not force:
                 refuse_mass_removal(changes, out)
-        packed = packing.run(share, (lambda of, ids: estimate_for_card(of, references, ids)) if references else None)
+        packed = packing.run(share, partial(_estimate, references) if references else None)
     earlier = f", {packed.resumed:,} of them earlier" if packed.resumed else ""
     print(f"{out}: {packed.clips:,} packed{earlier}" + drop_duplicates * f"; {packed.duplicates:,} near-duplicates")
     if packed.shards_left:

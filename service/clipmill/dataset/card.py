@@ -10,7 +10,7 @@ import yaml
 
 from clipmill.dataset.layout import DUPLICATES, FAILED, INDEX
 from clipmill.dataset.options import Options, SetFormat
-from clipmill.dataset.rows import VERSION
+from clipmill.dataset.rows import VERSION, subtitle_suffix
 
 _GROUPS = {
     "split": ("Split",),
@@ -27,8 +27,10 @@ class Card:
         self._options = options
         self.clips: defaultdict[str, Counter[tuple[Any, ...]]] = defaultdict(Counter)
         self._seconds: defaultdict[tuple[str, tuple[str, ...]], float] = defaultdict(float)
+        self._timed: set[str] = set()
 
-    def add(self, rows: pa.Table) -> None:
+    def add(self, rows: pa.Table, timed: Iterable[str]) -> None:
+        self._timed.update(timed)
         for group in _GROUPS:
             for seconds, *cells in zip(*rows.select(["seconds", *group.split()]).to_pydict().values(), strict=True):
                 self.clips[group][tuple(cells)] += 1
@@ -77,6 +79,10 @@ class Card:
 
     def _facts(self, failed: int, dropped: int) -> Iterable[str]:
         options, encoding = self._options, self._options.encoding
+        if options.events:
+            yield f"Each clip is one event of the task {_plain(options.events)}, out of a longer labelled clip."
+        for task in sorted(self._timed):
+            yield f"`KEY.{subtitle_suffix(task)}` has the timed texts of the task {_plain(task)}, as WebVTT."
         if encoding.fps:
             yield f"Each clip shows its labelled range at {float(encoding.fps):.5g} frames a second."
         else:

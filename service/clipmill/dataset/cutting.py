@@ -12,6 +12,7 @@ from clipmill.errors import JobError
 from clipmill.pipeline.loader import FrameLoader
 from clipmill.pipeline.progress import Progress
 from clipmill.schema.result import Result
+from clipmill.schema.timed import TimedText
 from clipmill.settings import Settings
 from clipmill.video import DecoderPool
 from clipmill.video.cut import Cut, Encoding, cut_clip
@@ -43,8 +44,8 @@ class Cutter:
         self._turn, self._starting = asyncio.Semaphore(self.at_once), asyncio.Lock()
         self._loaders: dict[bool, FrameLoader] = {}
 
-    async def cut(self, result: Result, encoding: Encoding) -> Cut | NotCut:
-        cut = await self.run(result, partial(cut_clip, result, encoding))
+    async def cut(self, result: Result, encoding: Encoding, event: TimedText | None = None) -> Cut | NotCut:
+        cut = await self.run(result, partial(cut_clip, result, encoding, event=event))
         return cut if isinstance(cut, Cut | NotCut) else NotCut(cut.code, str(cut))
 
     async def run(self, result: Result, work: Callable[["Video"], _T]) -> _T | NotCut:

@@ -22,6 +22,7 @@ from clipmill.storage.source import FILE_URL, origin
 from clipmill.video.image.perceptual_hash import BITS
 
 DRAWS = 2**56
+_EVENT = {"start_seconds": "DOUBLE", "end_seconds": "DOUBLE", "text": "VARCHAR"}
 _PLAIN_URL = r"([a-z][a-z0-9]*://|/)?(\w[^/%#]*/)*\w[^/%#]*\w"  # one that `source_name` would leave as it is
 
 
@@ -30,11 +31,14 @@ def define_clips(labels: Labels, options: Options) -> None:
 
     - `source`, and the `draw` from its name or from its value for `--split-by`, which is below DRAWS;
     - `digest`, of the whole row;
+    - `event_ids`, what each of its packed clips adds to the job id. With `--events`, a row without any is left out;
     - `look`, the same for clips that may be copies of each other, and `merit`, their order from the best;
     - `rivals`, a digest of the clip's footage and that of the better ones. It is null if there are none.
     """
     scratch = labels.scratch
     scratch.append("facts", _facts(labels.name, options))
+    if options.events:
+        _check_events(labels, options.events)
     odd = f"SELECT DISTINCT url FROM facts WHERE url ILIKE 'file:%' OR NOT regexp_full_match(url, '{_PLAIN_URL}')"
     scratch.store("sources", ((url, source_name(url)) for (url,) in scratch.query(odd)), url=str, name=str)
     values = scratch.query("SELECT DISTINCT grouping FROM facts WHERE grouping IS NOT NULL")
@@ -54,10 +58,16 @@ def define_clips(labels: Labels, options: Options) -> None:
             ('0x' || right(sha256(coalesce(groups.name, source)), 14))::BIGINT AS draw
         FROM facts LEFT JOIN looks USING (position) LEFT JOIN sources USING (url) LEFT JOIN groups USING (grouping)""",
     )
-    _check_text(labels, options.text)
+    _check_text(labels, options.wording)
     if options.split_by:
         _check_groups(labels, options.split_by)
     _warn_of_repeats(scratch)
+
+
+def timed_tasks(scratch: Scratch) -> list[str]:
+    """Of the whole set, since `datasets` needs the same files for each clip. Empty lists alone may be silence."""
+    tasks = "SELECT task FROM (SELECT unnest(lists, recursive := true) FROM facts) GROUP BY task"
+    return sorted(task for (task,) in scratch.query(f"{tasks} HAVING coalesce(bool_or(timed), true)"))
 
 
 def source_name(url: str) -> str:
@@ -69,8 +79,8 @@ def source_name(url: str) -> str:
 
 
 def _facts(labels: str, options: Options) -> str:
-    """`lacks` names what the row would need for its text."""
-    key, template = options.split_by, template_of(options.text)
+    """`lacks` names what the row would need for its text. `timed` is null for a list that is empty."""
+    key, template = options.split_by, template_of(options.wording)
     task = "caption" if template else options.text or "caption"
     if template:
         pointers = ["/" + path.replace("~", "~0").replace("/", "~1").replace(".", "/") for path in template.paths]
@@ -89,14 +99,40 @@ def _facts(labels: str, options: Options) -> str:
     grouping = f"""nullif(fields(doc -> 'metadata')[{literal(key)}]::VARCHAR, '""')""" if key else "NULL"
     hashed = f"nullif(regexp_extract(typed.details.measurements.hash, '^[0-9a-f]{{{BITS // 4}}}$'), '')"
     seen = {"video": {"width": "BIGINT", "height": "BIGINT"}, "measurements": {"hash": "VARCHAR"}}
+    lists = f"""[
+        {{'task': pair[1], 'timed': {_is_timed("value_of(doc, pair[1])")}}}
+        FOR pair IN list_zip(json_keys(doc), json_type(doc, '$.*')) IF pair[2] = 'ARRAY'
+    ]"""
     return f"""
-        SELECT position, job_id, url, start_frame, end_frame + 1 - start_frame AS frames,
+        SELECT {lists} AS lists, {_event_ids(options.events) if options.events else "['']"} AS event_ids,
+            position, job_id, url, start_frame, end_frame + 1 - start_frame AS frames,
             coalesce(typed.details.video.width * typed.details.video.height, 0) AS pixels,
             {hashed if options.drop_duplicates else "NULL"}::VARCHAR AS hash,
             {grouping}::VARCHAR AS grouping, {lacks} AS lacks,
             md5_number_lower(doc || if(ends_with(doc, chr(10)), '', chr(10))) AS digest
         FROM {transformed(labels, {task: "JSON", "details": seen})}
+        WHERE len(event_ids) > 0
     """
+
+
+def _is_timed(answer: str) -> str:
+    """`schema.timed.is_timed` in SQL, for a list. It is null for an empty one."""
+    keys, numbers = literal(sorted(_EVENT)), "['UBIGINT', 'BIGINT', 'DOUBLE']"
+    whole = f"""CASE WHEN json_type(e) = 'OBJECT' THEN list_sort(json_keys(e)) = {keys}
+        AND json_type(e, 'text') = 'VARCHAR' AND list_has_all({numbers}, json_type(e, ['start_seconds', 'end_seconds']))
+        ELSE false END"""
+    # An embedding is a long list, and its first item is enough.
+    return f"""CASE WHEN json_type({answer}, '$[0]') <> 'OBJECT' THEN false
+        ELSE list_bool_and([{whole} FOR e IN json_extract({answer}, '$[*]')]) END"""
+
+
+def _event_ids(task: str) -> str:
+    """From their times in milliseconds, so that an event keeps its key when others come and go."""
+    events = f"json_transform(value_of(doc, {literal(task)}), '{json.dumps([_EVENT])}')"
+    ids = f"[printf('-%07.0f-%07.0f', e.start_seconds * 1000, e.end_seconds * 1000) FOR e IN {events}]"
+    turn = "len([other FOR other IN ids[:n] IF other = id])"
+    unique = f"[[id || coalesce('_' || nullif({turn}, 1), '') FOR id, n IN ids] FOR ids IN [{ids}]][1]"
+    return f"CASE WHEN {{'task': {literal(task)}, 'timed': true}} IN lists THEN {unique} END"
 
 
 def _alike(scratch: Scratch) -> Iterator[tuple[int, int]]:
@@ -115,6 +151,14 @@ def _alike(scratch: Scratch) -> Iterator[tuple[int, int]]:
     return zip(positions[shared].tolist(), positions[best[shared]].tolist(), strict=True)
 
 
+def _check_events(labels: Labels, task: str) -> None:
+    without = labels.tally.chosen - labels.scratch.one("SELECT count(*) FROM facts")[0]
+    if without and without == labels.tally.chosen:
+        raise ConfigError(f"--events: no result has an event under {task!r}; name a task of `events` or `transcribe`")
+    if without:
+        warn(f"rows that give no clip, since they have no event under {task!r}: {without:,}")
+
+
 def _check_text(labels: Labels, text: str | None) -> None:
     lacking = "SELECT lacks, count(*), min(job_id) FROM facts WHERE lacks IS NOT NULL GROUP BY lacks ORDER BY 2 DESC"
     for path, count, job_id in labels.scratch.query(lacking):
@@ -124,7 +168,7 @@ def _check_text(labels: Labels, text: str | None) -> None:
                 f'leave them out with --where "{path} IS NOT NULL"' if path in paths else unknown("path", path, paths)
             )
             raise ConfigError(f"--text: the job {job_id!r} has no {path}. Clips without it: {count:,}; {advice}")
-        if text and count == labels.tally.chosen:
+        if text and count == labels.scratch.one("SELECT count(*) FROM facts")[0]:
             raise ConfigError(
                 f"--text: no result has a text under {text!r}; name a task that gives text, or write {{{text}}}"
             )

@@ -16,17 +16,18 @@ import pyarrow.parquet as pq
 
 from clipmill.dataset.options import SetFormat
 from clipmill.dataset.record import ShardRecord
-from clipmill.dataset.rows import SCHEMA, Row
+from clipmill.dataset.rows import SCHEMA, Row, subtitle_suffix
 from clipmill.errors import ConfigError
 from clipmill.storage.output import Location
 
-SHARD_FILE = re.compile(r"(train|validation)/\1-\d{6,}(\.tar|/metadata\.parquet|/[^/.]+\.mp4)")
+SHARD_FILE = re.compile(r"(train|validation)/\1-\d{6,}(\.tar|/metadata\.parquet|/[^/.]+\.(mp4|[^/.]+\.vtt))")
 """A name that only `pack` gives."""
 
 
 class PackedClip(NamedTuple):
     row: Row
     video: Callable[[], bytes]
+    subtitles: dict[str, str]  # by the end of the file's name
     before: Row | None = None  # its row in the shard as it is, if its video stays
 
 
@@ -79,7 +80,8 @@ class TarShard(ShardFiles):
         return partial(self._read, name) if self.is_whole(self.place) or name in self._members else None
 
     def files(self, clips: Sequence[PackedClip]) -> Iterator[ShardFile]:
-        yield ShardFile(self.place, partial(_write_tar, clips), self._all_same(clips))
+        same_tasks = [*clips[0].subtitles] == [subtitle_suffix(task) for task in self._record.timed]
+        yield ShardFile(self.place, partial(_write_tar, clips), same_tasks and self._all_same(clips))
 
     @cached_property
     def _file(self) -> BinaryIO:
@@ -113,11 +115,16 @@ class VideoFolderShard(ShardFiles):
         return (self._out / path).read_bytes if self.is_whole(path) else None
 
     def files(self, clips: Sequence[PackedClip]) -> Iterator[ShardFile]:
-        yield from map(self._video_file, clips)
+        yield from self._clip_files(clips)
         yield ShardFile(f"{self.place}/metadata.parquet", partial(_write_metadata, clips), self._all_same(clips))
 
-    def _video_file(self, clip: PackedClip) -> ShardFile:
-        return ShardFile(f"{self.place}/{clip.row['key']}.mp4", partial(_write, clip.video), clip.before is not None)
+    def _clip_files(self, clips: Sequence[PackedClip]) -> Iterator[ShardFile]:
+        for row, _, subtitles, before in clips:
+            same = before is not None and before["result"] == row["result"]
+            for suffix, text in subtitles.items():
+                yield ShardFile(f"{self.place}/{row['key']}.{suffix}", partial(_write, text.encode), same)
+        for row, video, _, before in clips:
+            yield ShardFile(f"{self.place}/{row['key']}.mp4", partial(_write, video), before is not None)
 
 
 class FolderShard(VideoFolderShard):
@@ -128,10 +135,10 @@ class FolderShard(VideoFolderShard):
         return self._record.shard.split
 
     def files(self, clips: Sequence[PackedClip]) -> Iterator[ShardFile]:
-        for row, _, before in clips:
+        for row, _, _, before in clips:
             same = before is not None and before["text"] == row["text"]
             yield ShardFile(f"{self.place}/{row['key']}.txt", partial(_write, row["text"].encode), same)
-        yield from map(self._video_file, clips)
+        yield from self._clip_files(clips)
 
 
 FORMATS: dict[SetFormat, Callable[[Location, ShardRecord, Mapping[str, int], ExitStack], ShardFiles]] = {
@@ -146,12 +153,13 @@ def _write(content: Callable[[], bytes], path: Path) -> None:
 
 
 def _write_tar(clips: Sequence[PackedClip], path: Path) -> None:
-    with tarfile.open(path, "w", format=tarfile.USTAR_FORMAT) as tar:
-        for row, video, _ in clips:
+    with tarfile.open(path, "w", format=tarfile.PAX_FORMAT) as tar:
+        for row, video, subtitles, _ in clips:
             members = {
                 "mp4": video(),
                 "json": json.dumps(row, ensure_ascii=False).encode(),
                 "txt": row["text"].encode(),
+                **{suffix: text.encode() for suffix, text in subtitles.items()},
             }
             for suffix, content in members.items():
                 header = tarfile.TarInfo(f"{row['key']}.{suffix}")

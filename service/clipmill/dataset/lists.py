@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache
-from operator import itemgetter
 from typing import TextIO
 
 import pyarrow.parquet as pq
@@ -14,8 +13,8 @@ import pyarrow.parquet as pq
 from clipmill.dataset.card import Card
 from clipmill.dataset.layout import CARD, DUPLICATES, FAILED, INDEX, PackedSet
 from clipmill.dataset.options import Options, SetFormat
-from clipmill.dataset.record import DUPLICATE, TRAIN, VALIDATION, Shard
-from clipmill.dataset.rows import INDEX_SCHEMA, SCHEMA, VERSION, Row
+from clipmill.dataset.record import DUPLICATE, TRAIN, VALIDATION, Shard, identity
+from clipmill.dataset.rows import INDEX_SCHEMA, SCHEMA, VERSION, Row, key_of
 from clipmill.progress import counted
 
 _LIST = "metadata.jsonl"
@@ -45,7 +44,7 @@ def finish(
                 raise BeingWritten
             if len(rows := record.rows.select(INDEX_SCHEMA.names)):
                 index.write_table(rows)
-                card.add(rows)
+                card.add(rows, record.timed)
             if options.format is SetFormat.FOLDER:
                 for row in rows.select([name for name in SCHEMA.names if name != "result"]).to_pylist():
                     opened(f"{record.shard.split}/{_LIST}").write(_trainers_line(row))
@@ -56,7 +55,7 @@ def finish(
         failed = [row for row in left_out if row["code"] != DUPLICATE]
         opened(FAILED).writelines(_line(row, "job_id", "url", "code", "message") for row in failed)
         if options.drop_duplicates:
-            copies = sorted((row for row in left_out if row["code"] == DUPLICATE), key=itemgetter("kept", "job_id"))
+            copies = sorted((row for row in left_out if row["code"] == DUPLICATE), key=_by_keeper)
             opened(DUPLICATES).writelines(_line(row, "job_id", "kept", "distance") for row in copies)
     text = card.text(len(failed), len(left_out) - len(failed), estimate(row["job_id"] for row in left_out))
     (packed.out / CARD).write_bytes(text.encode())
@@ -67,8 +66,14 @@ def finish(
     return Counter(row["code"] for row in left_out)
 
 
+def _by_keeper(row: Row) -> tuple[str, ...]:
+    return row["kept"], *identity(row)
+
+
 def _line(row: Row, *names: str) -> str:
-    return json.dumps({"schema_version": VERSION} | {name: row[name] for name in names}, ensure_ascii=False) + "\n"
+    line = {"schema_version": VERSION} | {name: row[name] for name in names}
+    event = {"key": key_of(row["job_id"] + row["event_id"])} if row.get("event_id") else {}
+    return json.dumps(line | event, ensure_ascii=False) + "\n"
 
 
 def _trainers_line(row: Row) -> str:

@@ -21,3 +21,9 @@ class Options:
     split_by: str | None = None  # a key of the metadata
     drop_duplicates: bool = False
     text: str | None = None  # a task, or a template
+    events: str | None = None  # the task whose events are the clips
+
+    @property
+    def wording(self) -> str | None:
+        """The task or the template that gives a clip's text."""
+        return f"{{{self.events}}}" if self.events and self.text in (None, self.events) else self.text

@@ -6,7 +6,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AsyncExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from clipmill.dataset.copies import find_copies
@@ -91,7 +91,7 @@ class Packing:
     def changes(self) -> Changes:
         plan, found = self._plan, Counter[str]()
         for planned, clips in plan.clips([at for at in self._outdated if plan.shards[at].shard in self._standings]):
-            found += changes_in(self._set.record(planned.shard), clips, self._options.text)
+            found += changes_in(self._set.record(planned.shard), clips, self._options, plan.timed)
         codes, removed = plan.arrivals(), plan.departures()
         added, staying, _ = codes.pop("", 0) + codes.pop(UNFINISHED, 0), codes.pop(PACKED, 0), codes.pop(DUPLICATE, 0)
         return Changes(staying + removed, added, found["relabelled"], found["recut"], removed, codes.total())
@@ -112,7 +112,9 @@ class Packing:
             if estimate is None:
                 return ""
             self._labels.scratch.store("left_out", zip(left_out), job_id=str)
-            self._labels.scratch.view("in_set", "SELECT job_id FROM facts ANTI JOIN left_out USING (job_id)")
+            lost = "(SELECT job_id, count(*) AS lost FROM left_out GROUP BY job_id) USING (job_id)"
+            some_packed = f"SELECT job_id FROM facts LEFT JOIN {lost} WHERE coalesce(lost, 0) < len(event_ids)"
+            self._labels.scratch.view("in_set", some_packed)
             return estimate(self._labels, "in_set")
 
         if not left:
@@ -125,9 +127,11 @@ class Packing:
     async def _update(self, mine: range, outdated: set[int]) -> Counter[str]:
         plan, counts, due = self._plan, Counter[str](), list[int]()
         async with AsyncExitStack() as pools:
-            cutter = Cutter(self._settings, pools)
+            cutter, encoding = Cutter(self._settings, pools), self._options.encoding
             with meter("comparing") as progress:
-                verdicts = await find_copies(plan.suspects(mine), cutter, self._options.encoding, progress.update)
+                # The lengths are for the events, and not for the clips that are compared.
+                trial = replace(encoding, frames=None) if self._options.events else encoding
+                verdicts = await find_copies(plan.suspects(mine), cutter, trial, progress.update)
             judged = plan.shards_of(verdicts)
             for place in mine:
                 shard = plan.shards[place].shard
@@ -136,7 +140,7 @@ class Packing:
                 else:
                     counts += standing.counts + Counter({RESUMED: standing.counts[PACKED]})
             with meter("packing", sum(plan.shards[place].clips for place in due)) as progress:
-                updater = ShardUpdater(self._set, self._options, cutter, verdicts, progress.update)
+                updater = ShardUpdater(self._set, self._options, plan.timed, cutter, verdicts, progress.update)
                 await updater.run(plan.clips(due), {*self._standings})
         return counts + updater.counts
 

@@ -8,16 +8,16 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
-from functools import cached_property, reduce
+from dataclasses import asdict
+from functools import reduce
 from itertools import count, groupby, islice
 from operator import itemgetter, xor
 from typing import Any, NamedTuple
 
-from clipmill.dataset.facts import DRAWS, define_clips
+from clipmill.dataset.facts import DRAWS, define_clips, timed_tasks
 from clipmill.dataset.options import Options
 from clipmill.dataset.record import PACKED, STATE_VERSION, TRAIN, VALIDATION, Shard, ShardRecord
-from clipmill.dataset.rows import Row
+from clipmill.dataset.rows import PlannedClip, Row
 from clipmill.errors import ConfigError
 from clipmill.labels.reading import Labels
 from clipmill.schema.result import Result
@@ -25,7 +25,7 @@ from clipmill.scratch import literal
 
 # Sorting all the results at once would hold up the first shard, and fill TMPDIR.
 _MOST_SCANS, _FEWEST_A_SCAN = 64, 20_000
-_ORDER = "draw, source, start_frame, job_id"  # mixes the sources, and keeps each one's clips together
+_ORDER = "draw, source, start_frame, job_id, event_id"  # mixes the sources, and keeps each one's clips together
 
 
 class PlannedShard(NamedTuple):
@@ -34,24 +34,13 @@ class PlannedShard(NamedTuple):
     digest: str
 
 
-@dataclass(frozen=True)
-class PlannedClip:
-    job_id: str
-    digest: str  # of its labels and of `--text`
-    rivals: str | None
-    doc: str
-
-    @cached_property
-    def result(self) -> Result:
-        return Result.model_validate_json(self.doc)
-
-
 class Plan:
     def __init__(
         self, labels: Labels, options: Options, records: Iterable[ShardRecord] = (), *, update: bool = False
     ) -> None:
         self._labels, self._options, self._scratch = labels, options, labels.scratch
         define_clips(labels, options)
+        self.timed = timed_tasks(labels.scratch)
         recorded: list[Shard] = []
 
         def stored() -> Iterator[tuple[Any, ...]]:
@@ -59,7 +48,7 @@ class Plan:
                 recorded.append(record.shard)
                 yield from ((*record.shard, *member) for member in record.members())
 
-        texts = dict.fromkeys(("job_id", "url", "code", "rivals", "kept"), str)
+        texts = dict.fromkeys(("job_id", "event_id", "url", "code", "rivals", "kept"), str)
         self._scratch.store("stored", stored(), split=str, number=int, **texts)
         self._assign(self._with_splits(may_shrink=update and bool(recorded)), recorded)
         sums = self._scratch.query("""
@@ -86,21 +75,27 @@ class Plan:
         return Counter(dict(self._scratch.query("SELECT coalesce(code, ''), count(*) FROM members GROUP BY ALL")))
 
     def departures(self) -> int:
-        gone = "stored ANTI JOIN members USING (job_id, split, number)"
+        gone = "stored ANTI JOIN members USING (job_id, event_id, split, number)"
         return int(self._scratch.one(f"SELECT count(*) FROM {gone} WHERE code = '{PACKED}'")[0])
 
     def clips(self, places: Sequence[int]) -> Iterator[tuple[PlannedShard, list[PlannedClip]]]:
         """Of the shards at these rising places in `self.shards`."""
-        shards = [self.shards[place] for place in places]
+        shards, task = [self.shards[place] for place in places], self._options.events
         step = max(_FEWEST_A_SCAN // self._options.shard_size, len(shards) // _MOST_SCANS, 1)
         for some in (shards[start : start + step] for start in range(0, len(shards), step)):
             rows = self._scratch.query(f"""
-                SELECT job_id, digest::VARCHAR, rivals::VARCHAR, doc
+                SELECT job_id, event_id, event_place, digest::VARCHAR, rivals::VARCHAR, doc
                 FROM (SELECT position, doc FROM {self._labels.name}) JOIN {_members_of(some)} USING (position)
                 ORDER BY split, number, {_ORDER}
             """)
             for planned in some:
-                yield planned, [PlannedClip(*row) for row in islice(rows, planned.clips)]
+                yield (
+                    planned,
+                    [
+                        PlannedClip(job_id, event_id, (task, place) if task else None, *rest)
+                        for job_id, event_id, place, *rest in islice(rows, planned.clips)
+                    ],
+                )
 
     def suspects(self, places: Sequence[int]) -> Iterator[list[Result]]:
         """The groups of clips that look alike, each from its best, if one in these shards has yet to be compared."""
@@ -126,22 +121,24 @@ class Plan:
     def _assign(self, clips: str, recorded: list[Shard]) -> None:
         """Makes the table `members`, of each clip with its shard and with what that shard's record says of it."""
         scratch, size = self._scratch, self._options.shard_size
-        most = range(self._labels.tally.chosen // size + 1)
+        most = range(scratch.one("SELECT coalesce(sum(len(event_ids)), 0) FROM facts")[0] // size + 1)
         free = (
             (split, turn, number)
             for split, taken in ((split, {n for s, n in recorded if s == split}) for split in (TRAIN, VALIDATION))
             for turn, number in zip(most, (number for number in count() if number not in taken), strict=False)
         )
         scratch.store("free", free, split=str, turn=int, free_number=int)
+        made = "\n".join([self._options.text or "", *self.timed])
         scratch.append(
             "placed",
-            f"""SELECT position, job_id, draw, source, start_frame, look, rivals, split, number, code, compared, kept,
-                xor(digest, md5_number_lower({literal(self._options.text or "")})) AS digest
-            FROM {clips} LEFT JOIN (
-                SELECT job_id, split, number, code, kept, rivals AS compared FROM stored
-                SEMI JOIN (SELECT job_id, split, min(number) AS number FROM stored GROUP BY ALL)
-                    USING (job_id, split, number)
-            ) USING (job_id, split)""",
+            f"""SELECT position, job_id, event_id, event_place, draw, source, start_frame, look, rivals, split, number,
+                code, compared, kept, xor(digest, md5_number_lower({literal(made)} || event_id)) AS digest
+            FROM (SELECT *, unnest(event_ids) AS event_id, unnest(range(len(event_ids))) AS event_place FROM {clips})
+            LEFT JOIN (
+                SELECT job_id, event_id, split, number, code, kept, rivals AS compared FROM stored
+                SEMI JOIN (SELECT job_id, event_id, split, min(number) AS number FROM stored GROUP BY ALL)
+                    USING (job_id, event_id, split, number)
+            ) USING (job_id, event_id, split)""",
         )
         turn = f"(row_number() OVER (PARTITION BY split ORDER BY {_ORDER}) - 1) // {size} AS turn"
         scratch.append(

@@ -15,7 +15,8 @@ TRAIN, VALIDATION = "train", "validation"
 STATE_VERSION = 2
 # What became of a clip that did not fail.
 PACKED, DUPLICATE, UNFINISHED = "packed", "duplicate", "unfinished"
-RECORD_SCHEMA = pa.schema([*INDEX_SCHEMA, ("digest", pa.string()), ("rivals", pa.string())])
+_MARKS = {"digest": pa.string(), "rivals": pa.string(), "event_id": pa.string(), "offset": pa.float64()}
+RECORD_SCHEMA = pa.schema([*INDEX_SCHEMA, *_MARKS.items()])
 _KEY, _FAILED_KEY = b"clipmill.record", b"clipmill.failed"
 
 
@@ -28,11 +29,17 @@ class Shard(NamedTuple):
         return f"{self.split}-{self.number:06}"
 
 
+def identity(row: Row) -> tuple[str, str]:
+    """Of a record's clip, whether it is packed or left out."""
+    return row["job_id"], row.get("event_id") or ""
+
+
 @dataclass(frozen=True)
 class ShardRecord:
     shard: Shard
     rows: pa.Table = field(default_factory=RECORD_SCHEMA.empty_table)
-    """Its part of the index. A row also has the `digest` of its labels, and the `rivals` it was compared with."""
+    """Its part of the index. A row also has the `digest` of its labels, and the `rivals` it was compared with.
+    That of an event has its `event_id`, and the `offset` of its first frame in the labelled clip."""
     left_out: list[Row] = field(default_factory=list)
     """Its other clips: `job_id`, `url`, `code`, `digest` and `rivals`, with `message` or with `kept` and `distance`."""
     files: dict[str, int] | None = field(default_factory=dict)
@@ -43,15 +50,13 @@ class ShardRecord:
     """Of the plan that it fulfils. None while its files are being written."""
     settled: bool = False
     """Whether it would be no use to try any of its clips again."""
+    timed: list[str] = field(default_factory=list)
+    """The tasks for which each clip has a WebVTT file."""
 
     def members(self) -> Iterator[tuple[Any, ...]]:
-        """Each clip's job id, URL, code and rivals, and the job that it is a copy of."""
-        for job_id, url, rivals in zip(
-            *self.rows.select(["job_id", "url", "rivals"]).to_pydict().values(), strict=True
-        ):
-            yield job_id, url, PACKED, rivals, None
-        for row in self.left_out:
-            yield row["job_id"], row["url"], row["code"], row.get("rivals"), row.get("kept")
+        """Each clip's job id, event id, URL, code and rivals, and the job that it is a copy of."""
+        for row in (*self.rows.select(["job_id", "event_id", "url", "rivals"]).to_pylist(), *self.left_out):
+            yield *identity(row), row["url"], row.get("code", PACKED), row.get("rivals"), row.get("kept")
 
     def counts(self) -> Counter[str]:
         return Counter({PACKED: len(self.rows)}) + Counter(row["code"] for row in self.left_out)
@@ -66,9 +71,10 @@ class ShardRecord:
     def from_bytes(cls, shard: Shard, content: bytes) -> Self:
         table = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
         marks, rows = table.schema.metadata, table.replace_schema_metadata()
+        for name, kind in _MARKS.items():
+            if name not in rows.column_names:
+                rows = rows.append_column(name, pa.nulls(len(rows), kind))
         if _KEY not in marks:
-            blank = pa.nulls(len(rows), pa.string())
-            rows = rows.append_column("digest", blank).append_column("rivals", blank)
             return cls(shard, rows, json.loads(marks[_FAILED_KEY]), files=None)
         return cls(
             shard, rows, **{key: value for key, value in json.loads(marks[_KEY]).items() if key != "schema_version"}

@@ -3,13 +3,19 @@
 import hashlib
 import json
 import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 
+from clipmill.dataset.options import Options
 from clipmill.dataset.template import template_of
+from clipmill.dataset.timed import Excerpt, webvtt
 from clipmill.redact import redact_json
 from clipmill.schema.result import Result
+from clipmill.schema.timed import TimedText, is_timed
 from clipmill.video.cut import Cut, hash_of
 from clipmill.video.image.perceptual_hash import NEAR_DUPLICATE_BITS, distance
 
@@ -33,6 +39,33 @@ _SAFE = re.compile(r"[a-z0-9]+(?:[-_][a-z0-9]+)*")
 _LONGEST_KEY = 64
 
 
+@dataclass(frozen=True)
+class PlannedClip:
+    """A row of the labels or, with `--events`, one event of it."""
+
+    job_id: str
+    event_id: str  # what the event adds to the job id, from its times. Empty for a whole clip
+    event_path: tuple[str, int] | None  # its task, and its place in the answer
+    digest: str  # of its labels, and of what is made from them
+    rivals: str | None
+    doc: str
+
+    @cached_property
+    def result(self) -> Result:
+        return Result.model_validate_json(self.doc)
+
+    @property
+    def event(self) -> TimedText | None:
+        return self.result.answers[self.event_path[0]][self.event_path[1]] if self.event_path else None
+
+    def subtitles(self, tasks: Iterable[str], seconds: float, offset: float) -> dict[str, str]:
+        """Each task's WebVTT, by the end of its file's name."""
+        return {
+            subtitle_suffix(task): webvtt(Excerpt(seconds, offset, self.event).cues(self.result.answers.get(task)))
+            for task in tasks
+        }
+
+
 def key_of(job_id: str) -> str:
     """The id itself if it is safe in a tar file and on any disk. No such id holds `--`, so no two ids share a key."""
     if len(job_id) <= _LONGEST_KEY and _SAFE.fullmatch(job_id):
@@ -41,41 +74,50 @@ def key_of(job_id: str) -> str:
     return f"{readable}--{hashlib.sha256(job_id.encode()).hexdigest()[:24]}"
 
 
+def subtitle_suffix(task: str) -> str:
+    return f"{key_of(task)}.vtt"
+
+
 def _answers(result: Result, usual: str) -> dict[str, Any]:
     """The usual task comes first, and then the first pass's. A table's columns do not keep that order."""
     times = {task: made.labelled_at or "" for task, made in result.details.origin.items()}
     return dict(sorted(result.answers.items(), key=lambda item: (item[0] != usual, times.get(item[0], ""))))
 
 
-def _text(result: Result, text: str | None) -> str:
+def _text(result: Result, options: Options, excerpt: Excerpt) -> str:
     """The template filled in, or that task's answer. By default the caption, or else the first answer that is text."""
-    if template := template_of(text):
-        return template.fill(result.model_dump(mode="json"))
+    if template := template_of(text := options.wording):
+        shown = {task: excerpt.cues(answer) for task, answer in result.answers.items() if is_timed(answer)}
+        own = {options.events: [excerpt.event]} if options.events else {}
+        return template.fill(result.model_dump(mode="json") | shown | own)
     texts = {name: answer for name, answer in _answers(result, "caption").items() if isinstance(answer, str)}
     return texts.get(text, "") if text else next(iter(texts.values()), "")
 
 
-def row_of(result: Result, cut: Cut, text: str | None) -> Row:
+def row_of(clip: PlannedClip, cut: Cut, options: Options) -> Row:
     return {
         "schema_version": VERSION,
-        "key": key_of(result.job_id),
-        **result.model_dump(include={"job_id", "url", "start_frame", "end_frame"}),
+        "key": key_of(clip.job_id + clip.event_id),
+        "job_id": clip.job_id,
+        "url": clip.result.url,
+        "start_frame": cut.start_frame,
+        "end_frame": cut.end_frame,
         "frames": cut.frames,
         "width": cut.width,
         "height": cut.height,
         "seconds": round(cut.seconds, 6),
         "sound": cut.sound,
         "copied": cut.copied,
-        **_labels(result, text),
+        **_labels(clip.result, options, Excerpt(round(cut.seconds, 6), cut.offset, clip.event)),
     }
 
 
-def relabelled(row: Row, result: Result, text: str | None) -> Row | None:
+def relabelled(row: Row, offset: float, clip: PlannedClip, options: Options) -> Row | None:
     """A packed clip's row with these labels, or None if they are of other footage."""
     stored = Result.model_validate_json(row["result"])
-    if not _same_clip(stored, result):
+    if not _same_clip(stored, clip.result):
         return None
-    labels = _labels(result, text)
+    labels = _labels(clip.result, options, Excerpt(row["seconds"], offset, clip.event))
     # The same labels come out of a table with their keys in another order, and without nulls or empty objects.
     if _without_blanks(labels["result"]) == _without_blanks(row["result"]):
         labels["result"] = row["result"]
@@ -97,12 +139,12 @@ def _same_clip(one: Result, other: Result) -> bool:
     return True
 
 
-def _labels(result: Result, text: str | None) -> Row:
+def _labels(result: Result, options: Options, excerpt: Excerpt) -> Row:
     """A set is made to be shared, and a spare column of a manifest may hold a signed URL."""
     result, details = result.model_copy(update={"metadata": redact_json(result.metadata)}), result.details
     categories = (each.get("primary_category") for each in _answers(result, "tag").values() if isinstance(each, dict))
     return {
-        "text": _text(result, text),
+        "text": _text(result, options, excerpt),
         "category": str(next(filter(None, categories), "")),
         "recipe": details.recipe.name,
         "recipe_hash": details.recipe.hash,

@@ -5,6 +5,7 @@ import string
 from typing import Any
 
 from clipmill.errors import ConfigError
+from clipmill.schema.timed import is_timed
 
 
 class TextTemplate:
@@ -32,11 +33,15 @@ def template_of(text: str | None) -> TextTemplate | None:
 
 def _value(value: Any, path: str) -> Any:
     for step in path.split("."):
+        if isinstance(value, list) and int(step) >= len(value):  # the clip was cut without that timed text
+            return ""
         value = value[int(step) if isinstance(value, list) else step]
     return value
 
 
 def _text(value: Any) -> str:
+    if is_timed(value):
+        return " ".join(each["text"] for each in value)
     if isinstance(value, list):
         return ", ".join(map(_text, value))
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, sort_keys=True)

@@ -13,9 +13,9 @@ from clipmill.dataset.cutting import Cutter, NotCut, Spool, spooling
 from clipmill.dataset.formats import PackedClip, ShardFiles
 from clipmill.dataset.layout import PackedSet
 from clipmill.dataset.options import Options, SetFormat
-from clipmill.dataset.plan import PlannedClip, PlannedShard
-from clipmill.dataset.record import DUPLICATE, RECORD_SCHEMA, UNFINISHED, Shard, ShardRecord
-from clipmill.dataset.rows import SCHEMA, Row, relabelled, row_of
+from clipmill.dataset.plan import PlannedShard
+from clipmill.dataset.record import DUPLICATE, RECORD_SCHEMA, UNFINISHED, Shard, ShardRecord, identity
+from clipmill.dataset.rows import SCHEMA, PlannedClip, Row, relabelled, row_of
 from clipmill.progress import warn
 from clipmill.video.cut import WrongShape
 
@@ -23,20 +23,22 @@ RESUMED = "resumed"
 _NAMES = SCHEMA.names
 
 
-def row_now(clip: PlannedClip, stored: Row, text: str | None) -> Row | None:
+def row_now(clip: PlannedClip, stored: Row, options: Options) -> Row | None:
     """The row of a clip that is packed as `stored`, or None if it has to be cut again."""
-    return _row(stored) if stored["digest"] == clip.digest else relabelled(_row(stored), clip.result, text)
+    row = _row(stored)
+    return row if stored["digest"] == clip.digest else relabelled(row, stored["offset"] or 0, clip, options)
 
 
 def _row(stored: Row) -> Row:
     return {name: stored[name] for name in _NAMES}
 
 
-def changes_in(record: ShardRecord, clips: Sequence[PlannedClip], text: str | None) -> Counter[str]:
+def changes_in(record: ShardRecord, clips: Sequence[PlannedClip], options: Options, timed: list[str]) -> Counter[str]:
     """How many of the record's packed clips are to be `relabelled`, and how many `recut`."""
-    stored = {row["job_id"]: row for row in record.rows.to_pylist()}
-    pairs = ((row_now(clip, row, text), _row(row)) for clip in clips if (row := stored.get(clip.job_id)))
-    return Counter("relabelled" if now else "recut" for now, before in pairs if now != before)
+    stored = {identity(row): row for row in record.rows.to_pylist()}
+    staying = ((clip, row) for clip in clips if (row := stored.get((clip.job_id, clip.event_id))))
+    pairs = ((row_now(clip, row, options), _row(row)) for clip, row in staying)
+    return Counter("relabelled" if now else "recut" for now, before in pairs if now != before or timed != record.timed)
 
 
 class ShardUpdater:
@@ -44,12 +46,13 @@ class ShardUpdater:
         self,
         packed: PackedSet,
         options: Options,
+        timed: list[str],
         cutter: Cutter,
         verdicts: Mapping[str, Verdict],
         advance: Callable[[], object],
     ) -> None:
         self.counts: Counter[str] = Counter()  # clips by their code, and as RESUMED if their shard stayed as it was
-        self._packed, self._options, self._cutter = packed, options, cutter
+        self._packed, self._options, self._timed, self._cutter = packed, options, timed, cutter
         self._verdicts, self._advance = verdicts, advance
         self._warned: set[str] = set()
 
@@ -65,13 +68,15 @@ class ShardUpdater:
 
     async def _update(self, old: ShardRecord | None, planned: PlannedShard, clips: list[PlannedClip]) -> None:
         record = old or ShardRecord(planned.shard)
-        stored = {row["job_id"]: row for row in (*record.rows.to_pylist(), *record.left_out)}
+        stored = {identity(row): row for row in (*record.rows.to_pylist(), *record.left_out)}
         with self._packed.shard_files(record) as files, spooling() as spool:
             keys = record.rows["key"].to_pylist()
             videos = await asyncio.to_thread(lambda: {key: files.video(key) for key in keys})
             if lost := sum(video is None for video in videos.values()):
                 warn(f"{planned.shard.name} was packed before, but clips of it are gone or cut off: {lost:,}")
-            outcomes = await gather(self._outcome(clip, stored.get(clip.job_id, {}), videos, spool) for clip in clips)
+            outcomes = await gather(
+                self._outcome(clip, stored.get((clip.job_id, clip.event_id), {}), videos, spool) for clip in clips
+            )
             kept = [(outcome, marks) for outcome, marks in outcomes if isinstance(outcome, PackedClip)]
             place = {"split": planned.shard.split, "shard": files.place}
             left_out = [outcome | marks for outcome, marks in outcomes if not isinstance(outcome, PackedClip)]
@@ -82,6 +87,7 @@ class ShardUpdater:
                 digest=planned.digest,
                 settled=all(row["code"] in (DUPLICATE, WrongShape.code) for row in left_out)
                 and all(marks["rivals"] == clip.rivals for clip, (_, marks) in zip(clips, outcomes, strict=True)),
+                timed=self._timed,
             )
             touched = await asyncio.to_thread(self._write, old, new, [clip for clip, _ in kept], files)
         self.counts += new.counts() + Counter({RESUMED: 0 if touched else len(kept)})
@@ -92,23 +98,25 @@ class ShardUpdater:
         """The clip, or why it is left out; and what the record needs to know it again."""
         earlier = Verdict(stored.get("kept"), stored.get("distance"))
         verdict = self._verdicts.get(clip.job_id, earlier) if clip.rivals else Verdict()
-        text = self._options.text
+        options, offset = self._options, stored.get("offset") or 0
         outcome: PackedClip | Row
         if verdict.kept is not None:
             outcome = _left_out(clip, code=DUPLICATE, kept=verdict.kept, distance=verdict.distance)
-        elif (video := videos.get(stored.get("key", ""))) and (row := row_now(clip, stored, text)):
-            outcome = PackedClip(row, video, _row(stored))
+        elif (video := videos.get(stored.get("key", ""))) and (row := row_now(clip, stored, options)):
+            outcome = PackedClip(row, video, clip.subtitles(self._timed, row["seconds"], offset), _row(stored))
         elif stored.get("code") == WrongShape.code and stored["digest"] == clip.digest:
             outcome = _left_out(clip, code=stored["code"], message=stored["message"])
-        elif isinstance(cut := await self._cutter.cut(clip.result, self._options.encoding), NotCut):
+        elif isinstance(cut := await self._cutter.cut(clip.result, options.encoding, clip.event), NotCut):
             outcome = _left_out(clip, **cut._asdict())
             if cut.code not in self._warned:
                 self._warned.add(cut.code)
                 warn(f"{cut.code}, first for {clip.result.url}: {cut.message}")
         else:
-            outcome = PackedClip(row_of(clip.result, cut, text), spool(cut.data.data))
+            row, offset = row_of(clip, cut, options), cut.offset
+            outcome = PackedClip(row, spool(cut.data.data), clip.subtitles(self._timed, row["seconds"], offset))
         self._advance()
-        return outcome, {"digest": clip.digest, "rivals": clip.rivals if verdict.final else None}
+        marks: Row = {"digest": clip.digest, "rivals": clip.rivals if verdict.final else None}
+        return outcome, marks | ({"event_id": clip.event_id, "offset": offset} if clip.event_id else {})
 
     def _write(self, old: ShardRecord | None, new: ShardRecord, clips: list[PackedClip], files: ShardFiles) -> bool:
         """Returns whether any file had to be written. What has to be deleted waits until no list names it."""
@@ -119,13 +127,11 @@ class ShardUpdater:
         # A run that is killed below must leave a record that is true of the old files and of the new, and that names
         # all of them. A new shard needs none if its files can be known by their names.
         if changed and (old or self._packed.format is SetFormat.FOLDER):
-            same = [clip.before is not None for clip in clips]
-            rows = new.rows.filter(pa.array(same, pa.bool_()))
-            others = [
-                {"job_id": c.row["job_id"], "url": c.row["url"], "code": UNFINISHED} for c in clips if not c.before
-            ]
+            rows = new.rows.filter(pa.array([clip.before is not None for clip in clips], pa.bool_()))
+            named = new.rows.select(["job_id", "event_id", "url"]).to_pylist()
+            others = [row | {"code": UNFINISHED} for row, clip in zip(named, clips, strict=True) if not clip.before]
             leftovers = sorted(former.union(file.path for file in changed) - stay.keys())
-            self._packed.store(ShardRecord(new.shard, rows, [*new.left_out, *others], stay, leftovers))
+            self._packed.store(ShardRecord(new.shard, rows, [*new.left_out, *others], stay, leftovers, timed=new.timed))
         sizes = dict(sorted((stay | self._packed.write(changed)).items()))
         new = replace(new, files=sizes, leftovers=sorted(former - sizes.keys()))
         if changed or new != old:

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from clipmill.clip import Span
 from clipmill.errors import Code, JobError
 from clipmill.schema.result import Result
+from clipmill.schema.timed import TimedText
 from clipmill.video.cut.encoder import Encoding, Mp4
 from clipmill.video.cut.picture import Box, Picture, WrongShape
 from clipmill.video.cut.sound import sound_frames, sound_track
@@ -26,7 +27,7 @@ from clipmill.video.image.transform import Decoded, Orientation, matrix, to_rgb
 from clipmill.video.lengths import ROUNDING, fitted, frames_in
 from clipmill.video.pool.heartbeat import heartbeat
 from clipmill.video.sampling import progressive
-from clipmill.video.timeline import Timeline
+from clipmill.video.timeline import Timeline, cut
 from clipmill.video.video import Video
 
 
@@ -38,12 +39,18 @@ class Cut:
     width: int
     height: int
     sound: bool
-    copied: bool = False  # whether the pictures were not encoded again
+    copied: bool  # whether the pictures were not encoded again
+    start_frame: int
+    end_frame: int
+    offset: float  # when its first frame appears in the labelled clip
 
 
-def cut_clip(result: Result, encoding: Encoding, video: Video) -> Cut | SourceChanged | WrongShape:
+def cut_clip(
+    result: Result, encoding: Encoding, video: Video, event: TimedText | None = None
+) -> Cut | SourceChanged | WrongShape:
+    """All of the labelled clip, or one of its events."""
     try:
-        return video.read(Span(result.start_frame, result.end_frame), partial(_cut, result, encoding, video))
+        return video.read(Span(result.start_frame, result.end_frame), partial(_cut, result, event, encoding, video))
     except (SourceChanged, WrongShape) as refusal:
         return refusal
     except JobError as error:
@@ -52,8 +59,11 @@ def cut_clip(result: Result, encoding: Encoding, video: Video) -> Cut | SourceCh
         return SourceChanged(error.message)
 
 
-def _cut(result: Result, encoding: Encoding, video: Video, reader: Reader, frames: Timeline) -> Cut:
-    check, source, layout = SourceCheck(result, frames), video.container, None
+def _cut(
+    result: Result, event: TimedText | None, encoding: Encoding, video: Video, reader: Reader, labelled: Timeline
+) -> Cut:
+    check, source, layout = SourceCheck(result, labelled, video.source.fingerprint), video.container, None
+    frames = _frames_of(event, labelled) if event else labelled
     if encoding.sound and (track := sound_track(source)):
         layout = "mono" if track.codec_context.layout.nb_channels == 1 else "stereo"
     numbers, times, tick = _schedule(frames, encoding)
@@ -63,18 +73,28 @@ def _cut(result: Result, encoding: Encoding, video: Video, reader: Reader, frame
         with closing(source.reopened()) as whole:
             copied = (file := Mp4(picture, frames.tick, layout)).copy(whole, reader.clock(0).origins[0])
     shown = Counter(() if copied else numbers)
-    coming = map(check.see, _decoded(reader, frames, sorted(shown.keys() | check.numbers)))
+    seen = map(check.see, _decoded(reader, labelled, sorted(shown.keys() | check.numbers)))
+    coming = (decoded for decoded in seen if decoded.number in shown)
     if copied:
         deque(coming, 0)
     else:
         picture = Picture.of(first := next(coming), content, encoding.size, encoding.multiple_of)
         repeated = (picture.frame(one) for one in chain([first], coming) for _ in range(shown[one.number]))
         (file := Mp4(picture, tick, layout)).encode(repeated, times, encoding)
-    check.finish()
+    check.finish(partial(_decoded, reader, labelled))
     seconds = float(times[-1] * tick)
     sound = bool(layout and file.add_sound(sound_frames(source, reader, frames.start, seconds, layout)))
     data = np.frombuffer(file.finish(), np.uint8)
-    return Cut(data, len(numbers), seconds, picture.box.width, picture.box.height, sound, copied)
+    place = frames.first, frames.last, labelled.seconds(frames.first)
+    return Cut(data, len(numbers), seconds, picture.box.width, picture.box.height, sound, copied, *place)
+
+
+def _frames_of(event: TimedText, clip: Timeline) -> Timeline:
+    """Those that a job with its seconds would get, so events that meet share no frame and lose none."""
+    start, end = event["start_seconds"], event["end_seconds"]
+    if not 0 <= start <= end or start >= clip.duration:
+        raise WrongShape(f"the event from {start:g} to {end:g} s is no part of its clip of {clip.duration:.3f} s")
+    return cut(clip, Span(start_seconds=clip.start + start, end_seconds=min(clip.start + end, clip.end)))[0]
 
 
 def _decoded(reader: Reader, frames: Timeline, numbers: Sequence[int]) -> Iterator[Decoded]:
