@@ -24,7 +24,7 @@ RUN --mount=target=/source \
     uv pip list --system --format freeze > /tmp/image.txt \
     && awk -F == 'NR == FNR { held[$1]; print; next } !($1 in held)' \
         /tmp/image.txt /source/constraints.txt > /tmp/pins.txt \
-    && uv pip install --system --no-cache --constraints /tmp/pins.txt '/source[shots]' \
+    && uv pip install --system --no-cache --constraints /tmp/pins.txt '/source[shots,speech]' \
     && rm /tmp/image.txt /tmp/pins.txt
 USER 2000:0
 WORKDIR /home/vllm

@@ -1,12 +1,13 @@
 """The values passed between stages: from a span of video, to frames, to a request, to an answer."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Self
 
 from clipmill.schema.job import Job
 from clipmill.schema.result import Frames, Measurements, VideoInfo
+from clipmill.schema.timed import TimedText
 
 # The client imports this module, and needs no numpy.
 if TYPE_CHECKING:
@@ -14,6 +15,15 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 MOST_TOP_LOGPROBS = 20  # in OpenAI's protocol, and by default in vLLM
+SOUND_RATE = 16000
+
+
+class Role(StrEnum):
+    """What a model does."""
+
+    GENERATE = "generate"
+    TRANSCRIBE = "transcribe"
+    EMBED = "embed"
 
 
 class Flag(StrEnum):
@@ -128,6 +138,31 @@ class Split:
     video: VideoInfo | None = None
 
 
+@dataclass(frozen=True, eq=False)
+class Sound:
+    """A part of a span's sound, and where the whole span lies."""
+
+    samples: "NDArray[np.float32]"  # one channel at SOUND_RATE; none if the video has no sound
+    more: bool  # whether the span's sound goes on
+    start_frame: int
+    end_frame: int
+    flags: tuple[str, ...]
+    video: VideoInfo
+
+
+@dataclass(frozen=True, eq=False)
+class Utterance:
+    """Speech without a long pause."""
+
+    start: float  # of its first sample, from the start of the span
+    samples: "NDArray[np.float32]"
+    voiced: tuple[tuple[float, float], ...]  # the start and end of each run of speech, from its first sample
+
+    @property
+    def seconds(self) -> float:
+        return len(self.samples) / SOUND_RATE
+
+
 @dataclass(frozen=True)
 class Generation:
     """How to choose an answer's tokens. The defaults are greedy."""
@@ -145,7 +180,10 @@ class Generation:
 
 @dataclass(frozen=True)
 class Request:
-    """One question to the model. The clip, if any, goes before the text, and the text is never read as markup."""
+    """One question to the model. The clip, if any, goes before the text, and the text is never read as markup.
+
+    A model that embeds takes the clip, or else the text. One that transcribes takes the sound.
+    """
 
     text: str
     clip: Clip | None = None
@@ -153,6 +191,15 @@ class Request:
     json_schema: Mapping[str, Any] | None = None  # constrains the answer, where the engine can
     logprobs: bool = False
     top_logprobs: int = 0  # asks for this many of the likeliest first tokens
+    sound: "NDArray[np.float32] | None" = field(default=None, compare=False)  # at most 30 s
+    language: str | None = None  # of the sound, as a code such as `de`
+
+    @property
+    def samples(self) -> "NDArray[np.float32]":
+        """Its sound, or a moment's silence, so that any request can test a speech model."""
+        import numpy as np
+
+        return np.zeros(SOUND_RATE // 2, np.float32) if self.sound is None else self.sound
 
 
 @dataclass(frozen=True)
@@ -175,3 +222,6 @@ class Answer:
     tokens: tuple[Token, ...] = ()  # if asked for and available; their texts join up to `text`
     top_logprobs: tuple[Token, ...] = ()  # if asked for: what the first token might have been, in any order
     render_seconds: float = 0.0
+    vectors: tuple[Sequence[float], ...] = ()  # of each frame, or of the text; of any length
+    segments: tuple[TimedText, ...] = ()  # of a transcript, if the model times it
+    language: str | None = None  # the one that it heard

@@ -13,6 +13,7 @@ from clipmill.campaign.estimate_jobs import Cost, job_costs
 from clipmill.campaign.estimate_speed import benchmark_speed
 from clipmill.campaign.status import RATE_SECONDS
 from clipmill.campaign.status_results import survey_results
+from clipmill.clip import Role
 from clipmill.engines.describe import model_files
 from clipmill.errors import ClipmillError, ConfigError
 from clipmill.kafka import group_members
@@ -111,9 +112,9 @@ def estimate(
             "prompt_tokens": total([cost.prompt_tokens[name] for cost in costs], jobs),
             "completion_tokens": total([cost.completion_tokens[name] for cost in costs], jobs),
         }
-        for name in (MAIN, *own.models)
+        for name in (MAIN, *(name for name in own.models if own.role_of(name) is Role.GENERATE))
     }
-    rate = _rate(costs, settings, stated)
+    rate = _rate(costs, settings, stated, in_tokens=own.first_model == MAIN)
     hours = gpu_hours(costs, jobs, rate) if rate else None
     return Estimate(
         jobs=jobs,
@@ -172,16 +173,16 @@ def _usual_tokens(costs: Sequence[Cost]) -> float:
     return statistics.fmean([cost.computed_tokens for cost in costs if cost.computed_tokens] or [0])
 
 
-def _rate(costs: Sequence[Cost], settings: Settings, stated: Stated) -> Rate | None:
+def _rate(costs: Sequence[Cost], settings: Settings, stated: Stated, *, in_tokens: bool) -> Rate | None:
     engine, usual = settings.engine, _usual_tokens(costs) or 1
     gpus = gpus_used(engine)
     if stated.clips_per_second:
         return Rate(stated.clips_per_second, gpus)
-    if stated.tokens_per_second:
+    if in_tokens and stated.tokens_per_second:
         return Rate(stated.tokens_per_second / usual, gpus)
     if measured := _fleet_rate(settings.kafka, gpus):
         return measured
-    if known := benchmark_speed(engine.model, model_files(engine, download=False).config()):
+    if in_tokens and (known := benchmark_speed(engine.model, model_files(engine, download=False).config())):
         return Rate(gpus * known[0] / usual, gpus, basis="benchmark", benchmark_model=known[1])
     return None
 

@@ -12,7 +12,7 @@ from clipmill.engines import Model
 from clipmill.errors import JobError
 from clipmill.pipeline.budget import read_job
 from clipmill.pipeline.job_recipes import JobRecipes
-from clipmill.pipeline.labeller import needs_video
+from clipmill.pipeline.labeller import needs_frames
 from clipmill.pipeline.models import describe_models
 from clipmill.pipeline.rounds import to_run
 from clipmill.pipeline.state import JobState
@@ -96,7 +96,7 @@ async def _open(whole: JobState, pool: DecoderPool, models: Mapping[str, Model])
     A `when` that tests a model's answer is taken to hold.
     """
     cost, measured = Cost(), list[Measurements]()
-    if not needs_video(whole):
+    if not (needs_frames(whole) or any(task.hears for task in whole.tasks.values())):
         _add_requests(cost, whole, to_run(whole, whole.tasks), models)
         return cost
     decoded = await pool.decode(whole.job.url, whole.span, whole.planner)
@@ -179,6 +179,8 @@ def _answer(state: JobState, name: str, model: Model) -> int:
     if name in state.answers:
         return model.count_tokens(quote_answer(name, state.inputs_of("")[name]))
     task = state.tasks[name]
+    if task.hears:
+        return _TEXT_ANSWER_TOKENS
     if name in state.given:
         return model.count_tokens(str(state.given[name].value))
     usual = _TEXT_ANSWER_TOKENS if task.answer_schema is None or task.kind.timed else _JSON_ANSWER_TOKENS

@@ -18,6 +18,7 @@ from clipmill.schema.failure import Failure, Outcome
 from clipmill.schema.job import Job
 from clipmill.schema.parse import job_from_fields
 from clipmill.settings import Settings
+from clipmill.settings.engine import MAIN
 from clipmill.settings.load import load_settings
 
 # These load numpy, which a producer that imports all of the package's names does without.
@@ -73,7 +74,7 @@ def _outcomes(
 ) -> Generator[Outcome, None, None]:
     """The jobs are read in the caller's thread, and no further ahead than keeps the engine busy."""
     running: set[Future[Outcome]] = set()
-    with _PipelineThread.shared(settings, keep) as thread:
+    with _PipelineThread.shared(settings, recipe, keep) as thread:
         try:
             for job in jobs:
                 if isinstance(job, Failure):
@@ -97,8 +98,8 @@ class _PipelineThread:
     _lock: ClassVar = threading.RLock()
     _loop: asyncio.AbstractEventLoop
 
-    def __init__(self, settings: Settings) -> None:
-        self._key = (os.getpid(), settings)
+    def __init__(self, key: tuple[int, Settings, bool]) -> None:
+        self._key = key
         self._calls = 0
         self._keep = False
         self._thread: threading.Thread | None = None
@@ -107,12 +108,13 @@ class _PipelineThread:
 
     @classmethod
     @contextmanager
-    def shared(cls, settings: Settings, keep: bool) -> Iterator["_PipelineThread"]:
+    def shared(cls, settings: Settings, recipe: "Recipe", keep: bool) -> Iterator["_PipelineThread"]:
         """Calls with the same settings share one. It ends with the last of them, unless that one keeps it."""
+        key = (os.getpid(), settings, recipe.first_model == MAIN)  # only such a recipe loads the main model
         with cls._lock:
             old = cls._current
-            usable = old and old._key == (os.getpid(), settings) and not (old._stop.done() or old._ended.done())
-            own = cls._current = old if old and usable else cls(settings)
+            usable = old and old._key == key and not (old._stop.done() or old._ended.done())
+            own = cls._current = old if old and usable else cls(key)
             own._calls, own._keep = own._calls + 1, keep
             if old and not old._calls:
                 old.close()

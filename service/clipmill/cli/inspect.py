@@ -86,8 +86,8 @@ def _parsed(metadata: str | None) -> Any:
 async def _look(settings: Settings, job: Job, folder: Path | None, sheet_path: Path | None) -> dict[str, Any]:
     recipe = load_recipe(settings.recipe)
     models = describe_models(settings, recipe)
-    model = models[MAIN]
-    whole = JobState(job, recipe, recipe.tasks, planner_for(recipe, model, models), Span.of(job), batch=0)
+    model = models[recipe.first_model]
+    whole = JobState(job, recipe, recipe.tasks, planner_for(recipe, models.get(MAIN), models), Span.of(job), batch=0)
     read_context(whole, models)
     sheet, first = ContactSheet(), list[Clip]()
 
@@ -139,7 +139,7 @@ def _prompts(settings: Settings, state: JobState, clip: Clip) -> dict[str, Any] 
     """An ellipsis stands for each answer or claim."""
     requests = defaultdict[str, dict[str, Request]](dict)
     for name, task in state.tasks.items():
-        if task.kind.sees_video:
+        if task.kind.asks and task.kind.sees_video:
             text = state.with_context(task.kind.reading_text(dict.fromkeys(task.reads, "…")))
             requests[task.writer][name] = task.kind.request(text, clip.others.get(task.writer, clip))
         if task.verify and task.checker:

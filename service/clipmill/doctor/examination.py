@@ -13,6 +13,7 @@ from clipmill.doctor.finding import Finding, Level
 from clipmill.doctor.model import check_engine, check_local_model
 from clipmill.doctor.sources import check_root, check_store
 from clipmill.errors import ClipmillError, ConfigError
+from clipmill.pipeline.models import models_to_start
 from clipmill.recipes import Recipe, load_recipe
 from clipmill.redact import redact_text
 from clipmill.settings import Settings
@@ -40,7 +41,7 @@ def examine(settings: Settings, recipe: Recipe | None = None, *, own_engine: boo
             recipe.require_models(settings.engines)
         except ConfigError as error:
             unread.append(Finding(Level.ERROR, "recipe", str(error)))
-        for name in settings.engines:
+        for name in models_to_start(settings, recipe):
             others.append(_Check("engine", "the engine", partial(check_engine, settings, recipe, name), name))
             local = partial(check_local_model, settings, recipe, name)
             others.append(_Check("model", "the model's disk or hub", local, name))

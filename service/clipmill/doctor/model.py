@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from clipmill.clip import Clip, Generation, Request
+from clipmill.clip import Clip, Generation, Request, Role
 from clipmill.doctor.finding import Finding, Level
 from clipmill.doctor.hardware import check_hardware
 from clipmill.doctor.weights import check_weights, model_folder, reads_weights, weight_bytes
@@ -16,7 +16,8 @@ from clipmill.engines.describe import model_files
 from clipmill.engines.vllm.memory import Demand
 from clipmill.errors import ConfigError, EngineUnavailable, JobError
 from clipmill.pipeline.budget import planner_on
-from clipmill.pipeline.gpus import share_gpus, usual_clip_tokens
+from clipmill.pipeline.gpus import usual_clip_tokens
+from clipmill.pipeline.models import engine_settings
 from clipmill.recipes import Recipe
 from clipmill.settings import Settings
 from clipmill.settings.engine import MAIN, EngineSettings
@@ -26,7 +27,7 @@ _ANSWER_SECONDS = 8
 
 def check_engine(settings: Settings, recipe: Recipe | None = None, name: str = MAIN) -> Iterator[Finding]:
     """A remote engine is asked what it serves. A local one is only looked for."""
-    engine = settings.engines[name]
+    engine = engine_settings(settings, recipe, name)
     try:
         model = asyncio.run(_visit(engine))
     except EngineUnavailable as error:
@@ -64,14 +65,15 @@ async def _send_frames(engine: Engine, model: Model) -> None:
 
 def check_local_model(settings: Settings, recipe: Recipe | None = None, name: str = MAIN) -> Iterator[Finding]:
     """Downloads the model's small files if need be, as the engine would."""
-    engine = settings.engines[name]
-    if engine.kind in REMOTE:
+    if settings.engines[name].kind in REMOTE:
         return
+    engine = engine_settings(settings, recipe, name)
     files, model, config, size = model_files(engine, download=True), None, {}, 0
     try:
         folder = model_folder(files)
         config, model = files.config(), describe_model(engine, files)
-        yield Finding(Level.OK, "model", f"{model.name} takes frames as {model.family.name}")
+        does = f"takes frames as {model.family.name}" if model.role is Role.GENERATE else f"is here to {model.role}"
+        yield Finding(Level.OK, "model", f"{model.name} {does}")
         if reads_weights(engine):
             yield from check_weights(files, folder)
             size = weight_bytes(files, folder)
@@ -81,7 +83,7 @@ def check_local_model(settings: Settings, recipe: Recipe | None = None, name: st
     if engine.kind == "vllm":
         usable = all(finding.level is not Level.ERROR for finding in fit)
         tokens = usual_clip_tokens(planner_on(recipe, name, model)) if recipe and model and usable else None
-        yield from check_hardware(Demand.of(share_gpus(settings, recipe).engines[name], config, size), tokens)
+        yield from check_hardware(Demand.of(engine, config, size), tokens)
 
 
 def _check_recipe(recipe: Recipe | None, name: str, model: Model | None) -> Iterator[Finding]:
@@ -92,9 +94,9 @@ def _check_recipe(recipe: Recipe | None, name: str, model: Model | None) -> Iter
     except ConfigError as error:
         yield Finding(Level.ERROR, "recipe", str(error))
         return
-    if recipe.warnings and name == MAIN:
+    if recipe.warnings and name == recipe.first_model:
         yield Finding(Level.WARNING, "recipe", "; ".join(recipe.warnings))
-    elif model is None:
+    elif model is None or model.role is not Role.GENERATE:
         yield Finding(Level.OK, "recipe", f"{recipe.name} is valid")
     else:
         level, text = Level.OK, f"{recipe.name} leaves {room} of the context's {model.context_length} tokens for video"

@@ -7,10 +7,12 @@ from pathlib import PurePath
 import structlog
 from tokenizers import Tokenizer
 
+from clipmill.clip import Role
 from clipmill.engines.files import ModelFiles
 from clipmill.engines.markup import ends_in_open_thought
 from clipmill.engines.plain_text import PlainText
 from clipmill.engines.protocol import Model
+from clipmill.engines.roles import without_prompts
 from clipmill.engines.template import ChatTemplate
 from clipmill.errors import ConfigError
 from clipmill.families import FAMILIES, Family
@@ -34,6 +36,8 @@ def model_files(settings: EngineSettings, *, download: bool | None = None) -> Mo
 
 def describe_model(settings: EngineSettings, files: ModelFiles | None = None) -> Model:
     """May block. Needs no file at all when the family is set, or plain from the model's name."""
+    if settings.role in (Role.TRANSCRIBE, Role.EMBED):
+        return without_prompts(settings, Role(settings.role))
     files = files or model_files(settings)
     try:
         files.folder()

@@ -16,7 +16,7 @@ from clipmill.engines.frame_check import FrameCheck
 from clipmill.engines.per_clip import PerClip
 from clipmill.engines.plain_text import PlainText
 from clipmill.engines.protocol import Model
-from clipmill.engines.remote import Misconfigured, Server, jpeg_base64
+from clipmill.engines.remote import MALFORMED, Misconfigured, Server, jpeg_base64
 from clipmill.engines.template import template_source
 from clipmill.engines.tokens import aligned
 from clipmill.errors import ConfigError, EngineUnavailable, JobError
@@ -28,7 +28,6 @@ log = structlog.get_logger()
 
 _TRUST = "--trust-request-mm-kwargs"
 _WORDS_FOR_STOP = ("eos", "eos_token", "end_turn")
-_MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 _NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
 # For want of the model's template: models that think unless told not to, and servers that take the field for any.
 _MAY_THINK = re.compile(r"qwen3|glm|internvl3|minicpm|gemma-?4|nemotron|vllm|sglang", re.IGNORECASE)
@@ -62,7 +61,7 @@ class OpenAIEngine:
             raise _explained(error, sent_video="media_io_kwargs" in options) from None
         try:
             answer = replace(_answer(reply), render_seconds=render_seconds)
-        except _MALFORMED:
+        except MALFORMED:
             log.warning("the server's reply is not a chat completion", keys=list(reply))
             return Answer("", "error")
         if self._settings.check_frames:
@@ -82,7 +81,7 @@ class OpenAIEngine:
             await self._probe()  # a key may be good for completions alone
         try:
             return {str(entry["id"]): entry for entry in response.json()["data"]}
-        except _MALFORMED:
+        except MALFORMED:
             return {}
 
     async def _try_unlisted(self, served: list[str]) -> None:
@@ -107,7 +106,7 @@ class OpenAIEngine:
                 answer = _answer(await self._complete(request.text, **_sampling(request)))
         except JobError as error:
             return f"the openai engine's server refuses `top_logprobs` ({error})"
-        except (TimeoutError, EngineUnavailable, Misconfigured, *_MALFORMED):
+        except (TimeoutError, EngineUnavailable, Misconfigured, *MALFORMED):
             return None
         return None if answer.top_logprobs else f"the openai engine's server, {self._server.address}, gives none"
 
@@ -214,7 +213,7 @@ def _top_logprobs(choice: dict[str, Any]) -> tuple[Token, ...]:
     try:
         first = choice["logprobs"]["content"][0]
         return tuple(Token(str(entry["token"]), float(entry["logprob"])) for entry in first["top_logprobs"])
-    except _MALFORMED:
+    except MALFORMED:
         return ()
 
 
@@ -226,6 +225,6 @@ def _tokens(choice: dict[str, Any], text: str) -> tuple[Token, ...]:
             Token(utf8.decode(bytes(entry.get("bytes") or entry["token"].encode())), float(entry["logprob"]))
             for entry in choice["logprobs"]["content"]
         ]
-    except _MALFORMED:
+    except MALFORMED:
         return ()
     return aligned(tokens, text)

@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
-from clipmill.clip import Answer, Clip, Request
+from clipmill.clip import Answer, Clip, Request, Role
 from clipmill.errors import Code, JobError, Stage
 from clipmill.families import Family
 
@@ -27,6 +27,7 @@ class Model:
     thinking_tokens: int = 0
     """The room that each answer gets for thoughts, if the model cannot be told not to think."""
     has_tokenizer: bool = True
+    role: Role = Role.GENERATE
 
     def likely_tokens(self, text: str) -> int:
         """For a limit on users' text, which an upper bound would refuse too soon."""

@@ -16,6 +16,8 @@ from clipmill.redact import redact_text
 from clipmill.settings.engine import EngineSettings
 from clipmill.storage.source import retry_after
 
+MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
+"""What reading a reply of another shape raises."""
 _AWAY = (408, 429, 502, 503, 504)
 _REQUEST_AT_FAULT = (400, 413, 422)
 _CHECK_SECONDS = 10
@@ -60,11 +62,16 @@ class Server:
         """A quick question. Raises EngineUnavailable if the server is away or busy; any other reply is returned."""
         return await self._send("GET", path, timeout=_CHECK_SECONDS)
 
-    async def post(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
-        """Raises JobError, EngineUnavailable (of which ServerError is one) or Misconfigured."""
-        content = await asyncio.to_thread(json.dumps, body)  # megabytes of frames
+    async def post(self, path: str, body: dict[str, Any], files: dict[str, Any] | None = None) -> dict[str, Any]:
+        """With files the body is a form. Raises JobError, EngineUnavailable (such as ServerError) or Misconfigured."""
+        sent: dict[str, Any] = {"data": body, "files": files}
+        if not files:  # megabytes of frames
+            sent = {
+                "content": await asyncio.to_thread(json.dumps, body),
+                "headers": {"Content-Type": "application/json"},
+            }
         await asyncio.sleep(self._paused_until - time.monotonic())
-        response = await self._send("POST", path, content=content, headers={"Content-Type": "application/json"})
+        response = await self._send("POST", path, **sent)
         if response.is_server_error:
             raise ServerError(self.quote(response))
         if response.status_code in _REQUEST_AT_FAULT:

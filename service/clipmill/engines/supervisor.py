@@ -6,12 +6,13 @@ A request is blamed only while the engine answers a witness, which is a request 
 import asyncio
 import random
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import NoReturn
 
 import structlog
+from cachetools import LRUCache
 
 from clipmill.clip import Answer, Clip, Generation, Request
 from clipmill.concurrency import Backoff, Capacity, FreshResult, first_of
@@ -49,7 +50,7 @@ def errors_about(name: str) -> Iterator[None]:
 
 
 class EngineSupervisor:
-    """Requests wait for the main engine. For a named one they raise ModelAway, so that other jobs can go on."""
+    """Requests wait for an engine that `holds_jobs`. For any other they raise ModelAway, so that other jobs go on."""
 
     model: Model
     """Valid once it has started."""
@@ -60,11 +61,15 @@ class EngineSupervisor:
         settings: PipelineSettings,
         witness_clip: Callable[[Model], Awaitable[Clip | None]] | None = None,
         name: str = MAIN,
+        *,
+        holds_jobs: bool = True,
     ) -> None:
         self.outage: str | None = None
         """Why requests wait, if they do."""
         self.name = name
+        self.holds_jobs = holds_jobs
         self.tokens = 0
+        self.text_vectors = LRUCache[str, Sequence[float]](1024)
         self._gone = asyncio.Event()
         self._started = False
         self._engine = engine
@@ -106,7 +111,7 @@ class EngineSupervisor:
         self._waiting += 1
         try:
             with errors_about(self.name):
-                return await self._generate(request, outages if outages and self.name != MAIN else Outages())
+                return await self._generate(request, outages if outages and not self.holds_jobs else Outages())
         finally:
             self._waiting -= 1
 
@@ -118,7 +123,7 @@ class EngineSupervisor:
                 outages_before = self._outages
                 try:
                     asking = self._ask(request)
-                    return await (asking if self.name == MAIN else first_of(asking, self._until_gone()))
+                    return await (asking if self.holds_jobs else first_of(asking, self._until_gone()))
                 except EngineUnavailable as error:
                     reason, busy = str(error), isinstance(error, EngineBusy)
                 if not self.outage and (trouble := await self._witness.get()):
@@ -159,7 +164,7 @@ class EngineSupervisor:
         raise EngineUnavailable(self.outage)
 
     async def _recover(self) -> None:
-        if self.outage and self.name != MAIN:
+        if self.outage and not self.holds_jobs:
             raise ModelAway
         async with self._recovering:
             failures = 0

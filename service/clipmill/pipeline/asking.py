@@ -1,16 +1,18 @@
 """Ask one model on behalf of one task, until its answer passes the checks."""
 
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import structlog
 
-from clipmill.clip import Answer, Clip, Flag, Request
+from clipmill.clip import Answer, Clip, Flag, Request, Utterance
 from clipmill.engines.markup import answer_alone
 from clipmill.engines.supervisor import EngineSupervisor
 from clipmill.errors import Code, JobError, Stage
 from clipmill.pipeline.budget import spare_tokens
 from clipmill.pipeline.state import JobState
+from clipmill.pipeline.utterances import utterances
 from clipmill.recipes import Task
 from clipmill.recipes.checks import Accepted, Rejected
 
@@ -46,6 +48,16 @@ class TaskRun:
 
     async def ask_text(self, text: str) -> Accepted:
         return await self._ask(text, None)
+
+    async def text_vector(self, text: str) -> Sequence[float]:
+        if text not in (known := self.engine.text_vectors):
+            known[text] = (await self.generate(Request(text))).vectors[0]
+        return known[text]
+
+    def utterances(self) -> AsyncIterator[list[Utterance]]:
+        assert self.state.read_sound is not None
+        self.state.asked.add(self.engine.name)
+        return utterances(self.state.read_sound)
 
     async def generate(self, request: Request) -> Answer:
         """Raises JobError. Only the cost is noted on the state."""

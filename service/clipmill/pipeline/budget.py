@@ -4,19 +4,22 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
-from clipmill.clip import Flag
+from clipmill.clip import Flag, Role
 from clipmill.engines import Model
 from clipmill.errors import ConfigError
 from clipmill.pipeline.state import Given, JobState
 from clipmill.recipes import Recipe, Task
 from clipmill.recipes.claims import LONGEST_CLAIM_BYTES
-from clipmill.recipes.context import SEPARATOR_TOKENS, quote_answer, quote_context
+from clipmill.recipes.context import SEPARATOR_TOKENS, quote_context, quote_read
 from clipmill.recipes.verify import rewriting_text
+from clipmill.schema.timed import is_timed
 from clipmill.settings.engine import MAIN
 from clipmill.video.planner import FramePlanner
 
 # Time stamps cost more tokens as they grow; no clip is as long as this.
 _LONGEST_SECONDS = 1e6
+# Of the speech in the longest clip that is seen whole.
+_MOST_TIMED_TOKENS = 3072
 
 
 def spare_tokens(model: Model, task: Task, text: str) -> int:
@@ -24,13 +27,14 @@ def spare_tokens(model: Model, task: Task, text: str) -> int:
     return _spare(model, text, task.generation.max_tokens + model.thinking_tokens)
 
 
-def planner_for(recipe: Recipe, model: Model, named: Mapping[str, Model] | None = None) -> FramePlanner:
+def planner_for(recipe: Recipe, model: Model | None, named: Mapping[str, Model] | None = None) -> FramePlanner:
     """Plans each model's frames. Raises ConfigError if the recipe cannot run on these models and their engines."""
-    models = {**(named or {}), MAIN: model}
+    models = {**(named or {}), **({MAIN: model} if model else {})}
     recipe.require_models(models)
     planners = {name: planner_on(recipe, name, models[name]) for name in recipe.models}
     if not (viewers := _viewers(recipe)):
-        return FramePlanner(recipe.sampling, model.family, model.context_length)
+        first = models[recipe.first_model]
+        return FramePlanner(recipe.sampling, first.family, first.context_length)
     # A judge gets fewer frames rather than a say in the windows, since checking must not change what is written.
     others = {name: replace(planners[name], may_split=_writes_from_frames(recipe, name)) for name in viewers[1:]}
     return replace(planners[viewers[0]], others=others)
@@ -42,6 +46,11 @@ def planner_on(recipe: Recipe, name: str, model: Model) -> FramePlanner:
     if math.ceil(sampling.min_frames / model.family.group) * sampling.min_pair_tokens > sampling.max_clip_tokens:
         raise ConfigError(f"recipe {recipe.name!r}: sampling.max_clip_tokens is too low for sampling.min_frames")
     for key, task in recipe.tasks.items():
+        if name in task.models and task.kind.role is not model.role:
+            raise ConfigError(
+                f"recipe {recipe.name!r}: tasks.{key} needs a model that can {task.kind.role}, and {model.name} is "
+                f"here to {model.role}; give the task another `model`, from the settings' `models`"
+            )
         if task.checker == name and (reason := _cannot_verify(model)):
             raise ConfigError(f"recipe {recipe.name!r}: tasks.{key}.verify cannot run, because {reason}")
         if (lack := -_slack(recipe, key, name, model)) > 0:
@@ -63,15 +72,18 @@ def _writes_from_frames(recipe: Recipe, name: str) -> bool:
 
 
 def _viewers(recipe: Recipe) -> list[str]:
-    """The models that are shown frames. The first one's are those of `details.frames`."""
-    shown = (name for name in recipe.models if any(task.models.get(name) for task in recipe.tasks.values()))
+    """The models that get frames in a prompt. The first one's are those of `details.frames`, and are embedded."""
+    prompted = [task for task in recipe.tasks.values() if task.kind.role is Role.GENERATE]
+    shown = (name for name in recipe.models if any(task.models.get(name) for task in prompted))
     return sorted(shown, key=lambda name: (not _writes_from_frames(recipe, name), name != MAIN))
 
 
 def read_job(state: JobState, models: Mapping[str, Model]) -> None:
     """Take the job's given texts and its context into the state, before its frames are planned. Raises JobError."""
     for name, task in state.tasks.items():
-        if (given := task.kind.read_job(name, state.job, models[task.checker or MAIN].likely_tokens)) is None:
+        if (
+            given := task.kind.read_job(name, state.job, models[task.checker or state.recipe.first_model].likely_tokens)
+        ) is None:
             continue
         if given.value is None:
             state.answers[name] = None
@@ -88,7 +100,7 @@ def read_context(state: JobState, models: Mapping[str, Model]) -> None:
     writers = {key: task.writer for key, task in recipe.tasks.items() if task.kind.asks or task.rewrites}
     costs = {
         key: sum(
-            models[name].count_tokens(quote_answer(read, had[read])) + SEPARATOR_TOKENS
+            _read_tokens(models[name], read, had[read])
             for read in recipe.tasks[key].reads
             if read in had and (read == key or read not in recipe.tasks)
         )
@@ -114,6 +126,12 @@ def read_context(state: JobState, models: Mapping[str, Model]) -> None:
         state.planner = replace(narrowed(state.planner, viewers[0]), others=others)
 
 
+def _read_tokens(model: Model, name: str, answer: object) -> int:
+    """A window reads only the timed texts of its own seconds."""
+    tokens = model.count_tokens(quote_read(name, answer)) + SEPARATOR_TOKENS
+    return min(tokens, _MOST_TIMED_TOKENS) if is_timed(answer) else tokens
+
+
 def _cannot_verify(model: Model) -> str | None:
     if model.thinking_tokens:
         return f"{model.name} always thinks first, so its first token is not yes or no; use its Instruct version"
@@ -130,9 +148,8 @@ def _room(recipe: Recipe, key: str, name: str, model: Model) -> int:
     """What the task's longest request to the model leaves of its context."""
     task, rooms = recipe.tasks[key], []
     if task.writer == name and task.kind.asks:
-        read = sum(
-            recipe.tasks[each].generation.max_tokens for each in task.reads if each in recipe.tasks.keys() - {key}
-        )
+        earlier = (recipe.tasks[each] for each in task.reads if each in recipe.tasks.keys() - {key})
+        read = sum(_MOST_TIMED_TOKENS if each.hears else each.generation.max_tokens for each in earlier)
         rooms.append(spare_tokens(model, task, task.text) - read)
     if task.verify and task.checker == name:
         rooms.append(_spare(model, task.verify.question_for(""), LONGEST_CLAIM_BYTES + 1))

@@ -18,7 +18,7 @@ class JobRecipes:
         """Raises ConfigError unless the pipeline's own recipe fits the models. More of them may be added later."""
         self._models = models
         self._planners = LRUCache[str, FramePlanner](256)
-        self._planners[own.hash] = planner_for(own, models[MAIN], models)
+        self._planners[own.hash] = planner_for(own, models.get(MAIN), models)
         # Never by the own recipe's name, which may stand for another file on another worker.
         built_in = [load_recipe(name) for name in BUILT_IN]
         self._known: dict[str | None, Recipe] = {key: each for each in built_in for key in (each.name, each.hash)}
@@ -41,8 +41,9 @@ class JobRecipes:
         """Raises JobError if the recipe does not fit the model."""
         if recipe.hash not in self._planners:
             try:
-                self._planners[recipe.hash] = planner_for(recipe, self._models[MAIN], self._models)
+                self._planners[recipe.hash] = planner_for(recipe, self._models.get(MAIN), self._models)
             except ConfigError as error:
-                message = f"the recipe does not fit this worker's model, {self._models[MAIN].name}: {error}"
+                names = ", ".join(model.name for model in self._models.values())
+                message = f"the recipe does not fit this worker's model, {names}: {error}"
                 raise JobError(Code.UNKNOWN_RECIPE, Stage.PARSE, message) from None
         return self._planners[recipe.hash]

@@ -6,8 +6,10 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
+from operator import methodcaller
 
-from clipmill.clip import Clip, Split, Window
+from clipmill.clip import Clip, Role, Sound, Span, Split, Window
 from clipmill.concurrency import gather
 from clipmill.errors import JobError
 from clipmill.pipeline.loader import DecodeRequest, FrameLoader
@@ -33,9 +35,14 @@ def _rules(state: JobState) -> SkipRules:
     return {} if state.window or state.is_canary else state.recipe.skip
 
 
-def needs_video(state: JobState) -> bool:
-    """A later pass that needs no frames takes its range from the job. Only the video can tell an open one."""
-    if state.window or state.job.answers is None or state.job.end_frame is None or _rules(state):
+def needs_frames(state: JobState) -> bool:
+    """Without them, the clip's range must come with its sound, or with a job of a later pass."""
+    hears = any(task.hears and not task.when for task in state.tasks.values())
+    if (
+        state.window
+        or _rules(state)
+        or not (hears or (state.job.answers is not None and state.job.end_frame is not None))
+    ):
         return True
     tasks = to_run(state, state.tasks)
     return tests_measurements(tasks) or any(task.needs_frames for task in tasks.values())
@@ -59,7 +66,14 @@ class Labeller:
 
     async def label(self, state: JobState, progress: Progress) -> None:
         """Fill in the state of a job, or of one window of it. What fails is noted there too."""
-        if not needs_video(state):
+        state.read_sound = partial(self._read_sound, state, progress)
+        try:
+            await self._label(state, progress)
+        finally:
+            state.read_sound = None  # or only a full garbage collection would free the state
+
+    async def _label(self, state: JobState, progress: Progress) -> None:
+        if not needs_frames(state):
             state.start_frame, state.end_frame = state.job.start_frame or 0, state.job.end_frame or 0
             state.frames = Frames(indices=[], seconds=[], width=0, height=0)
             progress.move(Step.ENGINE)
@@ -78,6 +92,14 @@ class Labeller:
         if isinstance(decoded, Split):
             await self._label_windows(state, decoded, progress)
 
+    async def _read_sound(self, state: JobState, progress: Progress, start: float, seconds: float) -> Sound:
+        work, whole = methodcaller("sound", state.span, start, seconds), state.span == Span()
+        with state.timed("decode"):
+            sound: Sound = await self.loader.run(state.job.url, work, progress, whole=whole, batch=state.batch)
+        state.add_range(sound)
+        progress.move(Step.ENGINE)
+        return sound
+
     async def _label_windows(self, whole: JobState, split: Split, progress: Progress) -> None:
         """What is tested must be known of the whole clip, whose frames do not fit in memory: each round decodes."""
         if _rules(whole) or tests_measurements(whole.tasks):
@@ -87,9 +109,11 @@ class Labeller:
         for stage in rounds(whole.tasks):
             tasks = to_run(whole, stage)
             seeing = {name: task for name, task in tasks.items() if task.needs_frames}
-            if seeing or not (whole.frames or whole.errors):
+            if seeing:
                 await self._each_window(whole, split, seeing, progress)
             await self.runner.run_round(whole, {name: tasks[name] for name in tasks if name not in seeing}, {})
+        if not (whole.frames or whole.errors):
+            await self._each_window(whole, split, {}, progress)
 
     async def _each_window(self, whole: JobState, split: Split, tasks: Mapping[str, Task], progress: Progress) -> None:
         """Once a window cannot be decoded the job is lost, so those that have not begun stay empty."""
@@ -134,13 +158,17 @@ class Labeller:
                 confidence={name: float(f"{value:.4g}") for name, value in state.confidence.items()},
                 usage=dict(state.usage),
                 timings={stage: round(seconds, 3) for stage, seconds in timings.items()},
-                model=self._named(MAIN),
+                model=self._named(state.recipe.first_model),
                 models={name: self._named(name) for name in sorted(state.asked - {MAIN})},
                 written_by={
                     name: self._named(task.writer).name
                     for name, task in done.items()
-                    if (task.model or task.verify) and task.kind.asks
+                    if (task.model or task.verify) and name not in state.given
                 },
+                embedded_by={
+                    name: self._named(task.writer) for name, task in done.items() if task.kind.role is Role.EMBED
+                },
+                scores={name: state.scores[name] for name in done if name in state.scores},
                 checked_by={name: self._named(task.checker).name for name, task in done.items() if task.checker},
                 checked_text={name: _digest(answers[name]) for name in sorted(same)},
                 recipe=RecipeName(name=state.recipe.name, hash=state.recipe.hash),

@@ -10,6 +10,7 @@ from typing import NoReturn
 from clipmill.clip import Clip
 from clipmill.concurrency import cancel, first_of
 from clipmill.engines import REMOTE, Engine, Model, describe_model
+from clipmill.engines.roles import role_of
 from clipmill.engines.supervisor import EngineSupervisor, Outages, errors_about
 from clipmill.pipeline.gpus import share_gpus
 from clipmill.pipeline.progress import ModelLoad, Progress, Step
@@ -24,22 +25,33 @@ def _waited_for(name: str) -> str:
     return "the engine" if name == MAIN else f"the model {name}"
 
 
-def engine_settings(settings: Settings, recipe: Recipe, name: str) -> EngineSettings:
-    """With what follows from the recipe, and from the other models in the process."""
+def models_to_start(settings: Settings, recipe: Recipe | None, *, serves_others: bool = True) -> list[str]:
+    """A main model that the recipe does not ask is left out, unless the settings name one for others' recipes."""
+    wanted = not recipe or recipe.first_model == MAIN or (serves_others and settings.engine != EngineSettings())
+    return [name for name in settings.engines if wanted or name != MAIN]
+
+
+def _with_role(settings: Settings, recipe: Recipe | None, name: str) -> EngineSettings:
     own = settings.engines[name]
+    return own.model_copy(update={"role": role_of(own, recipe.role_of(name) if recipe else None, name)})
+
+
+def engine_settings(settings: Settings, recipe: Recipe | None, name: str) -> EngineSettings:
+    """With what follows from the recipe, and from the other models in the process. Raises ConfigError."""
+    own, kinds = _with_role(settings, recipe, name), {settings.engines[n].kind for n in models_to_start(settings, recipe)}
     # vLLM fills the GPUs, so a model in transformers stays on the CPU unless it is given a device.
-    if own.kind == "transformers" and any(each.kind == "vllm" for each in settings.engines.values()):
+    if own.kind == "transformers" and "vllm" in kinds:
         return own.model_copy(update={"args": {"device": "cpu", **own.args}})
     return share_gpus(settings.model_copy(update={"engine": own}), recipe).engine
 
 
 def describe_models(settings: Settings, recipe: Recipe) -> dict[str, Model]:
-    """The main model and those that the recipe names, without their engines. Blocks, and raises ConfigError."""
+    """The models that the recipe needs, without their engines. Blocks, and raises ConfigError."""
     recipe.require_models(settings.engines)
     models = {}
-    for name in dict.fromkeys([MAIN, *recipe.models]):
+    for name in dict.fromkeys([recipe.first_model, *recipe.models]):
         with errors_about(name):
-            models[name] = describe_model(settings.engines[name])
+            models[name] = describe_model(_with_role(settings, recipe, name))
     return models
 
 
@@ -51,10 +63,13 @@ class Models:
         engines: Mapping[str, Engine],
         witness: Callable[[Model], Awaitable[Clip | None]],
     ) -> None:
-        self._needed = {MAIN, *recipe.models}
+        self._needed = {recipe.first_model, *recipe.models}
         self.engines = engines
         self.supervisors = {
-            name: EngineSupervisor(engine, settings.pipeline, witness, name) for name, engine in self.engines.items()
+            name: EngineSupervisor(
+                engine, settings.pipeline, witness, name, holds_jobs=name == MAIN == recipe.first_model
+            )
+            for name, engine in self.engines.items()
         }
         self.started: dict[str, Model] = {}
         self._remote = {name for name, own in settings.engines.items() if own.kind in REMOTE}
@@ -63,7 +78,7 @@ class Models:
         self._running: list[asyncio.Task[NoReturn]] = []
 
     async def start(self) -> None:
-        """Waits for the main model and those of the recipe. Any other may still be down afterwards."""
+        """Waits for the models of the recipe. Any other may still be down afterwards."""
 
         async def settled() -> None:
             while not all(
@@ -90,7 +105,7 @@ class Models:
         """Until these named models answer. Meanwhile the job holds no frames, and no place among those at work."""
 
         def away() -> str | None:
-            return next((name for name in names if name != MAIN and not self.supervisors[name].available), None)
+            return next((name for name in self.away if name in names), None)
 
         async def back() -> None:
             while name := away():
@@ -104,6 +119,11 @@ class Models:
         if away():
             await first_of(back(), self.watch())
             progress.move(Step.BATCHING)
+
+    @property
+    def away(self) -> list[str]:
+        """The models whose jobs wait without their frames."""
+        return [name for name, each in self.supervisors.items() if not (each.holds_jobs or each.available)]
 
     @property
     def outages(self) -> dict[str, str]:

@@ -19,11 +19,11 @@ from clipmill.errors import ClipmillError, Code, EngineDead, JobError, Stage
 from clipmill.pipeline import canary
 from clipmill.pipeline.batching import Batcher
 from clipmill.pipeline.budget import planner_on, read_job
-from clipmill.pipeline.gpus import gpus_used, log_kv_cache, share_gpus
+from clipmill.pipeline.gpus import gpus_used, log_kv_cache
 from clipmill.pipeline.job_recipes import JobRecipes
 from clipmill.pipeline.labeller import Labeller
 from clipmill.pipeline.loader import FrameLoader
-from clipmill.pipeline.models import Models, engine_settings
+from clipmill.pipeline.models import Models, engine_settings, models_to_start
 from clipmill.pipeline.progress import Load, Progress, Step
 from clipmill.pipeline.state import JobState
 from clipmill.pipeline.tasks import TaskRunner
@@ -60,14 +60,14 @@ class Pipeline:
     ) -> None:
         self._recipe = recipe or load_recipe(settings.recipe)
         self._recipe.require_models(settings.engines)
-        settings = share_gpus(settings, self._recipe)
         self._settings = settings.pipeline
-        engines = {**(models or {}), **({MAIN: engine} if engine else {})}
-        for name in (name for name in settings.engines if name not in engines):
+        engines, chosen = {**(models or {}), **({MAIN: engine} if engine else {})}, {}
+        for name in models_to_start(settings, self._recipe, serves_others=not read_anything):
             with errors_about(name):
-                engines[name] = create_engine(engine_settings(settings, self._recipe, name))
+                chosen[name] = engine_settings(settings, self._recipe, name)
+                engines[name] = engines.get(name) or create_engine(chosen[name])
         self._models = Models(settings, self._recipe, engines, self._witness_clip)
-        self._engine_settings, gpus = settings.engine, gpus_used(settings.engine)
+        self._engine_settings, gpus = chosen[self._recipe.first_model], gpus_used(settings.engine)
         self._pool = DecoderPool(settings.sources, settings.decode, read_anything=read_anything, gpus=gpus)
         self._on_nvdec = settings.decode.nvdec_processes or 0
         self._pool.allow_file(canary.CLIP)
@@ -83,9 +83,10 @@ class Pipeline:
             stack.push_async_callback(self._models.close)
             stack.push_async_callback(self._loader.close)
             await self._models.start()
-            engines, model = self._models.engines, self._models.started[MAIN]
+            first = self._recipe.first_model
+            engines, model = self._models.engines, self._models.started[first]
             self.recipes = JobRecipes(self._recipe, self._models.started)
-            log_kv_cache(engines[MAIN], self._engine_settings, planner_on(self._recipe, MAIN, model))
+            log_kv_cache(engines[first], self._engine_settings, planner_on(self._recipe, first, model))
             self._labeller = Labeller(self._loader, TaskRunner(self._models.supervisors))
             capacity = sum(engine.capacity for engine in engines.values())
             self.max_jobs = self._settings.max_jobs or capacity + 2 * self._pool.processes
@@ -119,7 +120,8 @@ class Pipeline:
         """Safe to call from any thread."""
         load, models = self._loader.guard.load(self._loader.memory.used), self._models.load()
         outages = {**self._models.outages, **load.outages}
-        return replace(load, engine_available=models[MAIN].available, outages=outages, models=models)
+        available = self._recipe.first_model != MAIN or models[MAIN].available
+        return replace(load, engine_available=available, outages=outages, models=models)
 
     async def _witness_clip(self, model: Model) -> Clip | None:
         """The canary's first frames. They do not wait for frame memory, which the waiting jobs may have filled."""
@@ -137,7 +139,7 @@ class Pipeline:
         is_canary = canary.is_canary(job)
         tasks = recipe.tasks if is_canary else recipe.tasks_of(job)
         if is_canary:  # other jobs wait for its verdict
-            down = {name for name, each in self._models.load().items() if not each.available} - {MAIN}
+            down = set(self._models.away)
             tasks = {name: task for name, task in tasks.items() if down.isdisjoint(task.models)}
         if self._models.engines.keys() >= set(recipe.models):
             needed = {name for task in tasks.values() for name in task.models}

@@ -14,14 +14,15 @@ def rounds(tasks: Mapping[str, Task]) -> list[dict[str, Task]]:
     """A task comes a round after those that its `when` tests, and no sooner than those that it reads.
 
     Events are verified only when their round is over, so their readers come a round later too.
+    Speech goes before the others of its round, so that no clip waits for it with a place in a model's cache.
     """
     numbers: dict[str | None, int] = {}
-    found = defaultdict[int, dict[str, Task]](dict)
+    found = defaultdict[tuple[int, bool], dict[str, Task]](dict)
     for name, task in tasks.items():
         tested = (numbers[path.task] + 1 for path, _ in task.conditions if path.task in numbers)
         read = (numbers[each] + tasks[each].verifies_events for each in task.reads if each in numbers)
         numbers[name] = max([0, *tested, *read])
-        found[numbers[name]][name] = task
+        found[numbers[name], not task.hears][name] = task
     return [found[number] for number in sorted(found)]
 
 
@@ -61,6 +62,8 @@ def _values(state: JobState, path: ValuePath, known: Mapping[str, Any]) -> list[
         return path.values_in(known[path.name])
     if path.source == "measurements":
         return [getattr(state.measurements, path.name)]
+    if path.source == "scores":
+        return path.values_in(state.scores.get(path.name))
     if path.source == "support":
         return [min((claim.support for claim in state.claims.get(path.name, ())), default=None)]
     if state.answers[path.name] is not None and path.name not in state.confidence:

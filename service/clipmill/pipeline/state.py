@@ -8,13 +8,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from clipmill.clip import Clip, Flag, Span, Split, Window
+from clipmill.clip import Clip, Flag, Role, Sound, Span, Split, Window
 from clipmill.engines.supervisor import Outages
 from clipmill.errors import JobError
+from clipmill.pipeline.utterances import ReadSound
 from clipmill.recipes import Recipe, Task
 from clipmill.recipes.checks import Accepted
 from clipmill.schema.job import Job
 from clipmill.schema.result import CheckedClaim, Frames, Measurements, VideoInfo, WindowResult
+from clipmill.schema.timed import during, is_timed
 from clipmill.video.planner import FramePlanner
 
 
@@ -51,6 +53,7 @@ class JobState:
     outages: defaultdict[str, Outages] = field(default_factory=lambda: defaultdict(Outages))  # by model
     is_canary: bool = False
     began: float = field(default_factory=time.monotonic)
+    read_sound: ReadSound | None = None
 
     start_frame: int = 0
     end_frame: int = 0
@@ -62,6 +65,7 @@ class JobState:
     answers: dict[str, Any] = field(default_factory=dict)  # also the job's own, but for those that it gives anew
     asked: set[str] = field(default_factory=set)  # the models
     confidence: dict[str, float] = field(default_factory=dict)
+    scores: dict[str, dict[str, float]] = field(default_factory=dict)
     errors: list[JobError] = field(default_factory=list)
     flags: set[str] = field(default_factory=set)
     answer_flags: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # by task
@@ -92,10 +96,13 @@ class JobState:
     def with_context(self, text: str) -> str:
         return f"{self.context}\n\n{text}" if self.context else text
 
-    def add_decoded(self, decoded: Clip | Split) -> None:
+    def add_range(self, decoded: Clip | Split | Sound) -> None:
         self.start_frame, self.end_frame = decoded.start_frame, decoded.end_frame
-        self.video = decoded.video
+        self.video = self.video or decoded.video
         self.flags.update(decoded.flags)
+
+    def add_decoded(self, decoded: Clip | Split) -> None:
+        self.add_range(decoded)
         self.timings.update(decoded.timings)
         self.timings["queue"] = max(0, time.monotonic() - self.began - self.timings["fetch"] - self.timings["decode"])
         if isinstance(decoded, Clip):
@@ -108,6 +115,8 @@ class JobState:
         self.flag_answer(task, *accepted.flags)
         if accepted.confidence is not None:
             self.confidence[task] = accepted.confidence
+        if accepted.scores:
+            self.scores[task] = dict(accepted.scores)
 
     def flag_answer(self, task: str, *flags: str) -> None:
         self.flags.update(flags)
@@ -122,9 +131,9 @@ class JobState:
         """It has those of the tasks that need frames, and what they read and it lacks. The rest need no window."""
         earlier = self._windows.get(window.start_frame)
         answers = {
-            name: each
+            name: during(each, window.start_seconds, window.end_seconds) if is_timed(each) else each
             for name, each in self.answers.items()
-            if each is None or name not in self.tasks or name in self.given
+            if each is None or name not in self.tasks or name in self.given or self.tasks[name].hears
         } | (earlier.answers if earlier else {})
         needed = {name for name, task in (self.tasks if tasks is None else tasks).items() if task.needs_frames}
         for name, task in reversed([*self.tasks.items()]):
@@ -167,7 +176,7 @@ class JobState:
             if name in part.claims:
                 place = {"window": [*self._windows].index(first)}
                 self.claims.setdefault(name, []).extend(claim.model_copy(update=place) for claim in part.claims[name])
-            if name in part.answers:
+            if name in part.answers and self.tasks[name].kind.role is Role.GENERATE:  # a vector is too large
                 self._windows[first].answers[name] = part.answers[name]
 
     @property

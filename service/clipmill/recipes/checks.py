@@ -3,8 +3,8 @@
 import json
 import math
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from clipmill.clip import Answer, Flag
@@ -34,6 +34,7 @@ class Accepted:
     value: Any
     flags: tuple[str, ...] = ()
     confidence: float | None = None
+    scores: Mapping[str, float] = field(default_factory=dict)
 
 
 def finished_text(answer: Answer, max_tokens: int) -> str:

@@ -12,7 +12,7 @@ DOUBTFUL, CERTAIN = 10, 40
 
 def foreignness(text: str, language: str | None) -> float:
     """The log odds that what the text does not quote is in another language. 0 for a language that is not known."""
-    if not language or not (code := _code(language)):
+    if not language or not (code := language_code(language)):
         return 0
     import py3langid  # its model takes 100 MB
 
@@ -23,7 +23,7 @@ def foreignness(text: str, language: str | None) -> float:
 
 
 @cache
-def _code(language: str) -> str | None:
+def language_code(language: str) -> str | None:
     """From an English name such as `Chinese (Simplified)`, the language's own name, or a tag such as `zh-CN`."""
     import py3langid
     from babel import Locale, localedata

@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
+from clipmill.clip import Role
 from clipmill.errors import Code, ConfigError, JobError, Stage
 from clipmill.nearest import misspelt, unknown
 from clipmill.recipes.skip import SkipRules
@@ -18,6 +19,7 @@ from clipmill.recipes.taxonomy import Text
 from clipmill.recipes.verify import QUESTION, REWRITE_PROMPT, SPLIT_PROMPT
 from clipmill.recipes.when import Condition, ValuePath
 from clipmill.schema.job import RESERVED_NAMES, Job
+from clipmill.settings.engine import MAIN
 from clipmill.settings.section import Section
 
 # These keys count in a recipe's hash even at their defaults. Any other counts only where a recipe uses it.
@@ -82,7 +84,8 @@ class Recipe(Section):
                 raise ValueError(f"tasks.{name}: a task's name is up to 64 letters, digits, `_` and `-`")
             for read in task.reads:
                 with _at(f"tasks.{name}.reads"):
-                    self._earlier(read, name)
+                    if (earlier := self._earlier(read, name)) and earlier.kind.role is Role.EMBED:
+                        raise ValueError(f"{read!r} is a vector, which no model can read; test its scores with `when`")
             for path, condition in (task.when or {}).items():
                 with _at(f"tasks.{name}.when.{path}"):
                     self._check_condition(name, ValuePath.parse(path), condition)
@@ -103,12 +106,14 @@ class Recipe(Section):
             if task:
                 path.check_schema(task.answer_schema or {"type": "string"}, condition)
             return
-        if path.task and not (task and (task.kind.scored if path.source == "confidence" else task.verify)):
-            key = "categories" if path.source == "confidence" else "verify"
+        key = {"confidence": "categories", "support": "verify", "scores": "embed"}.get(path.source)
+        if key and not (task and getattr(task, key)):
             raise ValueError(
                 f"no earlier task {path.task!r} has `{key}`. A job brings only answers, so choose clips by the "
                 f"{path.source} of an earlier pass with `submit --where`"
             )
+        if task and path.keys and path.keys[0] not in task.kind.score_names:
+            raise ValueError(unknown("pair", path.keys[0], task.kind.score_names))
         if condition.among or condition.outside or not all(0 <= bound <= 1 for bound in condition.bounds):
             raise ValueError("this is a number from 0 to 1; test it with `over` or `under`, in that range")
 
@@ -117,8 +122,21 @@ class Recipe(Section):
         """Those that its tasks ask."""
         return [*dict.fromkeys(model for task in self.tasks.values() for model in task.models)]
 
+    @property
+    def first_model(self) -> str:
+        """The one that `details.model` names: the main one, unless the recipe asks only others."""
+        return MAIN if MAIN in self.models or not self.models else self.models[0]
+
+    def role_of(self, model: str) -> Role | None:
+        return next((task.kind.role for task in self.tasks.values() if model in task.models), None)
+
     def require_models(self, known: Collection[str]) -> None:
         """Raises ConfigError."""
+        if self.first_model == MAIN and MAIN not in known:
+            raise ConfigError(
+                f"recipe {self.name!r} needs the main model, which is not loaded since the recipe in the settings does "
+                "not ask it; name it in the settings' `engine`, or give them a recipe that does"
+            )
         for name, task in self.tasks.items():
             for model in task.models.keys() - known:
                 raise ConfigError(

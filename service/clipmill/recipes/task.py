@@ -6,13 +6,16 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, JsonValue, model_validator
 
+from clipmill.clip import Role
 from clipmill.recipes.constraint import check_schema
 from clipmill.recipes.kinds.categories import Categories
+from clipmill.recipes.kinds.embed import Embed, EmbedOptions
 from clipmill.recipes.kinds.events import EventOptions, Events, GivenEvents
 from clipmill.recipes.kinds.free_text import FreeText
 from clipmill.recipes.kinds.given import GivenText
 from clipmill.recipes.kinds.kind import Kind
 from clipmill.recipes.kinds.structured import Structured
+from clipmill.recipes.kinds.transcribe import Transcribe, TranscribeOptions
 from clipmill.recipes.options import Checks, GenerationOptions
 from clipmill.recipes.taxonomy import Category, Text
 from clipmill.recipes.verify import Verify
@@ -26,6 +29,8 @@ _KINDS: dict[str, type[Kind]] = {
     "json_schema": Structured,
     "given": GivenText,
     "events": Events,
+    "transcribe": Transcribe,
+    "embed": Embed,
 }
 _SUMMARY_PROMPT = (
     "A long video was watched in consecutive parts, and the request below was answered for each part. "
@@ -37,7 +42,7 @@ _SUMMARY_PROMPT = (
 
 class Task(Section):
     prompt: Text | None = None
-    """What to ask; required without `given`. It is plain text: nothing in it is a placeholder."""
+    """What to ask, unless it has `given`, `transcribe` or `embed`. It is plain text, with no placeholders."""
     language: Text | None = None
     """The language to answer in, such as `Chinese`."""
     categories: Annotated[dict[Text, Category], Field(min_length=1)] | None = None
@@ -52,6 +57,10 @@ class Task(Section):
     """Whether the model sees the video. If unset, only a task without `reads`, or with `events`, sees it."""
     given: Text | None = None
     """A key of the job's `answers`, or else of its metadata. Its text is the answer, and the model writes none."""
+    transcribe: TranscribeOptions | None = None
+    """Makes the answer the clip's speech, as timed sentences."""
+    embed: EmbedOptions | None = None
+    """Makes the answer a unit vector of the clip's frames."""
     summary_prompt: Text = _SUMMARY_PROMPT
     """How to merge the answers for a long clip's windows. Not used with `categories` or `events`."""
     generation: GenerationOptions = GenerationOptions()
@@ -76,6 +85,8 @@ class Task(Section):
         if self.verify and self.events and (self.rewrites or (self.events.cover and self.verify.unsupported == "drop")):
             reason = "events are not rewritten" if self.rewrites else "to drop an event would leave a gap in `cover`"
             raise ValueError(f"verify.unsupported is {self.verify.unsupported!r}, but {reason}; give `flag`")
+        if self.kind.role is not Role.GENERATE and (self.prompt or self.reads or self.video is not None):
+            raise ValueError(f"a task with {keys[0]} asks no question, so it takes no `prompt`, `reads` or `video`")
         if self.model and self.model not in self.models and not self.kind.asks:
             raise ValueError(
                 f"no model answers a task with {keys[0]}; to have {self.model!r} check it, give verify.model"
@@ -100,6 +111,10 @@ class Task(Section):
     @property
     def needs_frames(self) -> bool:
         return self.kind.sees_video or self.verify is not None
+
+    @property
+    def hears(self) -> bool:
+        return self.kind.role is Role.TRANSCRIBE
 
     @cached_property
     def conditions(self) -> list[tuple[ValuePath, Condition]]:
@@ -130,7 +145,8 @@ class Task(Section):
     @cached_property
     def models(self) -> dict[str, bool]:
         """The models that it asks, each with whether it is shown the frames."""
-        writes = self.kind.asks or self.rewrites or (self.verify is not None and self.verify.claims == "facts")
+        answers = self.kind.asks or self.kind.role is not Role.GENERATE
+        writes = answers or self.rewrites or (self.verify is not None and self.verify.claims == "facts")
         writer = {self.writer: self.kind.sees_video or self.rewrites} if writes else {}
         return writer | ({self.checker: True} if self.checker else {})
 

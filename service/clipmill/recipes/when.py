@@ -1,4 +1,4 @@
-"""A task's `when`: tests on earlier answers, on their confidence or support, and on the clip's measurements."""
+"""A task's `when`: tests on earlier answers, on their confidence, support or scores, and on the clip's measurements."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from clipmill.recipes.skip import NUMBERS
 from clipmill.settings.section import Section
 
 _Values = Annotated[list[str | bool | int | FiniteFloat | None], Field(min_length=1)]
-_DETAILS = ("confidence", "support", "measurements")
+_DETAILS = {"confidence": "TASK", "support": "TASK", "scores": "TASK.PAIR", "measurements": "NAME"}
 _TYPES = {str: {"string"}, bool: {"boolean"}, int: {"integer", "number"}, float: {"integer", "number"}}
 
 
@@ -65,7 +65,7 @@ def _among(value: Any, values: Sequence[Any]) -> bool:
 class ValuePath:
     """Where a condition looks."""
 
-    source: str  # `answer`, `confidence`, `support` or `measurements`
+    source: str  # `answer`, or a key of `details`
     name: str  # of the task, or of the measurement
     keys: tuple[str, ...] = ()
 
@@ -77,11 +77,11 @@ class ValuePath:
             raise ValueError("`when` does not test metadata; leave those jobs out, or give them other `tasks`")
         if first != "details":
             return cls("answer", first, tuple(keys))
-        if len(keys) != 2 or keys[0] not in _DETAILS:
-            raise ValueError("give details.confidence.TASK, details.support.TASK or details.measurements.NAME")
+        if not keys or keys[0] not in _DETAILS or len(keys) != 1 + len(_DETAILS[keys[0]].split(".")):
+            raise ValueError(f"give one of {', '.join(f'details.{key}.{rest}' for key, rest in _DETAILS.items())}")
         if keys[0] == "measurements" and keys[1] not in NUMBERS:
             raise ValueError(unknown("measurement", keys[1], NUMBERS))
-        return cls(keys[0], keys[1])
+        return cls(keys[0], keys[1], tuple(keys[2:]))
 
     @property
     def task(self) -> str | None:

@@ -122,6 +122,8 @@ class Details(OpenModel):
     written_by: dict[str, str] = _omitted_if_empty(
         "The model that wrote the answer, for each task that has `model` or `verify`.", {}
     )
+    embedded_by: dict[str, ModelName] = _omitted_if_empty("The model that made the vector, for each `embed` task.", {})
+    scores: dict[str, dict[str, float]] = _omitted_if_empty("The probability for each pair of texts, by task.", {})
     checked_by: dict[str, str] = _omitted_if_empty("The model that checked the claims, by task.", {})
     checked_text: dict[str, str] = _omitted_if_empty("The SHA-256 of each text that was only checked, by task.", {})
     embedded_by: dict[str, ModelName] = _omitted_if_empty("The model that made the vector, for each `embed` task.", {})

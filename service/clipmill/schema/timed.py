@@ -43,3 +43,12 @@ def is_timed(answer: object) -> TypeGuard[list[TimedText]]:
         and {type(each["start_seconds"]), type(each["end_seconds"])} <= {int, float}
         for each in answer
     )
+
+
+def during(texts: list[TimedText], start: float, end: float) -> list[TimedText]:
+    """Those that overlap these seconds, cut to them and timed from their start."""
+    return [
+        timed_text(max(each["start_seconds"], start) - start, min(each["end_seconds"], end) - start, each["text"])
+        for each in texts
+        if each["start_seconds"] < end and each["end_seconds"] > start
+    ]

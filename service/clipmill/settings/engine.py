@@ -17,6 +17,8 @@ class EngineSettings(Section):
     """What runs the model."""
     model: str = "Qwen/Qwen3-VL-235B-A22B-Instruct-FP8"
     """A Hugging Face name, a folder, or for `openai` the name that the server gives the model."""
+    role: Literal["generate", "transcribe", "embed"] | None = None
+    """What the model does. By default it is read from the model, or from the recipe."""
     tensor_parallel_size: PositiveInt = 4
     """How many GPUs `vllm` spreads the model over."""
     args: dict[str, Any] = Field(default_factory=dict)

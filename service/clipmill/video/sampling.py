@@ -23,7 +23,7 @@ def sample_frames(
     """The clip has no key yet."""
     display_size = size or reader.opening.display_size
     plan = planner(SpanInfo(frames.count, frames.duration, *display_size))
-    video = _describe(container, frames, display_size)
+    video = describe_video(container, frames, display_size)
     if plan.windows > 1:
         return Split(frames.first, frames.last, split(frames, plan.windows), plan.flags, video=video)
     plans = [plan, *plan.others.values()]
@@ -57,7 +57,7 @@ def sample_frames(
     )
 
 
-def _describe(container: Container, frames: Timeline, size: tuple[int, int]) -> VideoInfo:
+def describe_video(container: Container, frames: Timeline, size: tuple[int, int]) -> VideoInfo:
     """The frame rate is the stream's own if these frames keep to it, and else their average."""
     stated = filter(None, map(fraction, (container.stream.guessed_rate, container.stream.average_rate)))
     kept = (rate for rate in stated if abs(frames.count / rate - frames.duration) < _ROUNDED_SECONDS)

@@ -11,18 +11,19 @@ from typing import TypeVar
 
 import av
 
-from clipmill.clip import Clip, Flag, Planner, Span, Split
+from clipmill.clip import Clip, Flag, Planner, Sound, Span, Split
 from clipmill.storage.source import ByteSource
 from clipmill.video.decode.nvdec import Nvdec
 from clipmill.video.decode.reader import Reader
 from clipmill.video.decode.seeking import SeekingReader
 from clipmill.video.decode.sequential import SequentialReader
+from clipmill.video.decode.sound import mono_samples, sound_track
 from clipmill.video.demux.container import Container
 from clipmill.video.demux.diagnosis import cut_off, unreadable
 from clipmill.video.demux.index import SeekUnreliable
 from clipmill.video.fallback import Fallback, Reason
 from clipmill.video.image.transform import Decoded
-from clipmill.video.sampling import sample_frames
+from clipmill.video.sampling import describe_video, sample_frames
 from clipmill.video.timeline import Timeline, cut, ends_before, reaches_end, starts_by
 
 _T = TypeVar("_T")
@@ -63,6 +64,19 @@ class Video:
         """What `work` makes of the span's frames, on the CPU. It is called anew if seeking proves unreliable."""
         self._refuse_open_end_if_cut_off(span)
         return self._with_reader(lambda reader: work(reader, self._cut(reader, span)[0]))
+
+    def sound(self, span: Span, start: float, seconds: float) -> Sound:
+        """Up to so many seconds of the span's sound, from this second of the span."""
+
+        def work(reader: Reader) -> Sound:
+            frames, clamped = self._cut(reader, span)
+            left = frames.duration - start if sound_track(self.container) else 0
+            samples = mono_samples(self.container, reader, frames.start + start, min(left, seconds))
+            video = describe_video(self.container, frames, reader.opening.display_size)
+            return Sound(samples, left > seconds, frames.first, frames.last, (Flag.RANGE_CLAMPED,) * clamped, video)
+
+        self._refuse_open_end_if_cut_off(span)
+        return self._with_reader(work)
 
     def skim(self, span: Span, context: int, work: Callable[[Iterator[Decoded]], _T]) -> tuple[_T, Timeline]:
         """What `work` makes of every frame, decoded once and roughly, and the span's timeline.

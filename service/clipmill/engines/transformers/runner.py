@@ -18,7 +18,7 @@ from clipmill.engines.prompt import Prompter
 from clipmill.engines.protocol import rejected, uncompilable
 from clipmill.engines.tokens import alternatives, decode
 from clipmill.engines.transformers.sampler import Sampler
-from clipmill.errors import ConfigError
+from clipmill.engines.transformers.weights import load_weights
 from clipmill.settings.engine import EngineSettings
 
 
@@ -36,13 +36,7 @@ class TransformersRunner:
     def __init__(self, settings: EngineSettings) -> None:
         self.prompter = Prompter(settings)
         self.model = self.prompter.model
-        args = {key: value for key, value in settings.args.items() if key != "max_model_len"}
-        device = torch.device(args.pop("device", torch.accelerator.current_accelerator(check_available=True) or "cpu"))
-        args.setdefault("dtype", _dtype(device))
-        try:
-            self._model = AutoModelForImageTextToText.from_pretrained(settings.model, **args).to(device)
-        except Exception as error:  # each format of weights has errors of its own
-            raise ConfigError(f"transformers cannot load the model {settings.model!r}: {error}") from error
+        self._model = load_weights(AutoModelForImageTextToText, settings)
         tokenizer = self.prompter.processor.tokenizer
         ends = self._model.generation_config.eos_token_id
         self._ends = ends if isinstance(ends, list) else [tokenizer.eos_token_id if ends is None else ends]
@@ -111,9 +105,3 @@ class TransformersRunner:
         if matcher.is_error():
             raise uncompilable(matcher.get_error())
         return matcher
-
-
-def _dtype(device: Any) -> str:
-    if device.type == "cpu":
-        return "float32"
-    return "bfloat16" if device.type == "cuda" and torch.cuda.is_bf16_supported(False) else "float16"

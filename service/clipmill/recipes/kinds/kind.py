@@ -1,15 +1,15 @@
 """What a kind of task says of itself: how it is answered, how its windows are joined, and which columns it has."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Protocol
 
-from clipmill.clip import Answer, Clip, Generation, Request
+from clipmill.clip import Answer, Clip, Generation, Request, Role, Utterance
 from clipmill.concurrency import gather
 from clipmill.recipes.checks import Accepted
-from clipmill.recipes.context import SEPARATOR_TOKENS, quote_answer
+from clipmill.recipes.context import SEPARATOR_TOKENS, quote_answer, quote_read
 from clipmill.recipes.options import Checks, GenerationOptions
 from clipmill.schema.job import Job
 
@@ -25,11 +25,24 @@ class Run(Protocol):
     def given(self) -> Any:
         """The answer that `Kind.read_job` found."""
 
+    @property
+    def clip(self) -> Clip | None:
+        """The frames, for a kind that sees the video."""
+
     async def ask(self, text: str) -> Accepted:
         """Ask about the clip, with the job's context and any frames, until `Kind.check` passes. Raises JobError."""
 
     async def ask_text(self, text: str) -> Accepted:
         """The same, with nothing but the text."""
+
+    async def generate(self, request: Request) -> Answer:
+        """One request, unchecked. Raises JobError."""
+
+    async def text_vector(self, text: str) -> Sequence[float]:
+        """From a model that embeds, which is asked once for each text."""
+
+    def utterances(self) -> AsyncIterator[list[Utterance]]:
+        """The whole clip's speech, a few minutes at a time. Raises JobError."""
 
     def count_tokens(self, text: str) -> int: ...
 
@@ -64,8 +77,10 @@ class Kind(ABC):
     generation: GenerationOptions
     checks: Checks
 
+    role: ClassVar[Role] = Role.GENERATE
+    """What the task's model must do."""
     asks: ClassVar[bool] = True
-    """Whether a model writes the answer."""
+    """Whether a model is asked the prompt."""
     summarises: ClassVar[bool] = True
     """Whether joining windows costs requests."""
     verifiable: ClassVar[bool] = False
@@ -83,6 +98,11 @@ class Kind(ABC):
 
     @property
     def category_names(self) -> Collection[str]:
+        return ()
+
+    @property
+    def score_names(self) -> Collection[str]:
+        """Its keys in `details.scores`."""
         return ()
 
     @property
@@ -152,7 +172,7 @@ class Kind(ABC):
 
     def reading_text(self, answers: Mapping[str, Any]) -> str:
         """The request, after the earlier answers that it reads."""
-        return "\n\n".join([*(quote_answer(name, answers[name]) for name in self.reads), self.text])
+        return "\n\n".join([*(quote_read(name, answers[name]) for name in self.reads), self.text])
 
     def summary_text(self, quoted_parts: list[str]) -> str:
         """The request that merges the answers for consecutive parts of a clip."""
@@ -173,3 +193,15 @@ class Kind(ABC):
                 seed=None if generation.seed is None else generation.seed + attempt,
             )
         return Request(text, clip, generation, self.constraint, logprobs=self.scored)
+
+
+class Unprompted(Kind):
+    """The base of every kind whose model reads no prompt."""
+
+    asks = summarises = False
+
+    def instructions(self) -> list[str]:
+        return []
+
+    def check(self, answer: Answer) -> Accepted:
+        raise TypeError("no text was asked for")

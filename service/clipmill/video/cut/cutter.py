@@ -19,9 +19,9 @@ from clipmill.schema.result import Result
 from clipmill.schema.timed import TimedText
 from clipmill.video.cut.encoder import Encoding, Mp4
 from clipmill.video.cut.picture import Box, Picture, WrongShape
-from clipmill.video.cut.sound import sound_frames, sound_track
 from clipmill.video.cut.source_check import SourceChanged, SourceCheck
 from clipmill.video.decode.reader import Reader
+from clipmill.video.decode.sound import sound_frames, sound_track
 from clipmill.video.image.borders import inside_borders
 from clipmill.video.image.transform import Decoded, Orientation, matrix, to_rgb
 from clipmill.video.lengths import ROUNDING, fitted, frames_in

@@ -13,7 +13,7 @@ from av.bitstream import BitStreamFilterContext
 from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc
 
 from clipmill.video.cut.picture import Picture
-from clipmill.video.cut.sound import RATE
+from clipmill.video.decode.sound import RATE
 from clipmill.video.demux.container import Container
 from clipmill.video.pool.heartbeat import heartbeat
 

@@ -8,10 +8,13 @@ from typing import Any
 
 import av
 import av.filter
+import numpy as np
 from av import AudioFrame
 from av.audio.stream import AudioStream
 from av.stream import Discard, Disposition
+from numpy.typing import NDArray
 
+from clipmill.clip import SOUND_RATE
 from clipmill.video.decode.reader import Clock, Reader
 from clipmill.video.demux.container import Container
 from clipmill.video.pool.heartbeat import heartbeat
@@ -47,6 +50,14 @@ def sound_frames(video: Container, reader: Reader, start: float, duration: float
             yield from _filtered(graph, frame)
     if frame is not None:
         yield from _filtered(graph, None)
+
+
+def mono_samples(video: Container, reader: Reader, start: float, duration: float) -> NDArray[np.float32]:
+    """As speech models take it."""
+    frames = sound_frames(video, reader, start, duration, "mono") if duration > 0 else ()
+    resampler = av.AudioResampler("flt", "mono", SOUND_RATE)
+    pieces = [out.to_ndarray()[0] for frame in chain(frames, [None]) for out in resampler.resample(frame)]
+    return np.nan_to_num(np.concatenate([np.zeros(0, np.float32), *pieces], dtype=np.float32))
 
 
 def _converted(frames: Iterator[AudioFrame], layout: str) -> Iterator[AudioFrame]:
