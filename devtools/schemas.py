@@ -64,8 +64,8 @@ def recipe_schema() -> Schema:
     definitions["Task"]["type"] = ["object", "null"]
     del schema["required"]
     definitions["Task"].pop("required", None)
-    has_text = [{"required": ["prompt"]}, {"required": ["given"]}]
-    standing_alone = {"additionalProperties": {"type": "object", "anyOf": has_text}}
+    answered = [{"required": [key]} for key in ("prompt", "given", "transcribe", "embed")]
+    standing_alone = {"additionalProperties": {"type": "object", "anyOf": answered}}
     schema["anyOf"] = [{"required": ["extends"]}, {"required": ["tasks"], "properties": {"tasks": standing_alone}}]
     return schema
 

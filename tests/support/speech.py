@@ -10,7 +10,9 @@ RATE = 16000
 
 
 def _ffmpeg(*arguments, given=None):
-    return subprocess.run(["ffmpeg", "-v", "error", "-y", *arguments], input=given, capture_output=True, check=True).stdout
+    return subprocess.run(
+        ["ffmpeg", "-v", "error", "-y", *arguments], input=given, capture_output=True, check=True
+    ).stdout
 
 
 def generated(source):
@@ -37,5 +39,15 @@ def sound_of(seconds, pieces):
 def write_speech(path, seconds, pieces, picture="testsrc2=size=128x96:rate=5"):
     """A video with this sound. `picture` is one of FFmpeg's sources."""
     inputs = ["-f", "lavfi", "-i", picture, "-f", "f32le", "-ar", str(RATE), "-i", "-", "-t", str(seconds)]
-    _ffmpeg(*inputs, "-preset", "ultrafast", "-pix_fmt", "yuv420p", "-g", "25", path, given=sound_of(seconds, pieces).tobytes())
+    _ffmpeg(
+        *inputs,
+        "-preset",
+        "ultrafast",
+        "-pix_fmt",
+        "yuv420p",
+        "-g",
+        "25",
+        path,
+        given=sound_of(seconds, pieces).tobytes(),
+    )
     return path

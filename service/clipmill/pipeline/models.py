@@ -38,7 +38,10 @@ def _with_role(settings: Settings, recipe: Recipe | None, name: str) -> EngineSe
 
 def engine_settings(settings: Settings, recipe: Recipe | None, name: str) -> EngineSettings:
     """With what follows from the recipe, and from the other models in the process. Raises ConfigError."""
-    own, kinds = _with_role(settings, recipe, name), {settings.engines[n].kind for n in models_to_start(settings, recipe)}
+    own, kinds = (
+        _with_role(settings, recipe, name),
+        {settings.engines[n].kind for n in models_to_start(settings, recipe)},
+    )
     # vLLM fills the GPUs, so a model in transformers stays on the CPU unless it is given a device.
     if own.kind == "transformers" and "vllm" in kinds:
         return own.model_copy(update={"args": {"device": "cpu", **own.args}})

@@ -78,7 +78,8 @@ class Task(Section):
             raise ValueError(f"give {keys[0]} or {keys[1]}, not both")
         if self.kind.asks and self.prompt is None:
             raise ValueError(
-                "give a `prompt`, or in `given` the key of the job's answers or metadata that holds the text"
+                "give a `prompt`; or `transcribe: {}` or `embed: {}`; or in `given` the key of the job's answers or "
+                "metadata that holds the text"
             )
         if self.verify and not self.kind.verifiable:
             raise ValueError(f"`verify` is for free text and `events`, not for a task with {keys[0]}")

@@ -80,7 +80,9 @@ class WhisperRunner:
                 continue
             time = (number - first_stamp) * _STAMP_SECONDS
             if words:
-                text = self._processor.tokenizer.decode(words, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+                text = self._processor.tokenizer.decode(
+                    words, skip_special_tokens=True, clean_up_tokenization_spaces=False
+                )
                 segments.append(timed_text(start, time, text))
             start, words = time, []
         text, reason = "".join(segment["text"] for segment in segments), "stop" if stopped else "length"

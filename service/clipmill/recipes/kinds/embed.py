@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from clipmill.clip import Request, Role
 from clipmill.errors import Code, JobError, Stage
@@ -18,9 +18,7 @@ from clipmill.settings.section import Section
 _DECIMALS = 4
 # What CLIP and SigLIP multiply a similarity by, roughly, to get a logit.
 _LOGIT_SCALE = 100
-_Texts = Annotated[
-    list[Text], BeforeValidator(lambda texts: [texts] if isinstance(texts, str) else texts), Field(min_length=1)
-]
+_Texts = Text | Annotated[list[Text], Field(min_length=1)]
 
 
 class TextPair(Section):
@@ -89,7 +87,8 @@ class Embed(Unprompted):
         return await self._scored(run, unit_mean(vectors, seconds)) if complete else None
 
     async def _scored(self, run: Run, vector: list[float]) -> Accepted:
-        async def similarity(texts: Sequence[str]) -> float:
+        async def similarity(side: str | list[str]) -> float:
+            texts = [side] if isinstance(side, str) else side
             return _dot(vector, unit_mean([await run.text_vector(text) for text in texts]))
 
         scores = {}
