@@ -1,11 +1,16 @@
-"""Find the sentences of a text, and the checked claims that came from each."""
+"""Find the sentences of a text or the events of a list, and the checked claims that came from each."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from clipmill.recipes.claims import sentences
+from clipmill.recipes.kinds.events import wording
 from clipmill.schema.result import CheckedClaim
+from clipmill.schema.timed import TimedText
+
+_ROUNDED_SECONDS = 0.002
 
 
 class Passage(NamedTuple):
@@ -33,6 +38,41 @@ def passages(text: str, claims: Sequence[CheckedClaim], window: int | None) -> t
         else:
             absent.append(sentence)
     return [*pieces, *_unchecked(text[start:])], absent
+
+
+class TimedPassage(NamedTuple):
+    start: float
+    end: float
+    passage: Passage
+    dropped: bool = False
+
+
+def timed_passages(
+    answer: Sequence[TimedText], claims: Sequence[CheckedClaim], window: int | None = None, shift: float = 0
+) -> list[TimedPassage]:
+    """The timed texts of the clip, or of the window that starts at `shift`; and the checked ones that were dropped."""
+    found: list[list[CheckedClaim]] = [[] for _ in answer]
+    spans = [(shift + each["start_seconds"], shift + each["end_seconds"]) for each in answer]
+    texts, dropped = [wording(each["text"]) for each in answer], []
+    for claim in claims:
+        if window not in (None, claim.window) or claim.start_seconds is None or claim.end_seconds is None:
+            continue
+        # A claim has the seconds of its event or, where a window cut that, of one part.
+        said, most = wording(claim.sentence or claim.text), _ROUNDED_SECONDS if claim.window == window else math.inf
+        margins = ((claim.start_seconds - start, end - claim.end_seconds) for start, end in spans)
+        around = [
+            (sum(both), place)
+            for place, both in enumerate(margins)
+            if min(both) >= -_ROUNDED_SECONDS and max(both) <= most and said in texts[place]
+        ]
+        if around:
+            found[min(around)[1]].append(claim)
+        else:
+            dropped.append(TimedPassage(claim.start_seconds, claim.end_seconds, Passage(claim.text, [claim]), True))
+    kept = (
+        TimedPassage(*span, Passage(each["text"], own)) for span, each, own in zip(spans, answer, found, strict=True)
+    )
+    return sorted([*kept, *dropped], key=lambda one: one.start)
 
 
 def _unchecked(text: str) -> Iterator[Passage]:

@@ -10,13 +10,14 @@ from pathlib import Path
 import jinja2
 
 from clipmill.quality.evaluation.answers import category_of
-from clipmill.quality.report.claims import passages
+from clipmill.quality.report.claims import passages, timed_passages
 from clipmill.quality.report.preview import Preview
 from clipmill.quality.report.review import answer_data, checked_itself, review_data
 from clipmill.quality.report.survey import Survey
 from clipmill.recipes.verify import Verify
 from clipmill.redact import redact_text, redact_url
 from clipmill.schema.failure import Failure
+from clipmill.schema.timed import is_timed
 
 _HERE = Path(__file__).parent
 _SCRIPTS = ("page.js", "player.js", "marks.js", "estimate.js", "review.js", "measurements.js")
@@ -42,6 +43,7 @@ def render(survey: Survey, previews: Sequence[Preview | str | None], source: str
     # As ASCII JSON, any text passes through an attribute unchanged.
     environment.filters |= {"data": partial(json.dumps, separators=(",", ":")), "base64": _base64}
     environment.tests["failure"] = lambda outcome: isinstance(outcome, Failure)
+    environment.tests["timed"] = is_timed
     checks = (task.verify for recipe in survey.recipes.values() for task in recipe.tasks.values())
     return environment.get_template("page.html").generate(
         source=source,
@@ -54,6 +56,7 @@ def render(survey: Survey, previews: Sequence[Preview | str | None], source: str
         policy="default-src 'none'; img-src data:; media-src data:; "
         f"style-src {_digest(style)}; script-src {_digest(script)}",
         passages=passages,
+        timed_passages=timed_passages,
         review_data=partial(review_data, place=place),
         answer_data=partial(answer_data, survey=survey),
         checked_itself=partial(checked_itself, survey=survey),

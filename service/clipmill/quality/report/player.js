@@ -16,9 +16,19 @@ class Player {
     element.addEventListener("click", ({ target }) => {
       if (target.matches("video, .pause, .reveal")) this.toggle();
       if (target.matches(".enlarge")) this.enlarge();
-      // A result rounds its times to the millisecond.
-      if (target.dataset.seconds) this.showFrame(this.placeAt(1000 * target.dataset.seconds + 1));
     });
+    const card = element.closest(".card");
+    card.addEventListener("click", ({ target: { dataset } }) => {
+      if (dataset.seconds) this.seek(1000 * dataset.seconds, 1000 * dataset.end);
+    });
+    this.events = all(".events button, .timed path", card);
+  }
+
+  // To the first frame between these milliseconds or, if there is none, the one that is on the screen then.
+  seek(start, end) {
+    const place = this.placeAt(start + 1); // A result rounds its times to the millisecond.
+    const isEarly = this.times[place] < start - 1 && place + 1 < this.frames.length && this.times[place + 1] < end;
+    this.showFrame(isEarly ? place + 1 : place);
   }
 
   get isHidden() {
@@ -52,7 +62,11 @@ class Player {
 
   showTime(place) {
     const text = `${(this.times[place] / 1000).toFixed(2)} s, frame ${this.frames[place]}`;
-    if (this.clock.value !== text) [this.clock.value, this.slider.value] = [text, this.times[place]];
+    if (this.clock.value !== text) {
+      [this.clock.value, this.slider.value] = [text, this.times[place]];
+      const now = (this.times[place] + 1) / 1000;
+      for (const one of this.events) one.classList.toggle("now", one.dataset.seconds <= now && now < one.dataset.end);
+    }
     this.clock.classList.toggle("seen", this.isPaused && this.seen.includes(this.frames[place]));
   }
 
