@@ -124,7 +124,7 @@ def probes(
     rounds: Annotated[
         int,
         typer.Option(
-            min=1, max=len(LOOKS), metavar="N", help="How many sets of 20 clips to write. Each set looks different."
+            min=1, max=len(LOOKS), metavar="N", help="How many sets of 24 clips to write. Each set looks different."
         ),
     ] = 3,
     config: options.Config = None,

@@ -1,6 +1,7 @@
 """The probes go through the real decoders and pipeline, to an engine that looks only at what a model is given."""
 
 import asyncio
+import itertools
 import json
 from dataclasses import replace
 
@@ -20,6 +21,7 @@ from clipmill.settings import Settings
 from tests.support.campaigns import clipmill
 from tests.support.pipelines import pipeline_for
 from tests.support.scripted import ScriptedEngine
+from tests.support.timed import timed
 
 TASKS = ("direction", "colour_order", "timing", "orientation", "word")
 HUES = {"red": (255, 0, 0), "green": (0, 160, 0), "blue": (0, 0, 255), "yellow": (255, 255, 0)}
@@ -48,13 +50,27 @@ def printed(word):
     return outline(np.asarray(image))
 
 
+def hues(clip):
+    middles = clip.pixels[:, clip.pixels.shape[1] // 2, clip.pixels.shape[2] // 2].astype(int)
+    return [min(HUES, key=lambda hue: np.abs(rgb - HUES[hue]).sum()) for rgb in middles]
+
+
+def steps_in(clip):
+    """Without frames, it cuts the clip into thirds."""
+    if clip is None:
+        return timed((0, 5.3, "red"), (5.3, 10.7, "green"), (10.7, 16, "blue"))
+    seen = hues(clip)
+    changes = [n for n in range(1, len(seen)) if seen[n - 1] != seen[n]]
+    edges = [0, *((clip.seconds[n - 1] + clip.seconds[n]) / 2 for n in changes), clip.duration]
+    return timed(*((*span, seen[n]) for span, n in zip(itertools.pairwise(edges), [0, *changes], strict=True)))
+
+
 def look(question, choices, clip):
     frames = clip.pixels[:, ::2, ::2]
     if "disc move" in question:
         return way(*centre(ink(frames[-1])) - centre(ink(frames[0])))
     if "colours" in question:
-        middles = frames[:, frames.shape[1] // 2, frames.shape[2] // 2].astype(int)
-        return ", ".join(dict.fromkeys(min(HUES, key=lambda hue: np.abs(rgb - HUES[hue]).sum()) for rgb in middles))
+        return ", ".join(dict.fromkeys(hues(clip)))
     if "seconds" in question:
         first = next((n for n, frame in enumerate(frames) if ink(frame).any()), 0)
         second = (clip.seconds[first - 1] + clip.seconds[first]) / 2
@@ -93,6 +109,10 @@ def runs(folder):
     said = {fault: {} for fault in FAULTS}
 
     async def script(request):
+        if request.text.startswith(recipe.tasks["steps"].prompt):
+            for fault, spoil in FAULTS.items():
+                said[fault]["steps"] = steps_in(spoil(request.clip))
+            return json.dumps(said["none"]["steps"])
         name, task = next((name, task) for name, task in recipe.tasks.items() if task.text == request.text)
         choices = list(task.categories or recipe.tasks["word"].categories)
         for fault, spoil in FAULTS.items():
@@ -154,6 +174,14 @@ def test_a_blind_engine_scores_at_chance(scores):
 def test_a_fault_shows_in_the_probes_that_are_about_it(scores, fault, caught_by, spared):
     assert all(scores[fault][task].accuracy <= 0.25 for task in caught_by)
     assert all(scores[fault][task].accuracy == 1 for task in spared)
+
+
+def test_only_true_times_and_colours_get_every_step(runs):
+    steps = {fault: run.events["steps"] for fault, run in runs.items()}
+    assert (steps["none"].matched, steps["none"].f1, steps["none"].misnamed) == (24, 1, 0)
+    assert steps["none"].boundary_error_seconds < 0.5
+    assert all(steps[fault].f1 <= 0.5 for fault in ("blind", "double speed"))
+    assert all(steps[fault].misnamed for fault in ("reversed", "BGR"))
 
 
 def test_the_probes_sample_frames_as_the_users_recipe_does(folder):

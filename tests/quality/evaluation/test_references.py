@@ -64,6 +64,20 @@ def test_version_3_is_still_read(read):
     assert (marked.picked_as_example, example.picked_as_example, read.notes) == (False, True, [])
 
 
+@pytest.mark.parametrize("name", ["references-v4.jsonl", "references-v4.csv"])
+def test_version_4_is_still_read(read, name):
+    assert read((SAMPLES / name).read_bytes()) == [
+        Reference(0, "a-0001", task="steps", events=((0, 2.5, "reach"), (2.5, 6, ""))),
+        Reference(0, "a-0002", task="steps", events=()),
+    ]
+
+
+@pytest.mark.parametrize("column", ["event", "events"])
+def test_an_older_files_own_column_of_events_is_still_not_used(read, column):
+    assert read(f"job_id,category,{column}\na,robot,start of the fair\n") == [Reference(0, "a", category="robot")]
+    assert f"{column!r} is not used" in read.notes[0]
+
+
 def test_reviewed_answers_need_no_version(read):
     assert read("job_id,wrong_answers\na,A dog.\n") == [Reference(0, "a", wrong_answers=("A dog.",))]
 
@@ -99,7 +113,12 @@ def test_a_url_loses_its_credentials_and_seconds_give_the_default_id(read):
         ("url,start_frame,category\n/a.mp4,soon,x\n", "line 2: start_frame is 'soon'"),
         ('{"job_id": "a", "category": "x"}\n{"job_id": "b", ', "line 2: this is not JSON"),
         ('{"job_id": "a", "category": ["x"]}', "which is not text"),
-        ('{"job_id": "a", "category": "x", "schema_version": 4}', "this release reads 1 to 3"),
+        ('{"job_id": "a", "category": "x", "schema_version": 5}', "this release reads 1 to 4"),
+        ('{"job_id": "a", "events": [{"start_seconds": 9, "end_seconds": 3}]}', "event 1, 9 to 3 s, does not end"),
+        ('{"job_id": "a", "events": [{"start": 1, "end": 3}]}', "event 1: .*start_seconds"),
+        ('{"job_id": "a", "events": [{"start_seconds": "0:01", "end_seconds": 3}]}', "event 1: start_seconds"),
+        ('{"job_id": "a", "events": {"start_seconds": 1, "end_seconds": 3}}', "`events` is not a list"),
+        ('{"job_id": "a", "event": [{"start_seconds": 1, "end_seconds": 3}]}', "close to the field `events`"),
         ("job_id,category,picked_as_example\na,x,maybe\n", "write true or false"),
         ("schema_version,job_id,right_answers,wrong_answers\n2,a,A dog.,a dog.\n", "both a right and a wrong answer"),
         ("schema_version,job_id,wrong_answer\n2,a,A dog.\n", "close to the field `wrong_answers`"),

@@ -5,6 +5,8 @@ import re
 import unicodedata
 from typing import Any
 
+from clipmill.schema.timed import is_timed
+
 # Thai, Lao, Tibetan, Burmese, Khmer, Chinese and Japanese use no spaces, and Korean joins particles to its words.
 UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u2e80-\ud7ff\uf900-\ufaff\U00020000-\U0003ffff"
 # `\w` leaves out the vowel signs of Indic scripts.
@@ -23,7 +25,9 @@ def label_of(answer: Any) -> str:
 
 
 def text_of(answer: Any) -> str:
-    """Of JSON, the values without the keys."""
+    """Of JSON, the values without the keys. Of timed texts, the texts."""
+    if is_timed(answer):
+        return "; ".join(each["text"] for each in answer)
     if isinstance(answer, dict):
         return text_of(list(answer.values()))
     if isinstance(answer, list):

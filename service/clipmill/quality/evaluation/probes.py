@@ -8,7 +8,7 @@ import av
 import yaml
 
 from clipmill.errors import ConfigError
-from clipmill.quality.evaluation.scenes import FPS, LOOKS, QUESTIONS, SIDE, Scene
+from clipmill.quality.evaluation.scenes import FPS, LOOKS, QUESTIONS, SIDE, STEPS, Scene, coloured
 from clipmill.recipes import Sampling
 from clipmill.schema.job import Job
 
@@ -18,11 +18,26 @@ _READING = {
     "generation": {"max_tokens": 128},
     "checks": {"short_bytes": 0},
 }
+_STEPS = {
+    "prompt": "The disc changes its colour. From when to when does it have each colour?",
+    "events": {"cover": True, "choices": sorted({step["text"] for steps in STEPS for step in steps})},
+    "generation": {"max_tokens": 256},
+}
 
 
 def write_probes(folder: Path, sampling: Sampling, rounds: int) -> int:
     """Returns the number of clips. In each round, each answer to each question is true exactly once."""
-    jobs, references = [], []
+    jobs: list[str] = []
+    references: list[str] = []
+
+    def add(name: str, scene: Scene, truths: dict[str, dict[str, object]]) -> None:
+        name = re.sub(r"[\W_]+", "-", f"probe {name}").lower()
+        _encode(scene, folder / "clips" / f"{name}.mp4")
+        jobs.append(Job(url=f"clips/{name}.mp4", tasks=list(truths), job_id=name).to_json().decode())
+        references.extend(
+            json.dumps({"schema_version": 4, "job_id": name, "task": task, **truth}) for task, truth in truths.items()
+        )
+
     try:
         # A user's own references.jsonl or recipe.yaml must not be overwritten.
         if folder.exists() and any(folder.iterdir()):
@@ -31,16 +46,12 @@ def write_probes(folder: Path, sampling: Sampling, rounds: int) -> int:
         for number, look in enumerate(LOOKS[:rounds], 1):
             for task, question in QUESTIONS.items():
                 for answer in question.answers:
-                    name = re.sub(r"[\W_]+", "-", f"probe {task} {answer} {number}").lower()
-                    _encode(question.scene(answer, look), folder / "clips" / f"{name}.mp4")
                     truths: dict[str, dict[str, object]] = {task: {"category": answer}}
                     if task == "word":
                         truths["reading"] = {"must_mention": [answer]}
-                    jobs.append(Job(url=f"clips/{name}.mp4", tasks=list(truths), job_id=name).to_json().decode())
-                    references += [
-                        json.dumps({"schema_version": 1, "job_id": name, "task": asked, **truth})
-                        for asked, truth in truths.items()
-                    ]
+                    add(f"{task} {answer} {number}", question.scene(answer, look), truths)
+            for steps in STEPS:
+                add(f"steps {steps[0]['text']} {number}", coloured(steps, look), {"steps": {"events": steps}})
         (folder / "jobs.jsonl").write_text("\n".join([*jobs, ""]))
         (folder / "references.jsonl").write_text("\n".join([*references, ""]))
         (folder / "recipe.yaml").write_text(_recipe(sampling))
@@ -53,7 +64,7 @@ def _recipe(sampling: Sampling) -> str:
     tasks = {
         task: {"prompt": question.prompt, "categories": question.answers, "generation": {"max_tokens": 128}}
         for task, question in QUESTIONS.items()
-    } | {"reading": _READING}
+    } | {"reading": _READING, "steps": _STEPS}
     # A probe is never split, since no window of it holds the answer.
     whole = sampling.model_dump(exclude_none=True) | {"min_fps": 0}
     return yaml.safe_dump({"schema_version": 1, "name": "probes", "sampling": whole, "tasks": tasks}, sort_keys=False)

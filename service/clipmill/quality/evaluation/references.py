@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from clipmill.errors import ConfigError, JobError
 from clipmill.manifests.cells import fields_of, structured, trimmed
@@ -17,12 +17,15 @@ from clipmill.manifests.json_rows import json_rows
 from clipmill.manifests.row import ColumnMapping, Note, RawRow, invalid_row
 from clipmill.manifests.table_rows import possible_headers, table_rows
 from clipmill.quality.evaluation.answers import levelled, wordings, words_of
+from clipmill.quality.evaluation.events import Event
 from clipmill.redact import redact_url
-from clipmill.schema.parse import job_from_fields
+from clipmill.schema.parse import explain, job_from_fields
 from clipmill.text import open_text
 
 _CLIP = ("url", "start_frame", "end_frame", "start_seconds", "end_seconds", "tasks")
-_LABELS = ("category", "must_mention", "must_not_mention", "right_answers", "wrong_answers", "false_sentences")
+_LABELS = (
+    "category", "must_mention", "must_not_mention", "right_answers", "wrong_answers", "false_sentences", "events",
+)  # fmt: skip
 _SAMPLING = ("picked_as_example", "drawn_from")
 _FIELDS = {
     name.replace("_", ""): name for name in ("schema_version", "job_id", "task", *_CLIP, *_LABELS, *_SAMPLING)
@@ -35,6 +38,12 @@ _MISSING = frozenset({"", "nan", "NaN", "NA", "N/A", "n/a", "#N/A", "<NA>", "nul
 _BETWEEN_FACTS = re.compile(r"[;；，、\n]|,(?!\d{3}\b)")
 _BOOLEAN = TypeAdapter(bool)
 _UNDECODED = re.compile("[\ud800-\udfff]")
+
+
+class _StatedEvent(BaseModel, coerce_numbers_to_str=True):
+    start_seconds: float = Field(ge=0, allow_inf_nan=False)
+    end_seconds: float = Field(allow_inf_nan=False)
+    text: str | None = None
 
 
 @dataclass(frozen=True)
@@ -53,6 +62,8 @@ class Reference:
     right_answers: tuple[str, ...] = ()
     wrong_answers: tuple[str, ...] = ()
     false_sentences: tuple[str, ...] = ()
+    events: tuple[Event, ...] | None = None
+    """Empty if the clip has none."""
     picked_as_example: bool = False
     """Whether the clip was chosen otherwise than at random."""
     drawn_from: tuple[str, ...] = ()
@@ -98,7 +109,7 @@ def _gather(rows: Iterator[RawRow], note: Note) -> list[Reference]:
             reference = _reference(number, _known(cells, note))
         except JobError as error:
             raise ConfigError(f"line {number}: {error}") from None
-        if not (reference.category or reference.has_facts or reference.has_verdicts):
+        if not (reference.category or reference.has_facts or reference.has_verdicts or reference.events is not None):
             blank += 1
         elif (first := references.setdefault((reference.clip, reference.task), reference)) != reference:
             raise ConfigError(f"lines {first.line} and {number} say different things of {first.clip!r}; merge them")
@@ -130,22 +141,31 @@ def _known(cells: Mapping[str, Any], note: Note) -> dict[str, Any]:
     """The cells that are filled in, by field."""
     known: dict[str, Any] = {}
     for column, cell in cells.items():
-        if name := _FIELDS.get(_plain(column)):
+        name = _FIELDS.get(_plain(column))
+        # A file from before version 4 may have a column `events` of its own.
+        if name and (name != "events" or _speaks_of_times(cell)):
             if name in known:
                 raise invalid_row(f"two columns give `{name}`; remove one")
             if _UNDECODED.search(str(cell)):
                 raise invalid_row("it holds bytes that are not in the file's encoding; mend them, or give --encoding")
             known[name] = trimmed(cell) if isinstance(cell, str) else cell
-        elif near := difflib.get_close_matches(_plain(column), _FIELDS, n=1, cutoff=0.8):
+        elif (near := difflib.get_close_matches(_plain(column), _FIELDS, n=1, cutoff=0.8)) and (
+            near != ["events"] or (not name and "start_seconds" in str(cell))
+        ):
             raise invalid_row(f"{column[:80]!r} is close to the field `{_FIELDS[near[0]]}`; rename it")
         else:
             note(f"the column {column[:80]!r} is not used")
     return {name: cell for name, cell in known.items() if cell is not None and str(cell) not in _MISSING}
 
 
+def _speaks_of_times(cell: Any) -> bool:
+    text = str(cell).strip()
+    return cell is None or text in _MISSING or text == "[]" or ("{" in text and "start" in text)
+
+
 def _reference(line: int, cells: dict[str, Any]) -> Reference:
-    if (version := str(cells.get("schema_version", 1))) not in ("1", "1.0", "2", "2.0", "3", "3.0"):
-        raise invalid_row(f"schema_version is {version[:20]}; this release reads 1 to 3")
+    if (version := str(cells.get("schema_version", 1))).removesuffix(".0") not in ("1", "2", "3", "4"):
+        raise invalid_row(f"schema_version is {version[:20]}; this release reads 1 to 4")
     right, wrong = _answers(cells, "right_answers"), _answers(cells, "wrong_answers")
     if both := [answer for answer in right if levelled(answer) in map(levelled, wrong)]:
         raise invalid_row(f"{both[0][:60]!r} is both a right and a wrong answer; remove one")
@@ -159,6 +179,7 @@ def _reference(line: int, cells: dict[str, Any]) -> Reference:
         right_answers=right,
         wrong_answers=wrong,
         false_sentences=_answers(cells, "false_sentences"),
+        events=_events(cells),
         picked_as_example=_truth(cells, "picked_as_example"),
         drawn_from=_answers(cells, "drawn_from"),
     )
@@ -199,6 +220,24 @@ def _answers(cells: dict[str, Any], column: str) -> tuple[str, ...]:
     if not isinstance(answers, list) or not all(isinstance(answer, str) for answer in answers):
         raise invalid_row(f'`{column}` is neither a text nor a list of texts, such as ["A dog runs."]')
     return tuple(answers)
+
+
+def _events(cells: dict[str, Any]) -> tuple[Event, ...] | None:
+    if "events" not in cells:
+        return None
+    example = '[{"start_seconds": 0, "end_seconds": 2.5, "text": "reach"}]'
+    if not isinstance(listed := structured(cells["events"]), list):
+        raise invalid_row(f"`events` is not a list such as {example}")
+    events = []
+    for number, stated in enumerate(listed, 1):
+        try:
+            one = _StatedEvent.model_validate(stated)
+        except ValidationError as error:
+            raise invalid_row(f"event {number}: {explain(error)}; write `events` as {example}") from None
+        events.append(event := Event(one.start_seconds, one.end_seconds, trimmed(one.text or "")))
+        if event.end_seconds <= event.start_seconds:
+            raise invalid_row(f"event {number}, {str(event)[:60]}, does not end after it starts; mend its seconds")
+    return tuple(sorted(events))
 
 
 def _facts(cells: dict[str, Any], column: str) -> tuple[str, ...]:

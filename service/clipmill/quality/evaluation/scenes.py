@@ -1,9 +1,12 @@
 """What the probes show. A question's clips differ only in what is asked about, so nothing else gives an answer away."""
 
 from collections.abc import Callable, Iterable
+from itertools import pairwise
 from typing import NamedTuple
 
 from PIL import Image, ImageDraw, ImageFont
+
+from clipmill.schema.timed import TimedText, timed_text
 
 FPS = 8
 SIDE = 384
@@ -16,6 +19,16 @@ _ORDERS = (
     "red, green, yellow, blue",
     "green, red, blue, yellow",
     "green, red, yellow, blue",
+)
+# Uneven, so that to cut a clip into equal parts scores badly.
+STEPS = tuple(
+    [timed_text(*span, name) for span, name in zip(pairwise((0, *changes, 16)), names.split(), strict=True)]
+    for changes, names in (
+        ((2, 4), "red green blue"),
+        ((12, 14), "yellow blue red"),
+        ((2, 14), "green yellow red"),
+        ((7, 9), "blue red yellow"),
+    )
 )
 _WORDS = ("PLANT", "CLOUD", "RIVER", "HORSE")
 _ANTICLOCKWISE = {"up": 0, "left": 90, "down": 180, "right": 270}
@@ -70,13 +83,18 @@ def _moving(answer: str, look: Look) -> Scene:
     return Scene(_disc(look, SIDE / 2 + across * offset, SIDE / 2 + down * offset) for offset in offsets)
 
 
-def _colours(answer: str, look: Look) -> Scene:
+def coloured(steps: Iterable[TimedText], look: Look) -> Scene:
+    """A disc that has each step's colour for its seconds."""
     frames = []
-    for name in answer.split(", "):
+    for step in steps:
         image, draw = _canvas(look._replace(ground="white"))
-        draw.circle((SIDE / 2, SIDE / 2), 3 * look.radius, fill=_COLOURS[name])
-        frames += [image] * (FPS // 2)
+        draw.circle((SIDE / 2, SIDE / 2), 3 * look.radius, fill=_COLOURS[step["text"]])
+        frames += [image] * round(FPS * (step["end_seconds"] - step["start_seconds"]))
     return Scene(frames)
+
+
+def _colours(answer: str, look: Look) -> Scene:
+    return coloured((timed_text(n / 2, (n + 1) / 2, name) for n, name in enumerate(answer.split(", "))), look)
 
 
 def _appearing(answer: str, look: Look) -> Scene:

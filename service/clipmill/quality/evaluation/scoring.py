@@ -10,11 +10,13 @@ from scipy.special import bdtrc
 from clipmill.errors import ConfigError
 from clipmill.labels.makers import MAKERS
 from clipmill.quality.evaluation.answers import category_of, label_of, levelled, mentions, text_of
+from clipmill.quality.evaluation.events import Event, EventScore
 from clipmill.quality.evaluation.references import Reference
 from clipmill.quality.evaluation.thresholds import Thresholds, signal_of, thresholds
 from clipmill.recipes.claims import sentences
 from clipmill.schema.failure import Outcome
 from clipmill.schema.result import Result
+from clipmill.schema.timed import is_timed
 
 # As `labeller_of` names them.
 LABELLERS = f"""[
@@ -33,7 +35,7 @@ class Grade:
     task: str | None
     """As the reference names it."""
     wrong: int = 0
-    """How many of its checks failed: one for the category, one for each fact, and one for the verdict."""
+    """How many of its checks failed: one for the category, one for each fact or event, and one for the verdict."""
     unanswered: str | None = None
     """Why there is no answer: an error code, `no_outcome`, `skipped: RULE` or `task_not_run`."""
     expected: str | None = None
@@ -44,6 +46,8 @@ class Grade:
     verdict: str | None = None
     """`right`, `wrong`, `unanswered`, or `changed` for an answer that the reference does not list."""
     false_sentences: list[str] = field(default_factory=list)
+    events: list[str] = field(default_factory=list)
+    """Those that the answer misses, adds or misnames."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,7 @@ class Score:
     labelled_by: dict[str, int]
     categories: dict[str, CategoryScore]
     facts: dict[str, FactScore]
+    events: dict[str, EventScore]
     mistakes: list[Grade]
     """The worst first."""
     verdicts: dict[str, dict[str, int]]
@@ -105,6 +110,9 @@ def judge(references: Sequence[Reference], found: Mapping[Reference, Outcome]) -
     answers = [pair for result in results for pair in result.answers.items()]
     trees = {task for task, answer in answers if category_of(answer) is not None}
     texts = {task for task, answer in answers if isinstance(answer, str)}
+    timed = {task for task, answer in answers if is_timed(answer)}
+    names = {levelled(event.text) for reference in references for event in reference.events or ()}
+    events = defaultdict[str, EventScore](EventScore)
     # A reference's `Robot` is the recipe's `robot`, and its `Tag` the task `tag`.
     spelling = {levelled(name): name for _, answer in answers if (name := category_of(answer)) is not None}
     tasks = {levelled(task): task for task, _ in answers} | {task: task for task, _ in answers}
@@ -127,6 +135,10 @@ def judge(references: Sequence[Reference], found: Mapping[Reference, Outcome]) -
             right[task] = _mark_facts(mark, reference, _answer(mark, outcome, task), facts[task]) and right.get(
                 task, True
             )
+        if reference.events is not None:
+            task = named or _task(reference, timed, "events")
+            fits = _mark_events(mark, reference.events, task, _answer(mark, outcome, task), events[task], names)
+            right[task] = fits and right.get(task, True)
         if reference.has_verdicts and not (reference.category and reference.task):
             task = named or _task(reference, texts, "caption")
             verdict = _mark_verdict(mark, reference, answer := _answer(mark, outcome, task))
@@ -155,6 +167,7 @@ def judge(references: Sequence[Reference], found: Mapping[Reference, Outcome]) -
         labelled_by=dict(labellers.most_common()),
         categories={task: _category_score(of_task) for task, of_task in by_tree.items()},
         facts=dict(facts),
+        events=dict(events),
         mistakes=sorted((mark for mark in marks if mark.wrong), key=lambda mark: (bool(mark.unanswered), -mark.wrong)),
         verdicts={task: dict(counts) for task, counts in verdicts.items()},
         changed=[mark for mark in marks if mark.verdict == "changed"],
@@ -219,6 +232,19 @@ def _mark_facts(mark: Grade, reference: Reference, answer: Any, tally: FactScore
     tally.right += total - wrong
     tally.missed += len(mark.missed)
     tally.forbidden += len(mark.forbidden)
+    return not wrong
+
+
+def _mark_events(
+    mark: Grade, expected: Sequence[Event], task: str, answer: Any, tally: EventScore, names: set[str]
+) -> bool:
+    if not is_timed(listed := answer or []):
+        raise ConfigError(
+            f"the reference on line {mark.line} gives events, but the task {task!r} has none; "
+            "name the right one in a `task` column"
+        )
+    mark.events = tally.add(expected, [Event(**each) for each in listed], names)
+    mark.wrong += (wrong := len(mark.events) or int(answer is None))
     return not wrong
 
 

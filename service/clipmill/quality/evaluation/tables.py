@@ -10,8 +10,10 @@ from rich.table import Table
 from clipmill.quality.evaluation.answers import text_of
 from clipmill.quality.evaluation.comparing import Comparison
 from clipmill.quality.evaluation.estimates import Estimate, span
+from clipmill.quality.evaluation.events import LEAST_OVERLAP, Event, EventScore
 from clipmill.quality.evaluation.scoring import CategoryScore, Grade, Score
 from clipmill.quality.evaluation.thresholds import Thresholds
+from clipmill.schema.timed import is_timed
 
 _LONGEST_TEXT = 1500
 _WIDEST_MATRIX = 8
@@ -46,6 +48,15 @@ def print_score(score: Score, worst: int, *, thresholds: bool) -> None:
             for task, of in score.facts.items()
         ),
     )
+    _table(
+        ["Events of", "Expected", "Answered", "Matched", "Misnamed", "F1", "Boundary error"],
+        (
+            [task, of.expected, of.answered, of.matched, of.misnamed, f"{of.f1:.2f}", _boundary_error(of)]
+            for task, of in score.events.items()
+        ),
+    )
+    if score.events:
+        print(f"Two events match if they share at least {LEAST_OVERLAP:.0%} of the time that either covers.")
     _table(
         ["Reviewed answers of", "Right", "Wrong", "Changed", "No answer"],
         ([task, *(of.get(verdict, 0) for verdict in _VERDICTS)] for task, of in score.verdicts.items()),
@@ -102,6 +113,10 @@ def _thresholds(of: Thresholds) -> None:
     _table([f"{of.task}: least {of.by}", "Keeps", "Right kept", "Wrong caught", "Right among kept"], rows)
 
 
+def _boundary_error(of: EventScore) -> str:
+    return "·" if of.boundary_error_seconds is None else f"{of.boundary_error_seconds:.2f} s"
+
+
 def _part(count: int, total: int) -> str:
     return f"{count:,} of {total:,} ({count / total:.0%})" if total else "·"
 
@@ -133,6 +148,7 @@ def _mistake(mark: Grade) -> list[str]:
         lines.append(f"is {mark.expected!r}, answered {mark.answered!r}")
     for verb, facts in (("misses", mark.missed), ("must not mention", mark.forbidden)):
         lines += [f"{verb} {', '.join(map(repr, facts))}"] if facts else []
+    lines += [] if mark.unanswered else mark.events
     if marked := mark.verdict == "wrong":
         lines += ["was marked wrong", *(f"is false in: {sentence}" for sentence in mark.false_sentences)]
     return [*lines, f"> {mark.text}"] if mark.missed or mark.forbidden or marked else lines
@@ -146,8 +162,12 @@ def _difference(job_id: str, url: str | None, before: str, after: str, worse_by:
         lines.append(f"{before} → {after}")
     for change in changes:
         how = "a new category" if change["new_category"] else f"{change['distance']:.0%} of the words differ"
-        lines += [f"{change['task']}: {how}", f"  - {text_of(change['before'])}", f"  + {text_of(change['after'])}"]
+        lines += [f"{change['task']}: {how}", f"  - {_said(change['before'])}", f"  + {_said(change['after'])}"]
     return lines
+
+
+def _said(answer: Any) -> str:
+    return "; ".join(str(Event(**each)) for each in answer) if is_timed(answer) else text_of(answer)
 
 
 def _figures(run: Mapping[str, Any]) -> dict[str, object]:
@@ -157,6 +177,8 @@ def _figures(run: Mapping[str, Any]) -> dict[str, object]:
     if score := run["score"]:
         figures |= {f"accuracy of {task}": f"{of.accuracy:.1%}" for task, of in score.categories.items()}
         figures |= {f"facts right in {task}": f"{of.right / of.total:.1%}" for task, of in score.facts.items()}
+        figures |= {f"F1 of {task}": f"{of.f1:.2f}" for task, of in score.events.items()}
+        figures |= {f"boundary error of {task}": _boundary_error(of) for task, of in score.events.items()}
         figures |= {f"reviewed {task}: {name}": n for task, of in score.verdicts.items() for name, n in of.items()}
     return figures
 
