@@ -6,6 +6,7 @@ from tests.support.campaigns import clipmill, write_jobs
 from tests.support.programs import need
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+LOADED = "#review[data-loaded]"  # the stored marks
 
 
 def in_thread(*call):
@@ -36,6 +37,7 @@ def open_report(browser, tmp_path):
         arguments = ["report", results, "--out", out, "--set", "decode.processes=1", *options]
         in_thread(clipmill, None, *arguments)
         page.goto(out.as_uri())
+        page.wait_for_selector(LOADED, state="attached")
         return page
 
     yield open_report

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.quality.outcomes import verified
-from tests.quality.report.conftest import in_thread
+from tests.quality.report.conftest import LOADED, in_thread
 from tests.support.campaigns import clipmill, write_jobs
 from tests.support.programs import need
 from tests.support.videos import number_of, write_video
@@ -108,6 +108,7 @@ def test_play_mark_reload_download_and_score(name, request, tmp_path):
 
     page.press("2", "j", "r", "r", "r")
     page.reload()
+    eventually(lambda: page.evaluate(f"document.querySelector('{LOADED}') !== null"))
     assert page.evaluate("document.querySelector('.false').textContent") == "A dog."
     assert "caption: 2 of 2 reviewed. 50 to 50% of all 2" in page.evaluate("document.body.textContent")
     page.download("references")

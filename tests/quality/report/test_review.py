@@ -8,6 +8,7 @@ from clipmill.quality.evaluation.estimates import span
 from clipmill.quality.evaluation.interval import interval
 from clipmill.recipes import load_recipe
 from tests.quality.outcomes import MARKUP, verified
+from tests.quality.report.conftest import LOADED
 from tests.support.campaigns import clipmill, result
 from tests.support.videos import write_video
 
@@ -66,6 +67,7 @@ def test_marks_by_keyboard_survive_a_reload_and_feed_eval_and_submit(open_report
     page.keyboard.press("Escape")
     assert page.inner_text("#marked") == "2 right, 2 wrong, 2 edited"
     page.reload()
+    page.wait_for_selector(LOADED, state="attached")
     assert page.inner_text("#marked") == "2 right, 2 wrong, 2 edited"
     assert page.locator(".correction:visible").all_text_contents() == [f"just red {MARKUP}", "ego"]
 
@@ -127,6 +129,31 @@ def test_marks_belong_to_their_clip_and_their_set(open_report):
     page = open_report([result("a", url="s3://other/a.mp4")], "--no-thumbnails")
     assert (verdicts(page), page.is_disabled("#references")) == ({}, True)
     assert verdicts(open_report([result("a"), result("b")], "--no-thumbnails")) == {"a caption": "wrong"}
+
+
+def test_storage_is_left_alone_until_the_browser_has_replied_and_no_mark_is_lost_meanwhile(open_report):
+    page = open_report([result("a")], "--no-thumbnails")
+    page.keyboard.type("jww")
+    page.add_init_script("navigator.storage.persisted = () => new Promise((resolve) => (window.reply = resolve))")
+    page.reload()
+    page.keyboard.type("jr")
+    assert verdicts(page) == {"a caption": "right"}
+    page.evaluate("reply()")
+    assert verdicts(page) == {"a caption": "right", "a tag": "wrong"}
+    assert sorted(page.evaluate("Object.values(localStorage)")) == ['{"verdict":"right"}', '{"verdict":"wrong"}']
+
+
+def test_a_mark_that_could_not_be_stored_outlasts_a_mark_in_another_tab(open_report):
+    page = open_report([result("a")], "--no-thumbnails")
+    page.evaluate("""() => {
+        const { key } = [...labels.values()][1];
+        localStorage.setItem(key, '{"verdict": "right"}');
+        window.fromAnotherTab = new StorageEvent("storage", { key });
+        Storage.prototype.setItem = () => { throw new DOMException("full", "QuotaExceededError"); };
+    }""")
+    page.keyboard.type("jw")
+    page.evaluate("dispatchEvent(fromAnotherTab)")
+    assert (verdicts(page), page.is_visible("#unsaved")) == ({"a caption": "wrong", "a tag": "right"}, True)
 
 
 def test_a_category_is_chosen_from_the_recipes(open_report):

@@ -12,7 +12,12 @@ const undone = [];
 const markOf = ({ key }) => marks.get(key) ?? {};
 const marked = (...verdicts) => [...labels.values()].filter((label) => verdicts.includes(markOf(label).verdict));
 
-function withStorage(use) {
+// A page that asks for localStorage before a busy Chromium has registered the page gets an empty one, which silently
+// saves nothing. Any reply from the browser comes after that.
+const registered = Promise.allSettled([navigator.storage?.persisted()]);
+
+async function withStorage(use) {
+  await registered;
   try {
     use(localStorage);
   } catch {
@@ -20,11 +25,14 @@ function withStorage(use) {
   }
 }
 
-function loadMarks() {
-  withStorage((storage) => {
-    for (const { key } of labels.values()) marks.set(key, JSON.parse(storage.getItem(key)));
+// A mark in memory is never replaced, since it may be the only copy.
+async function loadMarks() {
+  showMarks();
+  await withStorage((storage) => {
+    for (const { key } of labels.values()) if (!marks.has(key)) marks.set(key, JSON.parse(storage.getItem(key)));
   });
   showMarks();
+  bar.dataset.loaded = "";
 }
 
 function storeMark({ key }, mark) {
@@ -93,4 +101,4 @@ for (const [name, lines] of [["references", references], ["redo", jobsToRedo]]) 
   });
 }
 byId("undo").addEventListener("click", undo);
-addEventListener("storage", loadMarks);
+addEventListener("storage", ({ key }) => marks.delete(key) && loadMarks());
