@@ -24,7 +24,8 @@ def open_text(path: Path, encoding: str | None = None, note: Callable[[str], Non
     """Bytes that the encoding does not allow come out as lone surrogates, so that they spoil one row only."""
     if not encoding:
         data = _lines_beyond_ascii(path) or b"\n"
-        if not (encoding := chardet.detect(data, max_bytes=len(data))["encoding"]):
+        encoding = "utf-8-sig" if _is_mostly_utf8(data) else chardet.detect(data, max_bytes=len(data))["encoding"]
+        if not encoding:
             raise ConfigError("it is not a text file; if it is a workbook, save the sheet as CSV")
         if not encoding.lower().startswith(("utf", "ascii")):
             word = "".join(re.findall(r"[^\0-\x7f]+", data.decode(encoding, "replace"))[:1])[:20]
@@ -33,6 +34,12 @@ def open_text(path: Path, encoding: str | None = None, note: Callable[[str], Non
         return io.TextIOWrapper(open_bytes(path), encoding, errors="surrogateescape")
     except LookupError:
         raise ConfigError(f"unknown encoding {encoding!r}; examples are utf-8, gbk, big5 and cp1252") from None
+
+
+def _is_mostly_utf8(data: bytes) -> bool:
+    """For one stray byte chardet names another encoding, which would garble every row. Few others pass by chance."""
+    beyond_ascii = re.sub(r"[\0-\x7f]+", "", data.decode(errors="surrogateescape"))
+    return b"\0" not in data and 2 * len(re.findall(r"[\udc80-\udcff]", beyond_ascii)) <= len(beyond_ascii)
 
 
 def _lines_beyond_ascii(path: Path) -> bytes:

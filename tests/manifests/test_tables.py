@@ -153,6 +153,13 @@ def test_a_stray_byte_spoils_only_its_row_of_a_named_encoding(read):
     assert "not in the file's encoding" in reading.errors[4]
 
 
+@pytest.mark.parametrize("text", ["Zürich", "机器人拿起杯子", "“quoted”"])
+def test_a_stray_byte_does_not_garble_the_other_rows_of_utf_8(read, text):
+    reading = read(f"url,x\n/{text}.mp4,{text}\n".encode() + b"/b.mp4,caf\xe9\n")
+    assert reading.jobs == [{"url": f"/{text}.mp4", "metadata": {"x": text}}]
+    assert "not in the file's encoding" in reading.errors[3]
+
+
 def test_a_clip_above_the_header_is_not_taken_for_a_title(read):
     assert "above the header" in read("/first.mp4,1,2,\n" + CLEAN).errors[1]
 
