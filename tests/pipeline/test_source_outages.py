@@ -130,11 +130,46 @@ async def test_a_file_that_is_missing_from_a_folder_or_bucket_that_is_there_need
         assert not any(progress.waiting_since for progress in tasks.values())
 
 
-async def test_a_few_refusals_need_no_witness_and_many_wait_but_not_for_ever(worker, host):
+async def test_a_few_refusals_need_no_witness_and_many_wait_but_not_for_ever_for_a_host(worker, host):
     async with worker(max_unwitnessed_failures=5, give_up_seconds=1) as pipeline:
-        assert await codes(few := start(pipeline, "s3://clips", "private", 5)) == {"source_denied": 5}
-        assert await codes(many := start(pipeline, "s3://clips", "private-too", 5)) == {"source_denied": 5}
+        assert await codes(few := start(pipeline, host.url, "private", 5)) == {"source_denied": 5}
+        assert await codes(many := start(pipeline, host.url, "private-too", 5)) == {"source_denied": 5}
     assert [bool(progress.waiting_since) for progress in (few | many).values()] == [False] * 5 + [True] * 5
+
+
+@pytest.mark.parametrize("wrong", ["root", "mount", "permission"])
+async def test_a_wrong_set_up_is_never_given_up(worker, host, root, wrong):
+    place, name = {
+        "root": ("/elsewhere", "a first result"),
+        "mount": (root / "other-disk", str(root)),
+        "permission": ("s3://clips", "s3://clips"),
+    }[wrong]
+    async with worker(max_unwitnessed_failures=2, give_up_seconds=0, backoff_seconds=0.5) as pipeline:
+        await all_wait(tasks := start(pipeline, place, "private", 8), name)
+        await asyncio.sleep(0.6)  # for a round of trials
+        await all_wait(tasks, name)
+        await put_back(tasks)
+
+
+@pytest.mark.parametrize("read_before", [True, False])
+@pytest.mark.parametrize("kind", ["http", "s3"])
+async def test_a_page_in_place_of_every_video_is_an_outage_and_in_place_of_one_is_not(
+    worker, host, tiny, kind, read_before
+):
+    def page(request):
+        request.answer(200, b"\n<!doctype html><p>Back soon", {"Content-Type": "text/html; charset=utf-8"})
+
+    place, video = host.place[kind], tiny.read_bytes()
+    async with worker(backoff_seconds=0.05, max_unwitnessed_failures=5) as pipeline:
+        if read_before:
+            await codes(start(pipeline, place, "earlier", 1))
+        host.fault = page
+        await all_wait(tasks := start(pipeline, place, "good", 8), place)
+        assert "HTML page" in pipeline.load().outages[place]
+        host.fault = lambda request: (
+            page(request) if "page" in request.path else request.answer(200, video, {"Content-Type": "text/html"})
+        )
+        assert await codes(tasks | start(pipeline, place, "page", 2)) == {"result": 8, "video_unreadable": 2}
 
 
 async def test_a_file_is_not_blamed_for_an_outage_that_ended_before_the_witness_was_read(worker, host):

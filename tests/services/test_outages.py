@@ -62,11 +62,11 @@ def test_a_new_worker_gives_every_bad_job_its_dead_letter(topics, workers):
     assert topics.settle() == Counter(sent)
     assert first.stop() == 0
 
-    # These look like a wrong setting, so they wait first.
+    # These look like a wrong setting, so they wait until a job works.
     sent += topics.submit(*({"url": f"/elsewhere/{n}.mp4"} for n in range(35)))
-    second = workers.start(pipeline__give_up_seconds=1)
+    workers.start().wait_for_event("an outage began")
+    sent += topics.submit(workers.job("good"))
     assert topics.settle() == Counter(sent)
-    assert second.events("an outage began")
     codes = Counter(headers_of(letter)["clipmill.error.code"] for letter in topics.dead_letters())
     assert codes == {"video_unreadable": 35, "source_not_found": 35, "source_forbidden": 35}
 

@@ -44,8 +44,9 @@ _ASK_THE_CANARY = {
     Code.DECODER_CRASHED, Code.DECODE_TIMEOUT, Code.INTERNAL_ERROR,
 }  # fmt: skip
 # A wrong setting can fail every job with one of these codes, and still pass the canary.
+_OF_HOSTS = (Code.SOURCE_UNAVAILABLE, Code.SOURCE_NOT_FOUND, Code.SOURCE_DENIED)
 _SUSPECTS: dict[str, str] = {
-    **dict.fromkeys((Code.SOURCE_UNAVAILABLE, Code.SOURCE_NOT_FOUND, Code.SOURCE_DENIED), "the network or the mounts"),
+    **dict.fromkeys(_OF_HOSTS, "the network or the mounts"),
     **dict.fromkeys((Code.UNKNOWN_TASK, Code.UNKNOWN_RECIPE), "the recipe or the model"),
     Code.SOURCE_FORBIDDEN: "sources.local_roots, sources.stores or sources.allowed_networks",
     Code.REQUEST_REJECTED: "the engine's limits",
@@ -86,7 +87,9 @@ class Guard:
                 ):
                     return outcome
                 if not self._set_up_works:
-                    self._set_up.open(self._suspicion(message, _SUSPECTS[code]), self._settings.give_up_seconds)
+                    # A new worker may be left with only the jobs of a host that never returns.
+                    patience = self._settings.give_up_seconds if code in _OF_HOSTS else math.inf
+                    self._set_up.open(self._suspicion(message, _SUSPECTS[code]), patience)
                 if not await self._set_up.wait(progress):
                     return outcome
             self._trust_set_up()
@@ -232,8 +235,8 @@ class Guard:
     def _suspicion(self, latest: str, suspect: str) -> str:
         return (
             f"over {self._settings.max_unwitnessed_failures} jobs have failed and none has worked: suspect {suspect}. "
-            f"The latest: {latest}. If the jobs really are all bad, they become dead letters after "
-            "pipeline.give_up_seconds, or at once with a higher CLIPMILL_PIPELINE__MAX_UNWITNESSED_FAILURES"
+            f"The latest: {latest}. If the jobs really are all bad, cancel them, or let them fail with a higher "
+            "CLIPMILL_PIPELINE__MAX_UNWITNESSED_FAILURES"
         )
 
     def _trust_set_up(self) -> None:
@@ -241,8 +244,8 @@ class Guard:
         self._set_up.close()
 
     def _patience(self, breaker: CircuitBreaker, trouble: Trouble, *, witnessed: bool) -> float:
-        """For how long jobs wait. There is no limit only where it is plain that they are not at fault."""
-        if breaker.configured and (witnessed or not (self._attended or is_refusal(trouble))):
+        """For how long jobs wait. What the operator has set up, the operator can mend, so that has no limit."""
+        if breaker.configured and (witnessed or not (self._attended or isinstance(trouble, NoSuchFile))):
             return math.inf
         if self._attended or (isinstance(trouble, NoSuchHost) and not witnessed):
             retries = sum(map(self._backoff.delay, range(1, self._settings.source_attempts)))

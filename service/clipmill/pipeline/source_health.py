@@ -10,7 +10,7 @@ from clipmill.concurrency import Capacity, FreshResult
 from clipmill.errors import Code, JobError, Stage, StoreDown
 from clipmill.pipeline.circuit_breaker import CircuitBreaker
 from clipmill.pipeline.progress import Progress, Step
-from clipmill.storage.source import Throttled, origin
+from clipmill.storage.source import Throttled, WebPage, origin
 from clipmill.video import DecoderPool
 
 Trouble = JobError | StoreDown
@@ -26,7 +26,8 @@ class _Silent(JobError):
 
 def is_refusal(trouble: Trouble | None) -> bool:
     """Whether the source answered, and said no."""
-    return isinstance(trouble, JobError) and trouble.code in (Code.SOURCE_NOT_FOUND, Code.SOURCE_DENIED)
+    refusals = (Code.SOURCE_NOT_FOUND, Code.SOURCE_DENIED)
+    return isinstance(trouble, WebPage) or (isinstance(trouble, JobError) and trouble.code in refusals)
 
 
 class SourceHealth:

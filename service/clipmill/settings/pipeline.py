@@ -19,7 +19,7 @@ class PipelineSettings(Section):
     source_attempts: PositiveInt = 6
     """Tries for a file that is unavailable while its source serves others."""
     give_up_seconds: NonNegativeFloat = 6 * 3600
-    """How long jobs wait for a failing web host, or for a first success. They wait for a store without limit."""
+    """How long jobs wait for a failing web host. They wait for a store, a root or a setting without limit."""
     max_unwitnessed_failures: PositiveInt = 30
     """How many jobs may be refused while their source, or the worker, has had no success. Later jobs wait."""
     backoff_seconds: PositiveFloat = 1.0

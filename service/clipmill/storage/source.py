@@ -65,6 +65,10 @@ class NoSuchFile(JobError):
     """The file is missing from a bucket or a folder that is plainly there."""
 
 
+class WebPage(JobError):
+    """The server sent a page in place of the file, as one does for all files during maintenance or before a login."""
+
+
 def status_error(status: int, message: str, seconds: float = 0, *, throttled: bool = False) -> JobError:
     """The error for an HTTP status that brings no video. `seconds` is its Retry-After."""
     code = code_of_status(status)

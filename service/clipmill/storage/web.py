@@ -21,6 +21,7 @@ from clipmill.storage.source import (
     CONNECT_SECONDS,
     STALL_SECONDS,
     NoSuchHost,
+    WebPage,
     code_of_status,
     fetch_error,
     retry_after,
@@ -59,12 +60,14 @@ class Web:
                     response, sent = await self._get(url, {}, stack), None
                 status, headers = response.status_code, response.headers
                 if status == 206 and sent:
-                    yield RangeResponse(response.aiter_raw(), int(sent[2]), headers.get("ETag"))
+                    chunks = response.aiter_raw() if start else _unless_a_page(name, response)
+                    yield RangeResponse(chunks, int(sent[2]), headers.get("ETag"))
                 elif status in (200, 203, 204):
                     size = int(length) if (length := headers.get("Content-Length", "")).isdecimal() else None
                     stated = {ask: headers[tag] for tag, ask in _CONDITIONS.items() if tag in headers}
                     usable = {ask: value for ask, value in stated.items() if value.isascii()}
-                    yield RangeResponse(response.aiter_raw(), size, headers.get("ETag"), whole=True, conditions=usable)
+                    chunks = _unless_a_page(name, response)
+                    yield RangeResponse(chunks, size, headers.get("ETag"), whole=True, conditions=usable)
                 elif status == 304 and conditions:
                     yield None
                 else:
@@ -159,3 +162,13 @@ class Web:
     @cached_property
     def _tls(self) -> ssl.SSLContext:
         return httpx.create_ssl_context()
+
+
+async def _unless_a_page(name: str, response: httpx.Response) -> AsyncIterator[bytes]:
+    """Some servers call any file HTML, so its first bytes must agree."""
+    doubtful = "html" in response.headers.get("Content-Type", "").lower()
+    async for chunk in response.aiter_raw():
+        if doubtful and chunk.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
+            raise WebPage(Code.VIDEO_UNREADABLE, Stage.FETCH, f"{name} answered with an HTML page, and not a video")
+        doubtful = False
+        yield chunk
