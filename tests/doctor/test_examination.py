@@ -63,7 +63,6 @@ def test_each_named_model_is_examined_under_its_own_settings_names(tmp_path, now
     [
         ({"retention.ms": "604800000"}, "after 7 days, read or not; set retention.ms=-1"),
         ({"retention.ms": "-1", "retention.bytes": str(2 << 30)}, "beyond 2.0 GiB a partition"),
-        ({"cleanup.policy": "compact"}, "is compacted"),
     ],
 )
 def test_a_topic_that_deletes_records_gets_a_warning(topics, config, message):
@@ -71,6 +70,13 @@ def test_a_topic_that_deletes_records_gets_a_warning(topics, config, message):
     topics.create(name, **config)
     findings = examine(Settings(kafka=topics.settings.model_copy(update={"jobs_topic": name})), own_engine=False)
     assert any(line.startswith(name) and message in line for line in texts(findings, Level.WARNING).splitlines())
+
+
+@pytest.mark.parametrize("setting", ["jobs_topic", "results_topic", "dead_letters_topic"])
+def test_a_compacted_topic_is_an_error(topics, setting):
+    topics.create(name := f"{topics.settings.jobs_topic}-lossy", **{"cleanup.policy": "compact,delete"})
+    findings = examine(Settings(kafka=topics.settings.model_copy(update={setting: name})), own_engine=False)
+    assert f"{name} is compacted" in texts(findings, Level.ERROR)
 
 
 def test_doctor_and_the_worker_name_every_mistake_at_once(workers):

@@ -74,6 +74,12 @@ def test_a_failed_export_leaves_the_old_file_and_nothing_else(tmp_path):
     assert {path.name: path.read_bytes() for path in (tmp_path / "out").iterdir()} == {"labels.csv": old}
 
 
+def test_a_compacted_topic_is_not_taken_for_whole(topics, tmp_path):
+    topics.create(name := f"{topics.settings.results_topic}-lossy", **{"cleanup.policy": "compact"})
+    with pytest.raises(ConfigError, match=r"is compacted, .* Give --partial"):
+        clipmill(topics, "export", tmp_path / "labels.jsonl", results_topic=name)
+
+
 def test_a_topic_that_retention_has_cut_is_refused_and_the_old_export_stays(topics, tmp_path):
     publish_results(topics, *map(result, "abcdefgh"))
     clipmill(topics, "export", out := tmp_path / "labels.jsonl")

@@ -29,8 +29,6 @@ def check_broker(settings: KafkaSettings) -> Iterator[Finding]:
 def _how_records_are_lost(topic: Topic) -> str | None:
     if not topic.config:
         return "hides its retention; grant DescribeConfigs on it"
-    if "compact" in topic.config.get("cleanup.policy", ""):
-        return "is compacted, so a record is deleted when a later one has its key; set cleanup.policy=delete"
     if (milliseconds := int(topic.config.get("retention.ms", -1))) >= 0:
         return f"deletes records after {milliseconds / _DAY_MS:.3g} days, read or not; set retention.ms=-1"
     if (size := int(topic.config.get("retention.bytes", -1))) >= 0:

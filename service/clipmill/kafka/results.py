@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from clipmill.errors import ConfigError
 from clipmill.kafka.client.reader import read_topic
 from clipmill.kafka.client.records import Record
-from clipmill.kafka.client.topics import topic_offsets
+from clipmill.kafka.client.topics import describe_topic, topic_offsets
 from clipmill.kafka.dlq.letters import DeadLetter, json_object, read_dead_letters
 from clipmill.kafka.dlq.states import LetterState, read_markers
 from clipmill.schema.parse import explain
@@ -35,6 +35,8 @@ def result_holes(settings: KafkaSettings) -> list[str]:
 
 def topic_holes(settings: KafkaSettings, topic: str) -> list[str]:
     """One sentence, or none. Transaction markers count as offsets, so there were fewer records than that."""
+    if describe_topic(settings, topic).is_compacted:
+        return [f"{topic} is compacted, so it may keep only the newest record of each key"]
     held = topic_offsets(settings, topic).values()
     gone, total = sum(each.start for each in held), sum(each.stop for each in held)
     return [f"retention or an operator has deleted {gone:,} of the {total:,} offsets of {topic}"] if gone else []

@@ -18,14 +18,16 @@ from clipmill.settings.kafka import KafkaSettings
 def access_problems(settings: KafkaSettings) -> list[str]:
     """All that would stop a worker, each as a sentence that says what to do. Empty if there is nothing."""
     problems, own = [], worker_topics(settings)
+    logs = (*settings.job_topics, settings.results_topic, settings.dead_letters_topic)
     try:
         with admin_client(settings, "check the topics and the group") as admin:
             checks: list[Callable[[], object]] = [
                 partial(_check_topic, admin, settings.jobs_topic, "Read"),
                 partial(_check_topic, admin, settings.results_topic, "Write"),
-                partial(_check_topic, admin, settings.dead_letters_topic, "Write", keys_may_be_null=True),
+                partial(_check_topic, admin, settings.dead_letters_topic, "Write"),
                 partial(ensure_topics, settings),
                 *(partial(_check_topic, admin, name, right) for name, rights in own.items() for right in rights),
+                *(partial(_check_not_compacted, admin, name) for name in logs),
                 partial(_check_transactions, settings),
                 partial(_check_group, admin, settings.group_id),
             ]
@@ -39,12 +41,14 @@ def access_problems(settings: KafkaSettings) -> list[str]:
     return [*dict.fromkeys(problems)]
 
 
-def _check_topic(admin: Any, name: str, operation: str, *, keys_may_be_null: bool = False) -> None:
-    topic = describe(admin, name)
-    if not topic.allows(operation):
+def _check_topic(admin: Any, name: str, operation: str) -> None:
+    if not describe(admin, name).allows(operation):
         raise ConfigError(f"an ACL denies {operation} on the topic {name}; grant it")
-    if keys_may_be_null and "compact" in topic.config.get("cleanup.policy", ""):
-        raise ConfigError(f"the topic {name} is compacted, which loses or refuses letters; set cleanup.policy=delete")
+
+
+def _check_not_compacted(admin: Any, name: str) -> None:
+    if describe(admin, name).is_compacted:
+        raise ConfigError(f"the topic {name} is compacted, which loses records; set cleanup.policy=delete")
 
 
 def _check_group(admin: Any, group_id: str) -> None:

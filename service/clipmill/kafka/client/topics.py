@@ -35,6 +35,11 @@ class Topic:
         return self.allowed is None or operation.upper() in self.allowed
 
     @property
+    def is_compacted(self) -> bool:
+        """Then a record is deleted once a later one has its key, as a video's jobs and a clip's passes do."""
+        return "compact" in self.config.get("cleanup.policy", "")
+
+    @property
     def max_message_bytes(self) -> int:
         return int(self.config.get("max.message.bytes", KAFKA_MAX_MESSAGE_BYTES))
 
