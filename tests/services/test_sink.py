@@ -214,7 +214,12 @@ def test_a_topic_that_is_made_again_is_copied_from_its_start_whether_the_sink_ru
         wait_for(lambda: len(landed(tmp_path)) == 2500, 60)
         send(topics, ids[2500:])
         wait_for(lambda: sink.readiness()[0])
+        wait_for(lambda: sink.metrics.registry.get_sample_value("clipmill_sink_unwritten_seconds") > 0)
     catch_up(topics, tmp_path, ids)
+    # Only the first time was no sink there to see where the topic ended.
+    [hole] = holes(tmp_path)
+    assert "deleted while no sink was reading it" in hole
+    Path(hole.rpartition(" ")[2]).unlink()
     assert holes(tmp_path) == []
 
 
@@ -257,4 +262,4 @@ def test_a_folder_of_version_1_is_continued(topics, tmp_path, topic_is):
     for later in "", "d":
         send(topics, later)
         catch_up(topics, folder, ("abc" if topic_is == "the same" else "abxyc") + later)
-    assert holes(folder) == []
+    assert len(holes(folder)) == (topic_is == "made again")

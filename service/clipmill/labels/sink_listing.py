@@ -8,7 +8,7 @@ partition is a series of its own, without receipts.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -19,6 +19,8 @@ from clipmill.storage.output import Location
 
 SINK_STATE = ".sink"
 """The hidden folder in which a sink keeps what is not results."""
+UNSEEN_ENDS = f"{SINK_STATE}/unseen-ends"
+"""It names each series whose topic took the place of one that no sink had read to its end."""
 BATCH_KEY = b"clipmill.sink.batch"
 _BATCH = r"([0-9a-f]{8}-(?:\d{4}|[0-9a-f]{8}))-(\d{12,})-(\d{12,})"
 _NAME = re.compile(rf"recipe=[0-9a-z]+/part-{_BATCH}\.parquet|\.sink/batches/{_BATCH}\.\d+(?:\.short)?")
@@ -127,7 +129,7 @@ def first_version_ends(series: dict[str, list[ListedBatch]], name: str) -> dict[
     return {number: stop for number, stop in ends if number is not None}
 
 
-def _listing(folder: Location, names: Iterable[str]) -> SinkListing:
+def _listing(folder: Location, names: Collection[str]) -> SinkListing:
     series, files, holes = listed_series(names), [], []
     unlisted = lost = 0
     missing: dict[str, int] = {}
@@ -154,4 +156,10 @@ def _listing(folder: Location, names: Iterable[str]) -> SinkListing:
         holes.append(f"{sum(missing.values()):,} results are in files that are gone, such as {min(missing)}; {_REFILL}")
     if unlisted:
         holes.append(f"{unlisted:,} offsets of the results topic have no file, though later ones have; {_REFILL}")
+    holes += [
+        "the results topic was deleted while no sink was reading it, so its last results may be missing; if "
+        f"`clipmill reconcile --partial` finds them all, delete {folder / name}"
+        for name in names
+        if name.startswith(f"{UNSEEN_ENDS}/")
+    ]
     return SinkListing(sorted(files), holes)

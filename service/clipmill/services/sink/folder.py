@@ -20,6 +20,7 @@ from clipmill.labels.known_recipes import known_recipes
 from clipmill.labels.sink_listing import (
     BATCH_KEY,
     SINK_STATE,
+    UNSEEN_ENDS,
     ListedBatch,
     SinkBatch,
     first_version_ends,
@@ -106,6 +107,12 @@ class SinkFolder:
                     records = read_topic(kafka, kafka.results_topic, {number: range(offset, offset + 1)})
                     return ends if [record.timestamp_ms for record in records] == [timestamp_ms] else {}
         return ends
+
+    def note_unseen_end(self, listed: dict[str, list[ListedBatch]], series: str, held: Mapping[int, range]) -> None:
+        """Before the first batch of a series, if the folder holds an earlier topic of the same name."""
+        follows = series not in listed and any(name[:8] == series[:8] for name in listed)
+        if follows and not self.inherited_ends(listed, series, held):
+            (self.location / UNSEEN_ENDS / series).write_bytes(b'{"schema_version": 2}')
 
     def write(self, batch: SinkBatch, rows: "BatchRows") -> list[int]:
         """A file for each recipe, unless it is there, and then the receipt. Returns the rows of each new file."""

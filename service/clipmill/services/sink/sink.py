@@ -41,6 +41,8 @@ class Sink:
         describe_topic(settings.kafka, self._topic)
         self._folder = SinkFolder(location, settings)
         self._taken_away: set[int] = set()
+        self._caught_up_with: str | None = None  # a series
+        self._after_seen_end: str | None = None  # the series whose predecessor this sink read to its end
         self._stopped_at: float | None = None
         self._unwritten_since: float | None = None
         self._trouble: str | None = None
@@ -72,9 +74,13 @@ class Sink:
                     self._taken_away.clear()
                     if self._leads(0.2):
                         self._write_next()
+                    else:
+                        self._caught_up_with = None
                     self._trouble = self._unwritten_since = None
                 except (BrokerError, MissingTopic, PollFailed, StoreDown) as error:
                     log.warning("the sink will try again", error=str(error))
+                    if isinstance(error, StoreDown):
+                        self._caught_up_with = None
                     self.metrics.retries.inc()
                     self._trouble, self._unwritten_since = str(error), self._unwritten_since or time.monotonic()
                     time.sleep(_RETRY_SECONDS)
@@ -102,7 +108,9 @@ class Sink:
             if len(held) != topic.partitions:
                 return
             stack.callback((reader := read_without_group(self._kafka, topic)).leave)
-            for planned in next_batches(self._folder, listed, self._folder.series(topic), held, intents):
+            if self._caught_up_with not in (None, series := self._folder.series(topic)):
+                self._after_seen_end = series
+            for planned in next_batches(self._folder, listed, series, held, intents):
                 if self._stopped_at:
                     return
                 batch, rows = planned.batch, BatchRows(self._folder, planned.batch.starts)
@@ -114,8 +122,11 @@ class Sink:
                     rows.lost += sum(ends.values()) - sum(rows.positions.values())
                 else:
                     return
+                self._caught_up_with = series if all(ends.get(n, 0) >= its.stop for n, its in held.items()) else None
                 if ends == batch.starts:
                     return
+                if series != self._after_seen_end:
+                    self._folder.note_unseen_end(listed, series, held)
                 batch = batch.model_copy(update={"stops": ends})
                 if not planned.fixed and self._folder.listed() != listed:
                     raise StoreDown(f"the files of {self._folder.location} have changed under the sink")
