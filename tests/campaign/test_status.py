@@ -91,6 +91,22 @@ def test_jobs_that_retention_took_are_not_done(topics):
     assert "retention deleted up to 6 jobs" in run.stderr
 
 
+def test_done_is_only_a_bound_once_retention_has_taken_dead_letters(topics):
+    settings = topics.settings
+    topics.submit(*numbered_jobs(3), partition=0)
+    failure = Failure.of("job", JobError(Code.SOURCE_DENIED, Stage.FETCH, "no"))
+    jobs = read_topic(settings, settings.jobs_topic)
+    publish(settings, [dead_letter(job, failure, settings.dead_letters_topic, lambda _: True) for job in jobs])
+    commit(topics, {settings.jobs_topic: 3})
+    assert fields(look(topics), "done", "dead", "lost_letters") == (0, 3, 0)
+    for deletion in topics.admin.delete_records([TopicPartition(settings.dead_letters_topic, 0, 2)]).values():
+        deletion.result()
+    assert fields(look(topics), "done", "dead", "lost_letters") == (2, 1, 2)
+    run = clipmill(topics, "status")
+    assert "done 2 at most" in " ".join(run.stdout.split())
+    assert "up to 2 dead letters" in run.stderr
+
+
 def test_a_large_results_topic_is_sampled_to_its_end(topics, monkeypatch):
     results = [result(str(number), recipe="aaaa" if number < 990 else "bbbb") for number in range(1000)]
     for skipped in results[::4]:

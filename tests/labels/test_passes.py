@@ -73,6 +73,6 @@ def test_every_reader_sees_one_row_a_clip_with_the_newest_answer_to_each_task(so
     assert "4 results and 0 failures" in run.stdout
     assert "Wrong." not in (tmp_path / "report.html").read_text()
 
-    manifest = write_jobs(tmp_path / "jobs.jsonl", [{"url": "/a.mp4", "job_id": job_id} for job_id in rows])
+    manifest = write_jobs(tmp_path / "jobs.jsonl", [{"url": row.url, "job_id": row.job_id} for row in rows.values()])
     run = clipmill(topics, "reconcile", manifest, "--json", *(["--from", *given] if given else []))
     assert (run.exit_code, json.loads(run.stdout)["labelled"]) == (0, 4)

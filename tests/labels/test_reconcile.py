@@ -14,7 +14,7 @@ from tests.support.campaigns import clipmill, commit, numbered_jobs, publish, pu
 
 def test_the_missing_jobs_keep_their_credentials_and_an_aborted_result_is_none(topics, tmp_path):
     jobs = [{"url": f"https://host/{name}.mp4?X-Amz-Signature=secret", "job_id": name} for name in "abc"]
-    publish_results(topics, result("a"), result("a"), result("of another manifest"))
+    publish_results(topics, *[result("a", url="https://host/a.mp4")] * 2, result("of another manifest"))
     publish_results(topics, result("b"), abort=True)
     missing = tmp_path / "missing.jsonl"
     run = clipmill(topics, "reconcile", write_jobs(tmp_path / "jobs.jsonl", jobs), "--missing", missing)
@@ -138,3 +138,38 @@ def test_a_failure_in_a_file_of_labels_is_dead_unless_the_job_has_a_result(tmp_p
     labels = write_jobs(tmp_path / "labels.jsonl", [*failures, result("0")])
     counts, _ = account(None, write_jobs(tmp_path / "jobs.jsonl", numbered_jobs(3)), "--from", labels)
     assert (counts["labelled"], counts["dead_by_code"], counts["outstanding"]) == (1, {"answer_invalid": 1}, 1)
+
+
+def test_the_labels_of_another_clip_with_the_same_id_do_not_count(tmp_path):
+    web = "https://host/get?video=1"
+    # Each job against a result for frames 300 to 599, which are the seconds 10 to 20, of this URL.
+    same = [
+        ({"start_frame": 300, "end_frame": 599}, "/a.mp4"),
+        ({"start_frame": 300}, "/a.mp4"),
+        ({"start_frame": 300, "end_frame": 610}, "/a.mp4"),  # clamped in the first pass
+        ({"start_seconds": 9.99, "end_seconds": 19.98}, "/a.mp4"),
+        ({"start_seconds": 10, "end_seconds": 21}, "/a.mp4"),
+        ({"start_frame": 300, "url": "https://me:pass@host/get?ticket=x&video=1&X-Amz-Signature=y"}, web),
+        ({"start_frame": 300, "url": "/home/raw/a.mp4"}, "./raw/a.mp4"),
+    ]
+    other = [
+        ({}, "/a.mp4"),
+        ({"start_frame": 300}, "/b.mp4"),
+        ({"start_frame": 300, "url": "/home/a.mp4"}, "/a.mp4"),
+        ({"start_frame": 300, "url": "https://host/get?video=2"}, web),
+        *(({"start_frame": start, "end_frame": end}, "/a.mp4") for start, end in [(299, 599), (300, 598), (300, 600)]),
+        *(({"start_seconds": start, "end_seconds": end}, "/a.mp4") for start, end in [(11, 20), (9, 19), (10, 22)]),
+    ]
+    jobs, results = [], []
+    for number, (fields, url) in enumerate(same + other):
+        jobs.append(job := {"job_id": str(number), "url": "/a.mp4"} | fields)
+        newer = result(str(number), url=url, start_frame=300, end_frame=599)
+        newer["details"]["frames"] |= {"indices": [300, 599], "seconds": [0, 9.967]}
+        newer["details"]["video"] = {"width": 64, "height": 64, "fps": 30, "codec": "h264"}
+        newer["details"]["video"] |= {"start_seconds": 10, "end_seconds": 20}
+        results += [result(str(number), url=job["url"], flags=["range_clamped"] * (number == 2)), newer]
+    manifest, labels = write_jobs(tmp_path / "jobs.jsonl", jobs), write_jobs(tmp_path / "labels.jsonl", results)
+    counts, told = account(None, manifest, "--from", labels, "--missing", missing := tmp_path / "missing.jsonl")
+    assert [json.loads(line)["job_id"] for line in missing.read_text().splitlines()] == [*map(str, range(7, 17))]
+    assert (counts["labelled"], counts["outstanding"], counts["reused_ids"]) == (7, 10, 10)
+    assert "give these jobs new ids" in told

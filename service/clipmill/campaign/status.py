@@ -10,7 +10,7 @@ from clipmill.campaign.status_jobs import JobCounter, JobProgress, JobTopics
 from clipmill.campaign.status_letters import Letters, Place, read_letters
 from clipmill.campaign.status_results import survey_results
 from clipmill.errors import Code, ConfigError
-from clipmill.kafka import GroupMember, group_members
+from clipmill.kafka import GroupMember, group_members, topic_offsets
 from clipmill.kafka.cancellations import Cancellation, read_cancellations
 from clipmill.kafka.counts import Origin, count_since
 from clipmill.kafka.outages import read_gaps, read_outages
@@ -47,6 +47,8 @@ class CampaignStatus(JobProgress):
 
     lost: int
     """At most this many jobs or videos were deleted before they were done. The total of a campaign includes them."""
+    lost_letters: int
+    """At most this many dead letters were deleted. Their jobs look done, so `done` is then an upper bound."""
     jobs_per_second: float
     seconds_left: float | None
     workers: list[GroupMember]
@@ -92,9 +94,11 @@ class Observer:
         survey = survey_results(self._settings, since_ms, submission)
         progress, videos = workers.tally.progress(chosen), _videos(splitters, chosen)
         lost = sum(group.lost for group in groups)
+        letters = topic_offsets(self._settings, self._settings.dead_letters_topic)
         return CampaignStatus(
             **vars(progress if submission else replace(progress, total=progress.total + workers.lost)),
             lost=lost,
+            lost_letters=sum(held.start for held in letters.values()),
             jobs_per_second=round(workers.rate(), 3),
             seconds_left=_seconds_left(submission, workers, splitters),
             workers=workers.members,

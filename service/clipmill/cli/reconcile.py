@@ -77,6 +77,12 @@ def main(
             f"warning: {account.labelled_but_pending:,} of the labelled jobs are still pending: "
             "their results are from an earlier run. Wait for them, or give --recipe to count only one recipe's results"
         )
+    if account.reused_ids:
+        warn(
+            f"{account.reused_ids:,} jobs are not labelled, since the newest result with their job_id is of another "
+            "video or range. The labels have one row for each id, so give these jobs new ids before you submit them. "
+            "If the videos have only moved, name them as they were submitted"
+        )
     if (account.outstanding or account.stale) and not labels:
         warn(_advice(settings.kafka))
     if not account.complete:

@@ -21,6 +21,7 @@ from clipmill.progress import duration, printable, tally, warn
 _WATCH_SECONDS = 5
 _FINISHED_SHOWN = 20
 _OUTAGES_SHOWN = 10
+_AT_MOST = "at most; `reconcile` knows"
 
 app = new_app()
 
@@ -77,9 +78,10 @@ def _overview(status: CampaignStatus) -> Table:
         return [(f"  {name}", f"{count:,}", note) for name, count in counts.items() if count]
 
     skipped = {f"skipped: {rule}": count for rule, count in status.skipped_by_rule.items()}
-    rows = [jobs("done", status.done), *parts(skipped, "estimated" if status.sampled else "")]
+    rows = [("done", f"{status.done:,}", _AT_MOST) if status.lost_letters else jobs("done", status.done)]
+    rows += parts(skipped, "estimated" if status.sampled else "")
     # Among many results, `status` does not look for one that has mended a dead job.
-    bound = "at most; `reconcile` knows" if status.sampled and status.dead else ""
+    bound = _AT_MOST if status.sampled and status.dead else ""
     rows += [("dead", f"{status.dead:,}", bound or _share(status.dead, status.total)), *parts(status.dead_by_code)]
     rows += [jobs("dismissed", status.dismissed)] if status.dismissed else []
     rows += [jobs("pending", status.pending)]
@@ -122,6 +124,11 @@ def _warnings(status: CampaignStatus) -> Iterator[str]:
         yield (
             f"the results mix {len(status.recipes)} recipes: {'about ' if status.sampled else ''}{mix}. "
             "`export` gives each clip its newest answer to each task, and takes --recipe"
+        )
+    if status.lost_letters:
+        yield (
+            f"retention deleted up to {status.lost_letters:,} dead letters, so as many of the done jobs may have "
+            "failed. `clipmill reconcile MANIFEST --partial --missing FILE` finds them"
         )
     if status.lost:
         yield (

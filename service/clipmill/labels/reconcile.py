@@ -16,13 +16,39 @@ from clipmill.storage.atomic import whole_file
 _OWNER_ONLY = 0o600  # The jobs may hold credentials.
 # A video is in the last of the states that its shots are in.
 _STATE = "CREATE TYPE state AS ENUM ('labelled', 'stale', 'dead', 'outstanding')"
+# A default id stands for its clip, but a job's own id may have been given to another, whose labels then fill the row.
+# A result's URL lacks the credentials, and `label` leaves a path relative. Its end may be up to a second short.
+_URL_MACROS = r"""
+    CREATE MACRO place_of(url) AS regexp_replace(regexp_replace(url, '\?[^#]*|^(\.\.?/)+', '', 'g'), '://.*@', '://');
+    CREATE MACRO parameters_of(url) AS string_split(regexp_extract(url, '\?([^#]*)', 1), '&');
+"""
+_REUSED_IDS = """
+    WITH jobs AS (
+        SELECT id, url AS asked, json_transform(decode(value), '{"job_id": "VARCHAR", "start_frame": "BIGINT",
+            "end_frame": "BIGINT", "start_seconds": "DOUBLE", "end_seconds": "DOUBLE"}') AS job
+        FROM manifest WHERE position IN (FROM drawn_rows) AND contains(decode(value), '"job_id":')
+    ), paired AS (
+        SELECT *, json_transform(doc, '{"details": {"frames": {"seconds": ["DOUBLE"]},
+            "video": {"start_seconds": "DOUBLE", "end_seconds": "DOUBLE"}}}').details AS seen
+        FROM labels JOIN jobs ON job_id = job.job_id
+    )
+    SELECT id FROM paired
+    WHERE NOT (place_of(asked) = place_of(url) OR ends_with(place_of(asked), '/' || place_of(url)))
+        OR contains(url, '?') AND NOT list_has_all(parameters_of(asked), parameters_of(url))
+        OR start_frame <> coalesce(job.start_frame, CASE WHEN job.start_seconds IS NULL THEN 0 END)
+        OR end_frame > job.end_frame
+        OR end_frame < job.end_frame AND id NOT IN (SELECT job_id FROM results WHERE contains(doc, '"range_clamped"'))
+        OR seen.video.start_seconds < job.start_seconds - 0.01 AND start_frame < end_frame
+        OR seen.video.start_seconds + seen.frames.seconds[-1] > job.end_seconds + 0.01
+        OR seen.video.end_seconds < job.end_seconds - 1.01
+"""
 # The reason is the skip rule, or the dead letter's code.
 _STATES = """
     SELECT jobs.*, CASE WHEN job_id IS NOT NULL THEN 'labelled' WHEN failed >= coalesce(other, failed) THEN 'dead'
         WHEN other IS NOT NULL THEN 'stale' ELSE 'outstanding' END::state AS job_state,
         CASE job_state WHEN 'labelled' THEN skipped WHEN 'dead' THEN code END AS reason
     FROM ({}) jobs
-    LEFT JOIN (SELECT job_id, skipped FROM labels) ON job_id = jobs.id
+    LEFT JOIN (SELECT job_id, skipped FROM labels ANTI JOIN reused_ids ON id = job_id) ON job_id = jobs.id
     LEFT JOIN (SELECT id, max(ms) AS failed, arg_max(code, position) AS code FROM letters GROUP BY id) USING (id)
     LEFT JOIN (SELECT job_id AS id, max(ms) AS other FROM results WHERE NOT wanted GROUP BY id) USING (id)
 """
@@ -76,6 +102,8 @@ class Account(Counts):
     """How many jobs each recipe and model has labelled, if there are several."""
     labelled_but_pending: int
     """Jobs that have a result from an earlier run, and are on a topic to run again."""
+    reused_ids: int
+    """Jobs that are not labelled, because the labels under their id are another clip's."""
 
     @property
     def complete(self) -> bool:
@@ -93,6 +121,8 @@ def reconcile(
         scratch.positions("drawn_rows", intake.jobs)
         evidence.store(scratch, manifest)
         scratch.database.execute(_STATE)
+        scratch.database.execute(_URL_MACROS)
+        scratch.table("reused_ids", _REUSED_IDS)
         scratch.table("row_states", _STATES.format(_ROWS))
         scratch.table("shot_states", _STATES.format(_SHOTS))
         scratch.view("counted", _COUNTED_ROWS)
@@ -115,6 +145,7 @@ def reconcile(
             shots=shots,
             mixed=_mixed(scratch),
             labelled_but_pending=scratch.one(f"SELECT count(*) FROM {_LABELLED} SEMI JOIN pending USING (id)")[0],
+            reused_ids=scratch.one("SELECT count(*) FROM reused_ids")[0],
         )
 
 
