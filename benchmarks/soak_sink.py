@@ -55,9 +55,10 @@ class SoakSink:
         self._ended += self._process.poll() is not None
         stored, holes = self._stored(), sink_listing(locate(self._folder, Settings().sources)).holes
         missing = set(offsets) - stored.keys()
+        admitted = sum(int(hole.split()[0].replace(",", "")) for hole in holes if hole[0].isdigit())
         return {"results": len(stored), "taken_by_retention": len(missing - kept), "holes": holes}, {
             "sinks_that_ended_by_themselves": self._ended,
             "in_the_folder_twice_or_uncommitted": stored.total() - len(stored.keys() & set(offsets)),
             "on_the_topic_but_not_in_the_folder": len(missing & kept),
-            "missing_from_the_folder_in_silence": 0 if holes else len(missing),
+            "missing_from_the_folder_in_silence": max(0, len(missing) - admitted),
         }
