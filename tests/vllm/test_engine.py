@@ -77,6 +77,12 @@ class TestVllm(Contract):
         assert logprobs(answer) == pytest.approx([float(next_token_logprobs(tiny_qwen, inputs).max())], abs=1e-3)
         assert answer.cached_tokens == 0
 
+    async def test_vllm_keeps_the_size_of_the_encoders_cache(self, engine, model):
+        """It holds the longest clip and the next. By itself vLLM would take the step's size, or one video's."""
+        llm = engine.resident.llm
+        sizes = llm.vllm_config.scheduler_config.encoder_cache_size, llm.input_processor.mm_encoder_cache_size
+        assert (model.context_length, sizes) == (16384, (24576, 24576))
+
     async def test_a_late_claim_hits_the_prefix_cache_and_goes_ahead_of_newer_clips(self, engine, received):
         clip = replace(make_clip(width=640, height=384, seed=9), revisited=True)
         async with engine.admit(clip):
