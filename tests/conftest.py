@@ -28,6 +28,8 @@ SLOW_PATHS = (
     "tests/cli/",
     "tests/engines/test_transformers.py",
     "tests/helm/",
+    "tests/pipeline/test_embed.py",
+    "tests/pipeline/test_transcribe.py",
     "tests/pipeline/test_faults.py",
     "tests/quality/evaluation/test_probes.py",
     "tests/video/test_planner.py::test_sizes_are_within_a_patch_of_qwens_own",

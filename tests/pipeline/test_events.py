@@ -90,7 +90,7 @@ async def test_a_true_step_at_the_wrong_time_has_no_support(label, unsupported, 
         ["unsupported_claim"],
     )
     whole, *own, last = (request.clip for request in engine.requests)
-    assert engine.requests[-1].text == f"steps: {json.dumps(result.steps)}\n\nSum up."
+    assert engine.requests[-1].text.endswith(f"\nsteps: {json.dumps(result.steps)}\n\nSum up.")
     assert len({clip.key for clip in (whole, *own, last)}) == 4
     for clip, (start, end, _) in zip(own, draft, strict=True):
         places = [n for n, time in enumerate(whole.seconds) if start <= time < end]

@@ -37,17 +37,8 @@ def sound_of(seconds, pieces):
 
 
 def write_speech(path, seconds, pieces, picture="testsrc2=size=128x96:rate=5"):
-    """A video with this sound. `picture` is one of FFmpeg's sources."""
+    """A video with this sound, or for None with no sound track. `picture` is one of FFmpeg's sources."""
     inputs = ["-f", "lavfi", "-i", picture, "-f", "f32le", "-ar", str(RATE), "-i", "-", "-t", str(seconds)]
-    _ffmpeg(
-        *inputs,
-        "-preset",
-        "ultrafast",
-        "-pix_fmt",
-        "yuv420p",
-        "-g",
-        "25",
-        path,
-        given=sound_of(seconds, pieces).tobytes(),
-    )
+    options = ["-preset", "ultrafast", "-pix_fmt", "yuv420p", "-g", "25", *(["-an"] if pieces is None else [])]
+    _ffmpeg(*inputs, *options, path, given=sound_of(seconds, pieces or {}).tobytes())
     return path

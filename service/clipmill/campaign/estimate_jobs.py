@@ -179,8 +179,6 @@ def _answer(state: JobState, name: str, model: Model) -> int:
     if name in state.answers:
         return model.count_tokens(quote_answer(name, state.inputs_of("")[name]))
     task = state.tasks[name]
-    if task.hears:
-        return _TEXT_ANSWER_TOKENS
     if name in state.given:
         return model.count_tokens(str(state.given[name].value))
     usual = _TEXT_ANSWER_TOKENS if task.answer_schema is None or task.kind.timed else _JSON_ANSWER_TOKENS

@@ -25,5 +25,5 @@ def _silero() -> tuple[Any, Any]:
 def voiced(samples: NDArray[np.float32], longest: float) -> list[tuple[float, float]]:
     """The start and end of each run of speech, in seconds. A longer run is cut at its longest pause. Blocks."""
     detect, model = _silero()
-    runs = detect(samples, model, sampling_rate=SOUND_RATE, max_speech_duration_s=longest, min_speech_duration_ms=150)
+    runs = detect(samples, model, sampling_rate=SOUND_RATE, max_speech_duration_s=longest)
     return [(run["start"] / SOUND_RATE, run["end"] / SOUND_RATE) for run in runs]

@@ -138,7 +138,8 @@ class Labeller:
         job = state.job
         answers = {name: state.answers[name] for name in state.tasks if name in state.answers and not state.skipped}
         if state.errors:
-            return Failure.of(job, state.errors[0], {name: each for name, each in answers.items() if each is not None})
+            texts = {name: each for name, each in answers.items() if state.tasks[name].kind.role is not Role.EMBED}
+            return Failure.of(job, state.errors[0], {name: each for name, each in texts.items() if each is not None})
         answers = {name: each for name, each in answers.items() if job.tasks is None or name in job.tasks}
         done = {name: state.tasks[name] for name, each in answers.items() if each is not None}
         # A text that was only checked stays the answer of the pass that wrote it.

@@ -37,6 +37,13 @@ class Given:
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
+def _in_window(answers: Mapping[str, Any], window: Window | None) -> dict[str, Any]:
+    return {
+        name: during(each, window.start_seconds, window.end_seconds) if window and is_timed(each) else each
+        for name, each in answers.items()
+    }
+
+
 @dataclass
 class JobState:
     """Each window of a long clip has a state of its own, which is added to the job's when the window is done."""
@@ -83,7 +90,7 @@ class JobState:
 
     def inputs_of(self, task: str) -> dict[str, Any]:
         """As in the table of labels, a null does not replace an answer that the clip has."""
-        had = self.job.answers or {}
+        had = _in_window(self.job.answers or {}, self.window)
         new = {name: each for name, each in self.answers.items() if each is not None or name not in had}
         return had | {name: each for name, each in new.items() if name != task}
 
@@ -130,11 +137,12 @@ class JobState:
     def for_window(self, window: Window, tasks: Mapping[str, Task] | None = None) -> "JobState":
         """It has those of the tasks that need frames, and what they read and it lacks. The rest need no window."""
         earlier = self._windows.get(window.start_frame)
-        answers = {
-            name: during(each, window.start_seconds, window.end_seconds) if is_timed(each) else each
+        whole = {
+            name: each
             for name, each in self.answers.items()
             if each is None or name not in self.tasks or name in self.given or self.tasks[name].hears
-        } | (earlier.answers if earlier else {})
+        }
+        answers = _in_window(whole, window) | (earlier.answers if earlier else {})
         needed = {name for name, task in (self.tasks if tasks is None else tasks).items() if task.needs_frames}
         for name, task in reversed([*self.tasks.items()]):
             if name in needed:

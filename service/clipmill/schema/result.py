@@ -126,7 +126,6 @@ class Details(OpenModel):
     scores: dict[str, dict[str, float]] = _omitted_if_empty("The probability for each pair of texts, by task.", {})
     checked_by: dict[str, str] = _omitted_if_empty("The model that checked the claims, by task.", {})
     checked_text: dict[str, str] = _omitted_if_empty("The SHA-256 of each text that was only checked, by task.", {})
-    embedded_by: dict[str, ModelName] = _omitted_if_empty("The model that made the vector, for each `embed` task.", {})
     recipe: RecipeName
     source: Source | None = Field(default=None, description="Null when the job did not come from Kafka.")
     windows: list[WindowResult] = Field(default=[], description="Empty unless the clip was split.")

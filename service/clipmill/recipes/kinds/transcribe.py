@@ -39,6 +39,7 @@ class Transcribe(Unprompted):
 
     role = Role.TRANSCRIBE
     sees_video = False
+    timed = True
 
     def __post_init__(self) -> None:
         if (named := self.transcribe.language or self.language) and not self._code:
