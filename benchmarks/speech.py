@@ -74,7 +74,8 @@ def errors(truth, heard):
 
 def grid_sentence(path):
     command, colour, preposition, letter, digit, adverb = Path(path).stem
-    return f"{GRID[0][command]} {GRID[1][colour]} {GRID[2][preposition]} {letter} {digit.replace('z', '0')} {GRID[3][adverb]}"
+    parts = [GRID[0][command], GRID[1][colour], GRID[2][preposition], letter, digit.replace("z", "0"), GRID[3][adverb]]
+    return " ".join(parts)
 
 
 def long_video(path):
@@ -88,8 +89,8 @@ def long_video(path):
     return said, at
 
 
-def main(model, *grid):
-    folder, direct = Path(tempfile.mkdtemp()), pipeline("automatic-speech-recognition", model, device="cpu")
+def main(folder, model, *grid):
+    direct = pipeline("automatic-speech-recognition", model, device="cpu")
     (recipe := folder / "speech.yaml").write_text("tasks: {speech: {transcribe: {}, model: speech}}")
     said, seconds = long_video(long := str(folder / "long.mp4"))
     quiet = [str(write_speech(folder / "mute.mp4", 8, None))] + [
@@ -98,6 +99,7 @@ def main(model, *grid):
     ]
     settings = {"models": {"speech": {"kind": "transformers", "model": model}}}
     speech = {each.url: each.speech for each in clipmill.label([long, *grid, *quiet], recipe=recipe, settings=settings)}
+    print(*(f"{Path(url).stem}: {each}" for url in speech for each in speech[url]), sep="\n", file=sys.stderr)
 
     sets = {
         f"Synthesised, {seconds:.0f} s": {long: " ".join(said.values())},
@@ -108,14 +110,15 @@ def main(model, *grid):
         for url, truth in truths.items():
             count += len(words(truth))
             ours += errors(words(truth), words(" ".join(each["text"] for each in speech[url])))
-            theirs += errors(words(truth), words(direct(url, return_timestamps=True, num_beams=1)["text"]))
+            heard = direct(generated(f"amovie={url}").copy(), return_timestamps=True, num_beams=1)
+            theirs += errors(words(truth), words(heard["text"]))
         print(f"{name}: {count} words; wrong: {ours} by clipmill, {theirs} by Whisper directly")
     offs = np.abs(np.subtract.outer([*said], [each["start_seconds"] for each in speech[long]]))
     print(f"{len(speech[long])} sentences for {len(said)}, whose starts are off by at most {offs.min(0).max():.2f} s")
     print(f"{(offs.min(1) <= 0.5).sum()} of {len(said)} true starts have one within 0.5 s")
     print(f"Invented on {len(quiet)} clips without speech: {[speech[url] for url in quiet if speech[url]]}")
-    return speech
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch), *sys.argv[1:])
