@@ -111,14 +111,11 @@ def test_the_first_sink_to_meet_a_recipe_decides_its_schema(tmp_path, counting, 
 
 
 def test_the_first_vector_decides_the_width_of_its_column_and_others_are_kept(tmp_path):
-    (recipe := tmp_path / "embed.yaml").write_text(
-        "tasks: {embedding: {prompt: P, schema: {type: array, items: {type: number}}}}"
-    )
-    own = {"recipe": load_recipe(str(recipe)).hash}
+    own = {"recipe": load_recipe("embed").hash}
     lacking = [result(job_id, embedding=None, **own) for job_id in ("early", "before")]
     rows = [*lacking, embedded("a", [0.6, 0.8], **own), embedded("wide", [0, 0, 1], by="other", **own), result("plain")]
     for start, stop in ((0, 1), (1, 3), (3, 5)):
-        write(tmp_path / "sink", start, *rows[start:stop], recipe=str(recipe))
+        write(tmp_path / "sink", start, *rows[start:stop])
     table = pq.read_table(tmp_path / "sink").sort_by("kafka.offset")
     assert table.schema.field("embedding").type == pa.list_(pa.float32(), 2)
     assert table["embedding"].to_pylist() == [None, None, pytest.approx([0.6, 0.8]), None, None]

@@ -33,6 +33,14 @@ def with_selection(
         str | None, typer.Option(metavar="PATH", help="With --limit, draw N rows for each value of this path.")
     ] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="Another seed gives another draw.")] = 0,
+    like: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="With --limit, keep the clips whose embedding is nearest to this."),
+    ] = None,
+    distinct: Annotated[
+        float | None,
+        typer.Option(metavar="S", help="Keep one clip of each group whose embeddings are this similar, such as 0.95."),
+    ] = None,
     embedding: Annotated[
         str | None, typer.Option(metavar="TASK", help="Whose vectors to compare, if the rows have several embeddings.")
     ] = None,
@@ -58,6 +66,8 @@ def with_selection(
         limit=limit,
         per=per,
         seed=seed,
+        like=like,
+        distinct=distinct,
         embedding=embedding,
         recipe=recipe,
         categories=categories or (),

@@ -14,6 +14,9 @@ def labels(
     limit: int | None = None,
     per: str | None = None,
     seed: int = 0,
+    like: str | None = None,
+    distinct: float | None = None,
+    embedding: str | None = None,
     recipe: str | Path | None = None,
     skipped: bool = False,
     history: bool = False,
@@ -31,5 +34,7 @@ def labels(
     from clipmill.settings.load import load_settings
 
     named = None if recipe is None else str(recipe)
-    chosen = Selection(where=where, limit=limit, per=per, seed=seed, recipe=named, skipped=skipped, partial=partial)
+    chosen = Selection(
+        where, limit, per, seed, like, distinct, embedding, recipe=named, skipped=skipped, partial=partial
+    )
     return labels_relation(source, load_settings(Path(config) if config else None, []), chosen, history=history)

@@ -58,7 +58,7 @@ def export(
         if form is ExportFormat.JSONL:
             # JSON holds a line break only as white space.
             lines = "replace(replace(doc, chr(10), ''), chr(13), '')"
-            sql = f"SELECT {lines} FROM {labels.stored.put_back(labels.name)}"
+            sql = f"SELECT {lines} FROM {labels.stored.put_back(labels.name)} {labels.order}"
             _copy(labels, sql, partial, out, "FORMAT csv, HEADER false, QUOTE '', ESCAPE ''")
         else:
             _write_table(labels, partial, out, form, dead_letters=dead_letters)
@@ -100,7 +100,7 @@ def _write_table(labels: Labels, path: Path, out: Location, form: ExportFormat, 
             f"FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, ROW_GROUP_SIZE_BYTES '64MB', KV_METADATA {marks}"
         )
     selected = ", ".join(f"{cell} AS {identifier(name)}" for cell, name in zip(cells, names, strict=True))
-    _copy(labels, f"SELECT {selected} FROM {transformed(rows, nested(columns))}", path, out, options)
+    _copy(labels, f"SELECT {selected} FROM {transformed(rows, nested(columns))} {labels.order}", path, out, options)
 
 
 def _copy(labels: Labels, sql: str, path: Path, out: Location, options: str) -> None:

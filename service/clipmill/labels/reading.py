@@ -14,8 +14,9 @@ from clipmill.errors import ConfigError
 from clipmill.labels.expression import evaluate
 from clipmill.labels.known_recipes import known_recipes, local_recipes
 from clipmill.labels.makers import made_by, makers_of, mix_of
-from clipmill.labels.selection import Selection, draw, short_forms
+from clipmill.labels.selection import NEAREST_FIRST, Selection, draw, short_forms
 from clipmill.labels.shapes import JSON, NULL, Shape, columns, either, recipe_shape, schema_shape
+from clipmill.labels.similar import define_groups, define_nearness, text_vector
 from clipmill.labels.sources import OutcomeTable, outcome_of
 from clipmill.labels.stored_vectors import vector_column
 from clipmill.labels.typed import learn_shape, nested, structure, transformed, value_at
@@ -74,6 +75,8 @@ class Labels:
         self._all, self.stored = outcomes.name, outcomes.vectors
         self.selection = selection
         self.unfiltered = self._kept  # the view before the filters and the draw
+        self.filtered = f"{name}_filtered"  # after the filters, but before `--distinct` and `--limit`
+        self.order = "" if selection.like is None else f"ORDER BY {NEAREST_FIRST}"  # which an output must keep
         superseded = define_labels(scratch, f"{name}_current", self._of_recipe(), history=history)
         self.stored.follow(f"{name}_current_parts")
         kept = f"{'true' if failures else 'code IS NULL'} AND {'true' if selection.skipped else 'skipped IS NULL'}"
@@ -130,7 +133,7 @@ class Labels:
                 f"the task {mixed[0]!r} cannot be one column, since only some of its answers are embeddings; "
                 "choose one recipe with --recipe, or export JSON Lines"
             )
-        shapes = [shape, *(_typed(recipe_shape(recipe)) for recipe in self.recipes)]
+        shapes = [shape, {"details": self._added}, *(_typed(recipe_shape(recipe)) for recipe in self.recipes)]
         return reduce(either, ({key: each[key] for key in each if key not in self.embedded} for each in shapes))
 
     @cached_property
@@ -175,14 +178,55 @@ class Labels:
             conditions.append(
                 f"position IN (SELECT position FROM {evaluated('where', selection.where, 'BOOLEAN')} WHERE value)"
             )
-        if not conditions and selection.limit is None:
-            return scratch.view(name, f"FROM {self._kept}")
-        chosen = f"SELECT position, job_id FROM {self._kept} WHERE {' AND '.join(conditions) or 'true'}"
+        if conditions:
+            scratch.table(f"{name}_passed", f"SELECT position FROM {self._kept} WHERE {' AND '.join(conditions)}")
+        scratch.view(
+            self.filtered, f"FROM {self._kept}" + f" SEMI JOIN {name}_passed USING (position)" * bool(conditions)
+        )
+        if selection.limit is None and selection.distinct is None:
+            return scratch.view(name, f"FROM {self.filtered}")
+        chosen = self._compared()
         if selection.per is not None:
             chosen = f"FROM ({chosen}) JOIN {evaluated('per', selection.per, 'VARCHAR')} USING (position)"
-        chosen = f"SELECT position FROM ({chosen})" if selection.limit is None else draw(f"({chosen})", selection)
-        scratch.table(f"{name}_chosen", chosen)
-        return scratch.view(name, f"FROM {self._kept} SEMI JOIN {name}_chosen USING (position)")
+        if selection.limit is not None:
+            chosen = draw(f"({chosen})", selection)
+        if not (added := [*self._added]):
+            scratch.table(f"{name}_chosen", f"SELECT position FROM ({chosen})")
+            return scratch.view(name, f"FROM {self._kept} SEMI JOIN {name}_chosen USING (position)")
+        scratch.table(f"{name}_chosen", f"SELECT position, {', '.join(added)} FROM ({chosen})")
+        patch = f"to_json({{'details': struct_pack({', '.join(added)})}})"
+        doc = f"CASE WHEN {added[0]} IS NULL THEN doc ELSE json_merge_patch(doc, {patch})::VARCHAR END"
+        return scratch.view(
+            name, f"SELECT * REPLACE ({doc} AS doc) FROM {self._kept} JOIN {name}_chosen USING (position)"
+        )
+
+    @property
+    def _added(self) -> Shape:
+        """What the selection adds to a row's `details`, and to the view as columns."""
+        like, distinct = self.selection.like is not None, self.selection.distinct is not None
+        return ({"similarity": "DOUBLE"} if like else {}) | ({"similar_jobs": ["VARCHAR"]} if distinct else {})
+
+    def _compared(self) -> str:
+        """The `position`, `job_id` and added columns of the filtered rows that `--like` and `--distinct` leave."""
+        selection, chosen = self.selection, f"SELECT position, job_id FROM {self.filtered}"
+        if not self._added:
+            return chosen
+        if (embeddings := self.embeddings(self.filtered)) is None:
+            if not self.scratch.one(f"SELECT count(*) FROM {self.filtered}")[0]:
+                return f"SELECT *, NULL::DOUBLE AS similarity, NULL::VARCHAR[] AS similar_jobs FROM ({chosen})"
+            raise ConfigError(
+                f"{'--distinct' if selection.like is None else '--like'} compares embeddings, and no row has one; "
+                "label the clips with an `embed` task first, as in `submit LABELS --recipe embed`"
+            )
+        nearness, groups = selection.like and f"{self.name}_nearness", f"{self.name}_groups"
+        if selection.like and nearness:
+            define_nearness(embeddings, nearness, text_vector(selection.like, embeddings.model, self._settings))
+            chosen = f"FROM ({chosen}) JOIN {nearness} USING (position)"
+        if selection.distinct is not None:
+            define_groups(embeddings, groups, selection.distinct, nearness)
+            lists = f"SELECT keeper AS position, list_sort(list(job_id)) AS similar_jobs FROM {groups} GROUP BY keeper"
+            chosen = f"FROM ({chosen}) ANTI JOIN {groups} USING (position) LEFT JOIN ({lists}) USING (position)"
+        return chosen
 
 
 def _typed(shape: Shape) -> Shape:
@@ -215,6 +259,6 @@ def labels_relation(
         named = [f"{cells[key]} AS {identifier(key)}" for key in sorted(cells, key=lambda key: key == "details")]
         rows = transformed(labels.stored.joined(labels.name, labels.embedded), structure(shape))
         connection = labels.scratch.connect()
-        relation = connection.sql(f"SELECT {', '.join(named)} FROM {rows}")
+        relation = connection.sql(f"SELECT {', '.join(named)} FROM {rows} {labels.order}")
         weakref.finalize(connection, stack.pop_all().close)
     return relation

@@ -1,4 +1,4 @@
-"""Choose among the rows of the view: by an expression, by its short forms, and by a seeded draw."""
+"""Choose among the rows of the view: by an expression, by its short forms, and by a seeded draw or by nearness."""
 
 import difflib
 from collections.abc import Callable, Collection, Iterable
@@ -18,6 +18,10 @@ class Selection:
     limit: int | None = None
     per: str | None = None
     seed: int = 0
+    like: str | None = None
+    """A text. The `limit` then keeps the nearest rows, and is no draw."""
+    distinct: float | None = None
+    """The similarity from which two rows are one group."""
     embedding: str | None = None
     """The task whose vectors are compared, if the rows have several."""
     categories: Collection[str] = ()
@@ -40,6 +44,12 @@ class Selection:
             raise ConfigError("--per needs --limit N, the number of rows to draw for each value")
         if self.limit is not None and self.limit < 0:
             raise ConfigError(f"--limit is {self.limit}; give a number of rows")
+        if self.like is not None and self.limit is None:
+            raise ConfigError("--like needs --limit N, the number of nearest clips to keep")
+        if self.like is not None and not self.like.strip():
+            raise ConfigError('--like is empty; describe the clips, as in --like "a robot pours a drink"')
+        if self.distinct is not None and not 0 < self.distinct <= 1:
+            raise ConfigError(f"--distinct is {self.distinct:g}; give a similarity over 0 and up to 1, such as 0.95")
 
     @property
     def chooses(self) -> bool:
@@ -50,6 +60,7 @@ class Selection:
         return bool(self.categories or self.without_categories)
 
 
+NEAREST_FIRST = "similarity DESC, job_id"
 # Metadata is no answer, even if it has such a key.
 CATEGORIES = """
     CASE WHEN code IS NOT NULL THEN json_extract_string(doc, '$.partial_answers.*.primary_category')
@@ -107,10 +118,14 @@ def short_forms(
 
 
 def draw(rows: str, selection: Selection) -> str:
-    """Ranks as `submit --sample` does: a larger draw holds a smaller one. With `--per`, the rows have a `value`."""
-    order = f"ORDER BY sha256('{int(selection.seed)}:' || job_id), position"
+    """Ranks as `submit --sample` does, so that a larger draw holds a smaller one, or with `--like` by `similarity`.
+
+    With `--per`, the rows have a `value`.
+    """
+    first = f"sha256('{int(selection.seed)}:' || job_id)" if selection.like is None else NEAREST_FIRST
+    order = f"ORDER BY {first}, position"
     within = "PARTITION BY value" if selection.per is not None else ""
-    return f"SELECT position FROM {rows} QUALIFY row_number() OVER ({within} {order}) <= {int(selection.limit or 0)}"
+    return f"FROM {rows} QUALIFY row_number() OVER ({within} {order}) <= {int(selection.limit or 0)}"
 
 
 def _folded(name: str) -> str:

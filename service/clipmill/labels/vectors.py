@@ -42,7 +42,8 @@ class Embeddings:
             for read in cursor.sql(sql).to_arrow_reader(_BATCH_ROWS) or ():
                 if not (batch := read.drop_null() if read["vector"].null_count else read).num_rows:
                     continue
-                positions, widths = batch["position"].to_numpy(), batch["vector"].value_lengths().to_numpy()
+                positions = batch["position"].to_numpy().copy()  # A view would keep the whole batch in memory.
+                widths = batch["vector"].value_lengths().to_numpy()
                 width = width or widths[0]
                 self._refuse(positions[widths != width], f"is not as long as another, which has {width} numbers")
                 vectors = batch["vector"].flatten().to_numpy(zero_copy_only=False).reshape(len(positions), width)

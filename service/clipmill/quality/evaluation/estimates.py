@@ -76,7 +76,8 @@ def span(of: Interval) -> str:
 
 def filters_of(selection: Selection) -> list[str]:
     """The flags by which its rows differ from a random draw of all, as one would type them."""
-    unbiased = ("skipped", "partial") if selection.per else ("skipped", "partial", "limit", "seed")
+    drawn = ("seed",) if selection.like else () if selection.per else ("limit", "seed")
+    unbiased = ("skipped", "partial", *drawn, *(() if selection.like or selection.distinct else ("embedding",)))
     filters = []
     for name, value in asdict(selection).items():
         if name not in unbiased and value not in (None, (), []):

@@ -20,7 +20,7 @@ const cards = all(".card").map((element) => ({
 const queue = cards
   .filter(({ element }) => element.dataset.lot && element.querySelector("[data-label]"))
   .sort((a, b) => a.element.dataset.lot - b.element.dataset.lot);
-let inQueue = queue.length > 0;
+let inQueue = queue.length > 0 && !document.querySelector(".similarity");
 
 // A clip must have one of the ticked values in every group that has any, and every word of the search.
 function arrange() {

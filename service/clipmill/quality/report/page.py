@@ -28,7 +28,10 @@ _TITLES = {
 
 
 def render(survey: Survey, previews: Sequence[Preview | str | None], source: str, place: str) -> Iterator[str]:
-    """`previews` holds an item for each pick. `source` is the labels' name, and `place` says where they lie."""
+    """`previews` holds an item for each pick, and then for each similar clip.
+
+    `source` is the labels' name, and `place` says where they lie.
+    """
     style, *scripts = ((_HERE / name).read_text(encoding="utf-8") for name in ("page.css", *_SCRIPTS))
     script = "\n".join(scripts)
     environment = jinja2.Environment(
@@ -48,7 +51,9 @@ def render(survey: Survey, previews: Sequence[Preview | str | None], source: str
     return environment.get_template("page.html").generate(
         source=source,
         survey=survey,
-        cards=list(zip(survey.picks, previews, strict=True)),
+        cards=list(zip(survey.picks, previews, strict=False)),
+        similar=survey.similar,
+        stills=[isinstance(one, Preview) and one.still for one in previews[len(survey.picks) :]],
         titles=_TITLES,
         threshold=max((check.threshold for check in checks if check), default=Verify().threshold),
         style=style,

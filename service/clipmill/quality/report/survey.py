@@ -8,11 +8,12 @@ from clipmill.quality.evaluation.estimates import filters_of
 from clipmill.quality.evaluation.population import ANSWERED, PARSED, Population, populations
 from clipmill.quality.evaluation.scoring import LABELLERS
 from clipmill.quality.report.histogram import REGION, Histogram, histogram
+from clipmill.quality.report.similar import SimilarClips, similar_clips
 from clipmill.recipes import Recipe
 from clipmill.recipes.skip import NUMBERS
 from clipmill.schema.failure import Outcome
 
-EXAMPLES, WEAKEST, _IN_A_REGION = 5, 25, 2
+EXAMPLES, WEAKEST, NEAREST, _IN_A_REGION = 5, 25, 25, 2
 _MEASURED = 10_000  # rows, so that the page can try several skip rules together
 MOST_VALUES, OTHERS = 100, "(all others)"  # a user's own schema may put free text where a category would stand
 _FACETS = """
@@ -62,13 +63,15 @@ class Survey(NamedTuple):
     """Bands go upwards, and other values by count."""
     histograms: dict[str, Histogram]
     picks: list[Pick]
-    """In the order of reading."""
+    """In the order of reading, or with `--like` the nearest first."""
     measured: list[tuple[float | None, ...]]
     """A larger random sample, with a value for each histogram."""
     populations: dict[str, Population]
     recipes: dict[str, Recipe]
     """Those that are known, by hash."""
     filters: list[str]
+    like: str | None
+    similar: SimilarClips | None
 
 
 def survey(labels: Labels, size: int) -> Survey:
@@ -95,10 +98,13 @@ def survey(labels: Labels, size: int) -> Survey:
             row_number() OVER (ORDER BY band, n DESC, min(position)) AS number
         FROM bounded GROUP BY kind, task, value
     """)  # fmt: skip
+    nearest = (
+        f"SELECT position, false FROM {labels.name} {labels.order} LIMIT {min(size, NEAREST) * bool(labels.order)}"
+    )
     scratch.table("picks", f"""
         SELECT position, bool_or(drawn) AS drawn FROM (
             (SELECT position, true AS drawn FROM surveyed ORDER BY answered = [], lot LIMIT {size})
-            UNION ALL SELECT unnest(examples), false FROM counts
+            UNION ALL SELECT unnest(examples), false FROM counts UNION ALL ({nearest})
             UNION ALL SELECT unnest(min_by(position, support, {WEAKEST})[:{size}]), false FROM surveyed
             UNION ALL SELECT unnest(min_by(position, lot, {_IN_A_REGION})[:{size}]), false
                 FROM surveyed UNPIVOT (value FOR name IN ({", ".join(NUMBERS)})) GROUP BY name, {REGION}
@@ -109,7 +115,7 @@ def survey(labels: Labels, size: int) -> Survey:
         FROM {labels.name} JOIN (FROM surveyed JOIN picks USING (position)) USING (position) JOIN (
             SELECT position, list(number) AS numbers FROM bounded SEMI JOIN picks USING (position)
             JOIN counts USING (kind, task, value) GROUP BY position
-        ) USING (position) ORDER BY position
+        ) USING (position) {labels.order or "ORDER BY position"}
     """)
     picks = [
         Pick(outcome_of(doc), drawn, lot, confidence, support, {k: v for k, v in of.items() if v is not None}, numbers)
@@ -125,4 +131,6 @@ def survey(labels: Labels, size: int) -> Survey:
         populations=populations(scratch, "surveyed"),
         recipes={recipe.hash: recipe for recipe in labels.recipes},
         filters=filters_of(labels.selection),
+        like=labels.selection.like,
+        similar=similar_clips(labels),
     )  # fmt: skip
