@@ -25,6 +25,7 @@ _FORM = (
     'a greater "end_seconds", and a "text".'
 )
 _COVER = "Leave no gap and no overlap: start at 0, start each event where the one before ends, and end with the video."
+_MAY_BE_EMPTY = "The list is empty only if the video shows no such event."
 _LENGTH = "The video starts at 0 and ends at {} seconds."
 _ANY_LENGTH = _LENGTH.format("99999.99")  # what the budget pays for, until a request knows its clip
 _STAMP_SECONDS = 0.1  # A prompt gives each frame's time to one decimal.
@@ -70,7 +71,7 @@ class Events(JsonKind):
     def describe_form(self) -> str:
         choices = self.events.choices
         listed = [f'Each "text" is one of {json.dumps(choices, ensure_ascii=False)}.'] if choices else []
-        return " ".join([_FORM, *listed, _COVER if self.events.cover else "If there is none, reply []."])
+        return " ".join([_FORM, *listed, _COVER if self.events.cover else _MAY_BE_EMPTY])
 
     def instructions(self) -> list[str]:
         return [*super().instructions(), _ANY_LENGTH]
