@@ -77,7 +77,9 @@ def test_like_ranks_what_the_other_flags_leave(export, server, options, kept):
 
 def test_tables_and_the_relation_are_in_order_too(tmp_path, server):
     angles = np.random.default_rng(0).permutation(5000) / 50 + 20
-    source = write_jobs(tmp_path / "in.jsonl", [embedded(str(n), turned(angle)) for n, angle in enumerate(angles)])
+    source = write_jobs(
+        tmp_path / "in.jsonl", [embedded(str(n), turned(angle), similarity=n) for n, angle in enumerate(angles)]
+    )
     nearest = [*map(str, angles.argsort()[:4500])]
     for name in ("out.parquet", "out.csv"):
         clipmill(None, "export", tmp_path / name, "--from", source, *LIKE, 4500)
@@ -89,8 +91,9 @@ def test_tables_and_the_relation_are_in_order_too(tmp_path, server):
     assert rows.select("job_id, details.similarity").fetchall()[0] == (nearest[0], pytest.approx(0.939693, abs=2e-6))
 
 
-def test_submit_and_eval_select_by_text(tmp_path, server):
-    source = write_jobs(tmp_path / "labels.jsonl", ROWS)
+def test_pack_submit_and_eval_select_by_text(tmp_path, server):
+    source = write_jobs(tmp_path / "labels.jsonl", [row | {"url": f"{tmp_path}/{row['job_id']}.mp4"} for row in ROWS])
+    assert ": 2 rows;" in clipmill(None, "pack", source, "--out", tmp_path / "set", "--dry-run", *LIKE, 2).output
     assert "2 would go to" in clipmill(None, "submit", source, "--dry-run", *LIKE, 2).output
     references = write_jobs(tmp_path / "refs.jsonl", [{"job_id": name, "category": "robot"} for name in ANGLES])
     assert json.loads(clipmill(None, "eval", "score", references, source, "--json", *LIKE, 2).stdout)["references"] == 2
@@ -112,6 +115,7 @@ def test_transformers_loads_the_revision_that_made_the_vectors(export, monkeypat
     [
         (ROWS, ["--like", "a robot"], "--like needs --limit"),
         (ROWS, ["--like", " ", "--limit", 1], "--like is empty"),
+        (ROWS, [*LIKE, 1, "--where", "details.similarity > 0"], "unknown path 'details.similarity'"),
         (ROWS, ["--distinct", 95], "--distinct is 95; give a similarity"),
         (ROWS, ["--distinct", "nan"], "--distinct is nan"),
         (ROWS, ["--distinct", 0.9, "--embedding", "embeding"], "the nearest known one is 'embedding'"),

@@ -128,12 +128,15 @@ class Labels:
         It is the shape of `doc`, and so has no vectors.
         """
         shape = self._shape if table is None else learn_shape(self.scratch, table)
+        return either(self._with_recipes(shape), {"details": self._added})
+
+    def _with_recipes(self, shape: Shape) -> Shape:
         if mixed := [task for task in self.embedded if shape.get(task, NULL) != NULL]:
             raise ConfigError(
                 f"the task {mixed[0]!r} cannot be one column, since only some of its answers are embeddings; "
                 "choose one recipe with --recipe, or export JSON Lines"
             )
-        shapes = [shape, {"details": self._added}, *(_typed(recipe_shape(recipe)) for recipe in self.recipes)]
+        shapes = [shape, *(_typed(recipe_shape(recipe)) for recipe in self.recipes)]
         return reduce(either, ({key: each[key] for key in each if key not in self.embedded} for each in shapes))
 
     @cached_property
@@ -169,7 +172,8 @@ class Labels:
             ]
 
         def evaluated(flag: str, text: str, kind: str) -> str:
-            shape = either({"details": _typed(schema_shape(Details.model_json_schema()))}, self.shape())
+            details = {"details": _typed(schema_shape(Details.model_json_schema()))}
+            shape = either(details, self._with_recipes(self._shape))
             evaluate(scratch, table := f"{name}_{flag}", self._kept, self.stored, shape, f"--{flag}", text, kind)
             return table
 

@@ -60,7 +60,7 @@ class Selection:
         return bool(self.categories or self.without_categories)
 
 
-NEAREST_FIRST = "similarity DESC, job_id"
+NEAREST_FIRST = "-similarity, job_id"  # A bare name would mean a task of that name, where one is selected.
 # Metadata is no answer, even if it has such a key.
 CATEGORIES = """
     CASE WHEN code IS NOT NULL THEN json_extract_string(doc, '$.partial_answers.*.primary_category')
