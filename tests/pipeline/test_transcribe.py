@@ -95,12 +95,14 @@ async def test_no_model_is_asked_about_a_clip_without_speech(root, video, tmp_pa
         "anullsrc=d=3",
         "anoisesrc=d=3:c=pink:a=0.5:seed=1",
         "aevalsrc='0.3*sin(2*PI*220*pow(2,mod(floor(4*t)*5,12)/12)*t)*exp(-6*mod(t,0.25))':d=3",
+        "aevalsrc='0.2*(sin(2*PI*110*t)+sin(4*PI*110*t)/2+sin(6*PI*110*t)/3+sin(8*PI*110*t)/4)*exp(-3*mod(t,0.5))':d=3",
     ]
-    videos = [write_speech(root / f"quiet{at}.mp4", 3, {0: generated(each)}) for at, each in enumerate(sources)]
+    sounds = [{start: generated(each)} for each in sources for start in (0, 3)]
+    videos = [write_speech(root / f"quiet{at}.mp4", 6, sound) for at, sound in enumerate(sounds)]
     engine = listener()
     async with pipeline_for(root, None, write_recipe(tmp_path, tasks=SPEECH), models={"speech": engine}) as pipeline:
         results = [await pipeline.label(Job(url=str(url))) for url in (video, *videos)]
-    assert ([result.speech for result in results], engine.requests) == ([[]] * 4, [])
+    assert ([result.speech for result in results], engine.requests) == ([[]] * 9, [])
 
 
 @pytest.mark.parametrize("seconds", [35.5, 36.9, 37.3, 34.9])
