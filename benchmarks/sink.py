@@ -68,7 +68,7 @@ def reading_seconds(table, count):
             pq.write_table(rows, f"{folder}/{number}.parquet", compression="zstd")
         started = time.process_time()
         source = f"read_parquet('{folder}/*.parquet', union_by_name = true)"
-        assert duckdb.sql(f"SELECT count(*), max(caption) FROM {source}").fetchone()[0] == len(table)
+        assert duckdb.sql(f"SELECT count(*), max(caption) FROM {source}").fetchall()[0][0] == len(table)
         return time.process_time() - started
 
 
