@@ -7,9 +7,12 @@ from urllib.parse import parse_qs, quote, urlsplit
 
 import pytest
 
-from clipmill.errors import ConfigError
+from clipmill.errors import ConfigError, JobError
+from clipmill.manifests.listing import VideoFolder
+from clipmill.manifests.row import RawRow
 from clipmill.settings.sources import SourceSettings, StoreSettings
 from clipmill.storage import listing
+from clipmill.storage.fetcher import Fetcher
 from clipmill.storage.listing import list_store
 
 VIDEOS = [f"v/{name}{number:04}.mp4" for name in "Aa" for number in range(1200)]
@@ -19,9 +22,9 @@ def test_a_prefix_lists_a_folder_or_else_the_keys_that_start_so(s3):
     urls = [s3.put(f"listed/{key}", b"x") for key in ("day/a #1.mp4", "day/deep/b.mp4", "day2/c.mp4")]
     settings = SourceSettings(stores={"s3": s3.store()})
     for prefix, expected in [("day", urls[:2]), ("day/", urls[:2]), ("da", urls), ("day/a", urls[:1]), ("none/", [])]:
-        assert sorted(list_store(settings, f"s3://clips/listed/{prefix}", pytest.fail)) == expected
+        assert sorted(list_store(settings, f"s3://clips/listed/{prefix}")) == expected
     with pytest.raises(ConfigError, match="AccessDenied"):
-        list(list_store(settings, "s3://private/", pytest.fail))
+        list(list_store(settings, "s3://private/"))
     rest = listing._raw_s3_keys(StoreSettings(**s3.store()), "clips", "listed", "listed/day/a #1.mp4", "")
     assert list(rest) == ["listed/day/deep/b.mp4", "listed/day2/c.mp4"]
 
@@ -62,21 +65,27 @@ def scripted(keys, statuses=(), kind="s3"):
 
 
 @pytest.mark.parametrize("odd", ["v//x.txt", "v/Icon\r", "v/b/../c.mp4"])
-def test_an_odd_key_is_named_and_costs_no_other(odd):
-    notes = []
-    with scripted(sorted([*VIDEOS, odd])) as settings:
-        assert list(list_store(settings, "s3://clips/v/", notes.append)) == [f"s3://clips/{key}" for key in VIDEOS]
-    assert [repr(odd) in note for note in notes] == [True]
+def test_an_odd_key_is_listed_and_costs_no_other(odd):
+    with scripted(keys := sorted([*VIDEOS, odd])) as settings:
+        assert list(list_store(settings, "s3://clips/v/")) == [f"s3://clips/{key}" for key in keys]
+
+
+async def test_a_video_with_an_odd_key_is_a_job_that_fails_by_name():
+    with scripted(["v//x.mp4", "v//x.txt"]) as settings:
+        [row] = VideoFolder("s3://clips/v/", settings, None, print).rows()
+        with pytest.raises(JobError, match=r"'v//x\.mp4' .* rename it"):
+            await Fetcher(settings, read_anything=False).peek("s3://clips/v//x.mp4")
+    assert row == RawRow(1, {"url": "s3://clips/v//x.mp4"})
 
 
 def test_a_store_that_cannot_be_listed_past_an_odd_key_names_it():
     with scripted(["v//x.txt"], kind="gcs") as settings, pytest.raises(ConfigError, match=r"the key 'v//x\.txt'"):
-        list(list_store(settings, "s3://clips/v/", pytest.fail))
+        list(list_store(settings, "s3://clips/v/"))
 
 
 def test_a_listing_goes_on_after_a_busy_spell_but_not_for_ever(monkeypatch):
     with scripted(VIDEOS, [503, 503, 200, 503]) as settings:
-        assert list(list_store(settings, "s3://clips/v/", pytest.fail)) == [f"s3://clips/{key}" for key in VIDEOS]
+        assert list(list_store(settings, "s3://clips/v/")) == [f"s3://clips/{key}" for key in VIDEOS]
     monkeypatch.setattr(listing, "_RETRY_SECONDS", 0.2)
     with scripted(VIDEOS, [503] * 99) as settings, pytest.raises(ConfigError, match="answered 503"):
-        list(list_store(settings, "s3://clips/v/", pytest.fail))
+        list(list_store(settings, "s3://clips/v/"))

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from clipmill.errors import ConfigError
+from clipmill.errors import ConfigError, JobError
 from clipmill.manifests.locations import SCHEME, absolute
 from clipmill.manifests.row import Note, RawRow
 from clipmill.settings.sources import SourceSettings
@@ -52,7 +52,7 @@ class VideoFolder:
             return _files_under(Path(absolute(self._source)))
         from clipmill.storage.listing import list_store
 
-        return list_store(self._sources, self._source, self._note)
+        return list_store(self._sources, self._source)
 
     @cached_property
     def _root(self) -> "Location":
@@ -61,7 +61,12 @@ class VideoFolder:
         return locate(f"{self._bucket}/", self._sources)
 
     def _local(self, url: str) -> AbstractContextManager[Path]:
-        return (self._root / url.removeprefix(f"{self._bucket}/")).reading() if self._bucket else nullcontext(Path(url))
+        if self._bucket is None:
+            return nullcontext(Path(url))
+        from clipmill.storage.stores import check_key
+
+        check_key(key := url.removeprefix(f"{self._bucket}/"))
+        return (self._root / key).reading()
 
     def caption(self, url: str) -> str | None:
         """A file that is no caption must not stop a recipe that needs none. One that does need it fails the job."""
@@ -70,7 +75,7 @@ class VideoFolder:
                 text = file.read(_LONGEST_CAPTION + 1)
             if len(text.encode()) > _LONGEST_CAPTION:
                 raise ConfigError(f"it is longer than {_LONGEST_CAPTION:,} bytes")
-        except (ConfigError, OSError, UnicodeError) as error:
+        except (ConfigError, JobError, OSError, UnicodeError) as error:
             self._note(f"{url} is not taken as a caption: {error}")
             return None
         self._note("the text of NAME.txt is the metadata `caption` of the video NAME beside it")

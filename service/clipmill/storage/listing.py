@@ -1,19 +1,19 @@
-"""List the objects under a store's prefix, past a busy spell and past keys that cannot be fetched."""
+"""List the objects under a store's prefix, past a busy spell. A key that cannot be fetched is listed too."""
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from clipmill.errors import ConfigError, JobError
 from clipmill.settings.sources import SourceSettings, StoreSettings
-from clipmill.storage.stores import FAILURES, Refusal, Store, Stores, check_key
+from clipmill.storage.stores import FAILURES, Refusal, Store, Stores
 
 _RETRY_SECONDS = 30
 # What obstore says of a key that it cannot represent.
 _ODD_KEY = re.compile(r'invalid path: .*?(?:Path|parsing Path) "(.*?)"(?: contained|:)', re.DOTALL)
 
 
-def list_store(settings: SourceSettings, url: str, note: Callable[[str], None]) -> Iterator[str]:
+def list_store(settings: SourceSettings, url: str) -> Iterator[str]:
     """The URLs of the objects in a folder, at any depth; or else of those whose keys start so. Raises ConfigError."""
     try:
         store, bucket, prefix = Stores(settings).find(url)
@@ -26,12 +26,7 @@ def list_store(settings: SourceSettings, url: str, note: Callable[[str], None]) 
             if not key.startswith(prefix) or key.endswith("/"):
                 continue
             found = True
-            try:
-                check_key(key)
-            except JobError as error:
-                note(f"left out: {error.message}")
-            else:
-                yield f"{scheme}://{bucket}/{key}"
+            yield f"{scheme}://{bucket}/{key}"
         if found:
             return
 
