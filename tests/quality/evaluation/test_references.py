@@ -118,6 +118,7 @@ def test_a_url_loses_its_credentials_and_seconds_give_the_default_id(read):
         ('{"job_id": "a", "events": [{"start": 1, "end": 3}]}', "event 1: .*start_seconds"),
         ('{"job_id": "a", "events": [{"start_seconds": "0:01", "end_seconds": 3}]}', "event 1: start_seconds"),
         ('{"job_id": "a", "events": {"start_seconds": 1, "end_seconds": 3}}', "`events` is not a list"),
+        ("job_id,events\na,[]\nb,0 to 3 s\n", "line 3: `events` is not a list"),
         ('{"job_id": "a", "event": [{"start_seconds": 1, "end_seconds": 3}]}', "close to the field `events`"),
         ("job_id,category,picked_as_example\na,x,maybe\n", "write true or false"),
         ("schema_version,job_id,right_answers,wrong_answers\n2,a,A dog.,a dog.\n", "both a right and a wrong answer"),

@@ -4,7 +4,7 @@ import difflib
 import io
 import re
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -36,6 +36,7 @@ _FIELDS = {
 # How pandas, R and databases write a missing value. `none` is left out, since it is a likely category.
 _MISSING = frozenset({"", "nan", "NaN", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "\\N"})
 _BETWEEN_FACTS = re.compile(r"[;；，、\n]|,(?!\d{3}\b)")
+_TIMED = re.compile(r"""["']start\w*["']\s*:|\A\s*\[\]\s*\Z""")
 _BOOLEAN = TypeAdapter(bool)
 _UNDECODED = re.compile("[\ud800-\udfff]")
 
@@ -90,7 +91,7 @@ def read_references(path: Path, encoding: str | None, note: Note) -> list[Refere
         if path.exists() and not path.is_file():
             raise ConfigError("it is not a plain file; save the references in one, and name that")
         with open_text(path, encoding, notes.append) as file:
-            references = _gather(_rows(file.read(), notes.append), notes.append)
+            references = _gather([*_rows(file.read(), notes.append)], notes.append)
     except (ConfigError, OSError, EOFError, UnicodeError, zlib.error) as error:
         raise ConfigError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
     finally:
@@ -99,14 +100,14 @@ def read_references(path: Path, encoding: str | None, note: Note) -> list[Refere
     return references
 
 
-def _gather(rows: Iterator[RawRow], note: Note) -> list[Reference]:
+def _gather(rows: Sequence[RawRow], note: Note) -> list[Reference]:
     references: dict[tuple[str, str | None], Reference] = {}
-    blank = 0
+    blank, fields = 0, _fields_of(rows)
     for number, cells, _ in rows:
         try:
             if isinstance(cells, JobError):
                 raise cells
-            reference = _reference(number, _known(cells, note))
+            reference = _reference(number, _known(cells, fields, note))
         except JobError as error:
             raise ConfigError(f"line {number}: {error}") from None
         if not (reference.category or reference.has_facts or reference.has_verdicts or reference.events is not None):
@@ -137,30 +138,28 @@ def _plain(name: str) -> str:
     return "".join(filter(str.isalnum, words_of(name)))
 
 
-def _known(cells: Mapping[str, Any], note: Note) -> dict[str, Any]:
+def _fields_of(rows: Sequence[RawRow]) -> Mapping[str, str]:
+    """A file from before version 4 may have a column `event` or `events` of its own, which holds no times."""
+    cells = (pair for _, row, _ in rows if not isinstance(row, JobError) for pair in row.items())
+    timed = any("event" in column.lower() and _TIMED.search(str(cell)) for column, cell in cells)
+    return {plain: name for plain, name in _FIELDS.items() if timed or name != "events"}
+
+
+def _known(cells: Mapping[str, Any], fields: Mapping[str, str], note: Note) -> dict[str, Any]:
     """The cells that are filled in, by field."""
     known: dict[str, Any] = {}
     for column, cell in cells.items():
-        name = _FIELDS.get(_plain(column))
-        # A file from before version 4 may have a column `events` of its own.
-        if name and (name != "events" or _speaks_of_times(cell)):
+        if name := fields.get(_plain(column)):
             if name in known:
                 raise invalid_row(f"two columns give `{name}`; remove one")
             if _UNDECODED.search(str(cell)):
                 raise invalid_row("it holds bytes that are not in the file's encoding; mend them, or give --encoding")
             known[name] = trimmed(cell) if isinstance(cell, str) else cell
-        elif (near := difflib.get_close_matches(_plain(column), _FIELDS, n=1, cutoff=0.8)) and (
-            near != ["events"] or (not name and "start_seconds" in str(cell))
-        ):
+        elif near := difflib.get_close_matches(_plain(column), fields, n=1, cutoff=0.8):
             raise invalid_row(f"{column[:80]!r} is close to the field `{_FIELDS[near[0]]}`; rename it")
         else:
             note(f"the column {column[:80]!r} is not used")
     return {name: cell for name, cell in known.items() if cell is not None and str(cell) not in _MISSING}
-
-
-def _speaks_of_times(cell: Any) -> bool:
-    text = str(cell).strip()
-    return cell is None or text in _MISSING or text == "[]" or ("{" in text and "start" in text)
 
 
 def _reference(line: int, cells: dict[str, Any]) -> Reference:
