@@ -25,8 +25,7 @@ def scene(number, width, height):
 
 
 def reel(path, shots):
-    """Stills that follow each other within a second could be the repeated frames of one slow shot."""
-    return str(write_video(path, shots * SHOT_FRAMES, fps=5, paint=scene, options={"preset": "ultrafast"}))
+    return str(write_video(path, shots * SHOT_FRAMES, paint=scene, options={"preset": "ultrafast"}))
 
 
 @pytest.fixture

@@ -31,6 +31,28 @@ def test_repeated_frames_are_one_shot_and_still_end_at_a_cut(shots_of, repeats):
     assert shots_of(frames) == [(0, 6 * repeats - 1), (6 * repeats, 9 * repeats - 1)]
 
 
+def tiles(seed, count=6, method=Image.Resampling.NEAREST):
+    colours = np.random.default_rng(seed).integers(30, 255, (count, count, 3), np.uint8)
+    return np.asarray(Image.fromarray(colours).resize((64, 64), method))
+
+
+@pytest.mark.parametrize(("length", "fps"), [(8, 30), (3, 25), (15, 30), (1, 1)])
+@pytest.mark.parametrize("look", [{}, {"count": 4, "method": Image.Resampling.BICUBIC}])
+def test_each_still_of_a_montage_is_a_shot(shots_of, look, length, fps):
+    frames = [rgb for seed in range(70) for rgb in [tiles(seed, **look)] * length]
+    assert shots_of(frames, fps) == [(start, start + length - 1) for start in range(0, 70 * length, length)]
+
+
+@pytest.mark.parametrize(("repeats", "fps"), [(15, 30), (12, 24), (8, 25)])
+def test_action_in_repeated_noisy_frames_is_one_shot(shots_of, repeats, fps):
+    random, frames = np.random.default_rng(0), []
+    for rgb in film(scene(4), 8, pan=0.5):
+        picture, (left, top) = Image.fromarray(rgb), random.integers(0, (110, 50))
+        ImageDraw.Draw(picture).ellipse((left, top, left + 40, top + 40), "red")
+        frames += [(picture + random.normal(0, 2, rgb.shape)).clip(0, 255).astype(np.uint8) for _ in range(repeats)]
+    assert shots_of(frames, fps) == [(0, 8 * repeats - 1)]
+
+
 @pytest.mark.parametrize(("canvas", "top", "left"), [(255, 20, 20), (0, 130, 200), (scene(9), 70, 120)])
 def test_cuts_are_found_in_a_picture_on_a_canvas(shots_of, canvas, top, left):
     ground = np.full((240, 400, 3), canvas, np.uint8) if isinstance(canvas, int) else canvas.resize((400, 240))
@@ -60,6 +82,12 @@ def test_a_pointer_a_subtitle_or_a_new_line_is_no_cut(shots_of, on):
     assert shots_of(frames) == [(0, 119)]
 
 
+def test_a_subtitle_on_a_black_band_is_no_cut(shots_of):
+    frames = np.array(B)
+    frames[20:40, 76:92, 16:144] = np.asarray(written((0, "We pick them"), on="black", ink="white")[0])[4:20, 10:138]
+    assert shots_of(frames) == [(0, 59)]
+
+
 @pytest.mark.parametrize("part", [np.s_[:48], np.s_[:, 110:], np.s_[20:60, 30:90]])
 def test_a_flash_on_a_part_of_the_frame_is_no_cut(shots_of, part):
     frames = np.array(C)
@@ -68,7 +96,7 @@ def test_a_flash_on_a_part_of_the_frame_is_no_cut(shots_of, part):
     assert shots_of(frames) == [(0, 59)]
 
 
-@pytest.mark.parametrize("share", [0.1, 0.2, 0.85])
+@pytest.mark.parametrize("share", [0.1, 0.2, 0.5, 0.85])
 def test_a_blended_frame_at_a_cut_is_in_neither_shot(shots_of, share):
     mixed = (A[20] * (1 - share) + C[0] * share).astype(np.uint8)
     assert shots_of([*A[:20], mixed, *C[1:20]]) == [(0, 19), (21, 39)]

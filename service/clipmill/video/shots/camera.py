@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from clipmill.video.shots.thumbnails import Floats, Pixels, lit_part
+from clipmill.video.shots.thumbnails import Floats, Pixels, lit_box
 
 # Points on a grid vote by area. Corners would crowd on the subject, and follow it instead of the camera.
 _GRID = np.dstack(np.meshgrid(np.linspace(0.1, 0.9, 8), np.linspace(0.12, 0.88, 6))).reshape(-1, 2)
@@ -23,7 +23,8 @@ def camera_step(before: Pixels, after: Pixels, size: tuple[int, int]) -> tuple[f
     The two grey pictures are upright, and are shown at `size`. Turns are in shares of its longer side.
     """
     shown = np.array(size) / max(size) / before.shape[::-1]
-    before, after = lit_part(np.stack([before, after]))
+    box = lit_box(np.stack([before, after]))
+    before, after = before[box], after[box]
     extent = np.array(before.shape[::-1])
     points = (_GRID * extent).astype(np.float32)
     moved, status, _ = cv2.calcOpticalFlowPyrLK(

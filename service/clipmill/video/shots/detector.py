@@ -5,12 +5,13 @@ Cheap differences name the candidates, and optical flow, which costs more, decid
 
 from collections.abc import Iterator
 
+import cv2
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from clipmill.video.shots.marks import Mark, runs
-from clipmill.video.shots.partial import inset_mismatch, slide_changes
+from clipmill.video.shots.partial import changed_box, is_new_slide, is_subtitle
 from clipmill.video.shots.thumbnails import Floats, Thumbnails
 
 CONTEXT_FRAMES = 128
@@ -18,7 +19,8 @@ CONTEXT_FRAMES = 128
 
 _NEIGHBOURS = 6
 _FLASH_FRAMES = 8
-_REPEAT_SECONDS = 0.4, 1.05  # how long a frame of a slower video is often shown, and at most
+_REPEAT_SECONDS = 1.05  # how long a frame of a slower video is shown at most
+_NEW_SCENE = 0.78
 _DISSOLVE_HALVES = (1, 2, 3, 4, 6, 8, 11, 15, 20, 27, 36, 48, 64)
 _Mask = NDArray[np.bool_]
 
@@ -32,64 +34,51 @@ def mark_frames(frames: Thumbnails, fps: float) -> NDArray[np.uint8]:
     marks[list(_cuts(frames, fps, flash | np.roll(flash, 1) | (marks != Mark.SHOT)))] = Mark.CUT
     for start, stop in _dissolves(frames, marks, flash):
         marks[start:stop] = Mark.TRANSITION
-    marks[list(_mixed_at_cuts(frames, marks))] = Mark.TRANSITION
+    marks[_mixed_at_cuts(frames, marks)] = Mark.TRANSITION
     return marks
 
 
 def _flashes(frames: Thumbnails) -> _Mask:
     """A few frames that are the view lit up or washed out, after which it is back."""
     flash, brightness = np.zeros(len(frames), bool), frames.brightness
-    for before in np.flatnonzero((np.diff(brightness) > 4) & ~frames.black[:-1]).tolist():
+    sudden = np.diff(np.diff(brightness).clip(0), prepend=0) > 4
+    for before in np.flatnonzero(sudden & ~frames.black[:-1]).tolist():
         rise = brightness[before + 1 : before + 2 + _FLASH_FRAMES] - brightness[before]
         over = np.flatnonzero(rise < 0.3 * np.maximum.accumulate(rise))
         if flash[before] or not len(over):
             continue
         after, peak = before + 1 + int(over[0]), before + 1 + int(rise[: over[0]].argmax())
         # Light on a part of the view makes no other part darker, as another view would.
-        darker = np.mean(frames.luma[peak] + 16.0 < frames.luma[[before, after]].min(axis=0))
-        if darker < 0.02 or (rise[0] > 10 and (brightness[peak] > 200 or frames.correlation(before, peak) > 0.5)):
-            mismatch, earlier = frames.mismatch(before, after), max(2 * before - after, 0)
-            # In a fast pan the view is as far from what it was over any such time.
-            flash[before + 1 : after] = mismatch < 0.55 or mismatch < frames.mismatch(earlier, before) + 0.1
+        darker = cv2.subtract(frames.luma[[before, after]].min(axis=0), frames.luma[peak]).mean()
+        lit = darker < 0.05 * (brightness[peak] - brightness[before])
+        if lit or (rise[0] > 10 and (brightness[peak] > 200 or frames.correlation(before, peak) > 0.5)):
+            flash[before + 1 : after] = frames.scene_change(before, after) < 0.6
     return flash
 
 
 def _cuts(frames: Thumbnails, fps: float, ruled_out: _Mask) -> Iterator[int]:
-    """The more a frame's change stands out from its neighbours', the less of the view need have changed."""
+    """A step that stands far out from the others need only change the view. Any other must change the scene."""
     step, numbers = frames.step, np.arange(len(frames))
-    usual = np.where(ruled_out, 0, step)
+    usual, reach = np.where(ruled_out, 0, step), min(round(_REPEAT_SECONDS * fps), CONTEXT_FRAMES)
     around = sliding_window_view(np.pad(usual, _NEIGHBOURS, "reflect"), 2 * _NEIGHBOURS + 1)
     around = np.sort(np.delete(around, _NEIGHBOURS, axis=1))
-    # The median holds among rapid cuts, and the third largest where frames are repeated.
-    median, most = around[:, _NEIGHBOURS - 1], around[:, -3]
-    over_median, over_most = step / (median + 0.3), step / (most + 0.3)
+    # The median holds among rapid cuts, and the third largest in uneven motion. In a slideshow every step may be a cut.
+    median, most = around[:, _NEIGHBOURS - 1] * (fps > 1), around[:, -3]
     # Where each frame is shown many times, every step stands out from its neighbours, but not from the next step.
-    held = (_largest_nearby(usual, 1) < step / 5) & (median < 0.15)
-    reaches = [min(round(seconds * fps), CONTEXT_FRAMES) for seconds in _REPEAT_SECONDS]
-    near, far = (_largest_nearby(usual * held, reach) for reach in reaches)
-    paced = held & (3 * far > step)
-    unlike = frames.correlation(numbers - 1, numbers) < 0.6
-    needed = np.select(
-        [
-            paced,
-            (over_most > 10) & (step > 10),
-            over_most > 3,
-            unlike & (over_median > 2),
-            unlike & (over_median > 1.3),
-        ],
-        [np.where(unlike & (step > 1.3 * near), 0.65, 0.87), 0.17, 0.35, 0.7, 0.9],
-        np.inf,
-    )
-    needed[(over_median > 3) & (step > 10) & (frames.contrast < 3)] = 0  # one flat colour after another
-    needed[step <= 3] = np.inf
-    inset = np.select([paced, step > 2.5 * most + 0.3, step > 1.5 * median + 0.3], [0.9, 0.6, 0.8], np.inf)
-    slide = step > 3 * _largest_nearby(usual, reaches[0]) + 0.1
-    for at in np.flatnonzero(((np.minimum(needed, inset) < np.inf) | slide) & ~ruled_out).tolist():
+    held = (_largest_nearby(usual, 1) < step / 5) & (median < 0.3)
+    pace = held * _largest_nearby(usual * held, reach)
+    over_median, over_most = step / (median + 0.3), step / (np.maximum(most, pace) + 0.3)
+    view = np.select([(over_most > 10) & (step > 10), (over_most > 3) & (step > 3)], [0.17, 0.35], np.inf)
+    view[(over_median > 3) & (step > 10) & (frames.contrast < 3)] = 0  # one flat colour after another
+    alike, alone = frames.correlation(numbers - 1, numbers), step > 3 * _largest_nearby(usual, reach // 2) + 0.1
+    scene = np.select([held & (alike < 0.15), alone, over_median > 2], [0.45, 0.7, _NEW_SCENE], 1)
+    for at in np.flatnonzero(((over_median > 1.3) | alone) & ~ruled_out).tolist():
         pair = frames.grey[at - 1 : at + 1]
+        box = changed_box(pair) if step[at] > 3 * most[at] + 0.3 else None
         if (
-            (needed[at] < np.inf and frames.mismatch(at - 1, at) >= needed[at])
-            or (inset[at] < np.inf and inset_mismatch(pair) >= inset[at])
-            or (slide[at] and slide_changes(pair))
+            (view[at] < np.inf and not is_subtitle(pair) and frames.mismatch(at - 1, at) >= view[at])
+            or ((box or alike[at] < 0.7) and frames.scene_change(at - 1, at, box) >= scene[at])
+            or (alone[at] and is_new_slide(pair))
         ):
             yield at
 
@@ -100,16 +89,12 @@ def _largest_nearby(values: Floats, reach: int) -> Floats:
     return np.asarray(np.maximum(largest[1:][: len(values)], largest[reach + 2 :][: len(values)]))
 
 
-def _mixed_at_cuts(frames: Thumbnails, marks: NDArray[np.uint8]) -> Iterator[int]:
-    """Changing a video's frame rate leaves some of the other shot in the frame beside a cut."""
-    between = frames.variance_between
-    for cut in np.flatnonzero(marks == Mark.CUT).tolist():
-        for own, mixed, other in (cut - 2, cut - 1, cut), (cut + 1, cut, cut - 1):
-            if 0 <= own < len(marks) and not marks[max(own, mixed)]:
-                step, whole = between(own, mixed), between(own, other)
-                towards = (step + whole - between(mixed, other)) / 2
-                if towards > max(0.05 * whole, 0.6 * np.sqrt(step * whole)):
-                    yield mixed
+def _mixed_at_cuts(frames: Thumbnails, marks: NDArray[np.uint8]) -> NDArray[np.int_]:
+    """Changing a video's frame rate leaves a frame beside a cut that lies some way from its own shot to the other."""
+    at, between = np.flatnonzero((marks[1:-1] == Mark.CUT) | (marks[2:] == Mark.CUT)) + 1, frames.variance_between
+    (own, other), whole = np.sort([between(at - 1, at), between(at, at + 1)], axis=0), between(at - 1, at + 1)
+    towards = (own + whole - other) / 2
+    return at.compress(towards > np.max([0.05 * whole, 0.6 * np.sqrt(own * whole), 1.3 * own], axis=0))
 
 
 def _fades(frames: Thumbnails, flash: _Mask) -> Iterator[tuple[int, int]]:
@@ -161,22 +146,22 @@ def _dissolves(frames: Thumbnails, marks: NDArray[np.uint8], flash: _Mask) -> It
         doubt = off_average + 0.6 * detail[middle] / (np.hypot(detail[first], detail[last]) / 2 + 0.1)
         doubt += 0.005 * half  # over a long time, motion gives such frames by chance
         likely = (doubt < 1.2) & (off_average < 0.55) & (whole > 64) & (frames.correlation(first, last) < 0.8)
-        likely &= (taken[first] == taken[last]) & (marks[first] < Mark.TRANSITION) & ~flash[middle]
+        likely &= (taken[first] == taken[last]) & (marks[first] < Mark.TRANSITION)
+        likely &= ~(flash[first] | flash[middle] | flash[last])
         likely &= sliding_window_view(steps[1:], 2 * half).max(axis=1) < whole / 2
         # The steps of a very short dissolve pass for cuts.
         likely &= (cuts[first] == cuts[last]) | ((half <= 3) & (off_average < 0.25))
         candidates += [(doubt[at], at, at + 2 * half) for at in np.flatnonzero(likely).tolist()]
     found, refused = np.zeros(len(frames), bool), np.zeros(len(frames), int)
     for score, start, stop in sorted(candidates):
+        centre = (start + stop) // 2
         # A longer stretch may still take in enough of both views.
-        if found[start + 1 : stop].any() or stop - start <= refused[(start + stop) // 2]:
+        if found[start + 1 : stop].any() or stop - start <= refused[centre]:
             continue
-        # Fast action blurs too, but takes a longer way from the one view to the other, and the picture travels.
-        detour, halfway = steps[start + 1 : stop + 1].sum() / between(start, stop), (start + stop) // 2
+        # Fast action blurs too, but its picture travels.
         if (
-            detour > 1.15
-            or frames.mismatch(start, stop) < max(0.55, score - 0.25)
-            or (detour > 0.45 and frames.travel(halfway, halfway + 1) * (stop - start) > 0.2)
+            frames.scene_change(start, stop) < max(_NEW_SCENE, score - 0.15)
+            or frames.travel(centre, centre + 1) * (stop - start) > 0.4
         ):
             refused[start:stop] = np.maximum(refused[start:stop], stop - start)
             continue

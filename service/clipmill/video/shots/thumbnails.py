@@ -16,6 +16,7 @@ WIDTH, HEIGHT = 128, 72
 YUV_SHAPE = (HEIGHT * 3 // 2, WIDTH)
 Floats = NDArray[np.floating[Any]]
 Pixels = NDArray[Any]
+Box = tuple[slice, slice]
 
 # Bilinear scaling reads four pixels for each that it writes, too few of a frame this wide.
 _LARGE_WIDTH = 960
@@ -24,6 +25,7 @@ _FULL_RANGE = np.interp(np.arange(256), (16, 235), (0, 255)).round().astype(np.u
 _FLOW_SIZE = (48, 28)
 _FLOW_GRID = np.dstack(np.meshgrid(*map(np.arange, _FLOW_SIZE))).astype(np.float32)
 _USUAL_CONTRAST, _LEAST_CONTRAST = 40, 6
+_YUV_WEIGHTS = np.array([1, 3, 3], np.float32)
 
 _scaler = VideoReformatter()
 cv2.setNumThreads(0)  # there is a process for each core
@@ -54,11 +56,11 @@ def _pixels(plane: Any) -> Pixels:
     return np.ndarray((plane.height, plane.width), np.uint8, plane, 0, (plane.line_size, 1))
 
 
-def lit_part(pair: Pixels) -> Pixels:
-    """Two pictures less the black around them, unless what is left is as small as a logo or the moon."""
+def lit_box(pair: Pixels) -> Box:
+    """What the black around two pictures leaves of them, unless that is as small as a logo or the moon."""
     left, top, width, height = cv2.boundingRect(cv2.medianBlur((cv2.max(*pair) > BLACK_LEVEL).view(np.uint8), 3))
     large = 2 * height > pair.shape[1] or 2 * width > pair.shape[2]
-    return pair[:, top : top + height, left : left + width] if large else pair
+    return np.s_[top : top + height, left : left + width] if large else np.s_[:, :]
 
 
 def _shrink(pictures: Pixels, factor: int) -> Pixels:
@@ -77,7 +79,7 @@ class Thumbnails:
     def __init__(self, yuv: Pixels) -> None:
         count = len(yuv)
         halved = _shrink(yuv, 2)
-        self.grey = yuv[:, :HEIGHT]
+        self.grey, self._chroma = yuv[:, :HEIGHT], yuv[:, HEIGHT:].reshape(count, 2, HEIGHT // 2, -1)
         self.luma = halved[:, : HEIGHT // 2]
         coarse = _shrink(halved, 2).reshape(count, -1)
         grey, chroma = np.hsplit(coarse, [WIDTH * HEIGHT // 16])
@@ -96,7 +98,7 @@ class Thumbnails:
         lit = _row_means((self.luma > BLACK_LEVEL).reshape(count, -1).view(np.uint8))
         colour = _row_means(cv2.absdiff(chroma, np.full_like(chroma, 128)))
         self.black: NDArray[np.bool_] = (lit <= BLACK_STRAY_SHARE) & (colour < BLACK_LEVEL / 4)
-        self.black[self.black] = yuv[self.black, :HEIGHT].max(axis=(1, 2), initial=0) < BLACK_LEVEL + LIGHT_LEVELS
+        self.black[self.black] = self.grey[self.black].max(axis=(1, 2), initial=0) < BLACK_LEVEL + LIGHT_LEVELS
 
     def __len__(self) -> int:
         return len(self.luma)
@@ -110,7 +112,20 @@ class Thumbnails:
         return np.asarray(spreads - 2 * self.covariance[one, other]).clip(0)
 
     def mismatch(self, one: int, other: int) -> float:
-        return mismatch(lit_part(self.luma[[one, other]]))
+        """What neither motion nor lighting explains between two frames: 0 for one view, about 0.9 for two."""
+        pair = self.luma[[one, other]]
+        a, b = map(_normalised, pair[:, *lit_box(pair)])
+        return _residual(a, b, _optical_flow().calc(a, b, None)) / _USUAL_CONTRAST
+
+    def scene_change(self, one: int, other: int, box: Box | None = None) -> float:
+        """About 1 or more for two scenes. Fast action changes the shapes too, but motion still explains its colours."""
+        box = box or lit_box(self.grey[[one, other]])
+        yuv = (np.dstack([self.grey[at], *self._chroma[at].repeat(2, 1).repeat(2, 2)])[box] for at in (one, other))
+        pair = np.stack([cv2.resize(picture, _FLOW_SIZE, interpolation=cv2.INTER_AREA) for picture in yuv])
+        a, b = map(_normalised, pair[..., 0])
+        flow, colours = _optical_flow().calc(a, b, None), pair * _YUV_WEIGHTS
+        spread = float(colours.std(axis=(1, 2)).mean()) + 2
+        return min(1.5 * _residual(a, b, flow) / _USUAL_CONTRAST, _residual(colours[0], colours[1], flow) / spread)
 
     def travel(self, one: int, other: int) -> float:
         """How far the average pixel moves between two frames, as a share of the picture's side."""
@@ -118,12 +133,10 @@ class Thumbnails:
         return float(np.hypot(*flow.T).mean())
 
 
-def mismatch(pair: Pixels) -> float:
-    """What neither motion nor lighting explains between two pictures: 0 for one view, about 0.9 for two."""
-    a, b = map(_normalised, pair)
-    flow = _optical_flow().calc(a, b, None)
+def _residual(a: Pixels, b: Pixels, flow: Floats) -> float:
+    """The mean difference that is left once the motion is undone."""
     moved = cv2.remap(b, flow + _FLOW_GRID, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-    return float(min(cv2.norm(a, moved, cv2.NORM_L1), cv2.norm(a, b, cv2.NORM_L1)) / a.size / _USUAL_CONTRAST)
+    return float(min(cv2.norm(a, moved, cv2.NORM_L1), cv2.norm(a, b, cv2.NORM_L1)) / a.size)
 
 
 def _normalised(picture: Pixels) -> Pixels:
