@@ -7,18 +7,12 @@ from collections.abc import Collection, Iterator, Sequence
 import sentencex  # type: ignore[import-untyped]
 
 from clipmill.clip import Token
+from clipmill.recipes.refusals import QUOTED
 
 LONGEST_CLAIM_BYTES = 600
 _BREAKS = (re.compile(r"[;；\n]\s*"), re.compile(r"(?:,\s|[，、])\s*"), re.compile(r"\s+"))
 _LIST_MARK = re.compile(r"\A(?:[-*•]|\d+[.)])\s+")
-# sentencex takes any apostrophe that begins a word, and a mark for inches, for the start of a quotation.
-_NO_QUOTE = re.compile(r"""
-    (?<!\w)['‘](?=n\b|\d\ds|[a-z\d](?![^'’]*[^s'’]['’](?!\w)))  # unless a mark follows that is no possessive's
-    | (?<=\bn)['’]
-    | (?<=\d)"
-    | ("[^"]*")  # a quotation, which may end in a digit
-""", re.VERBOSE)  # fmt: skip
-_BRACKETS = str.maketrans("『』【】〈〉〔〕", "「」《》《》《》")  # it knows only the latter
+_QUOTES = re.compile(f"{QUOTED.pattern}|['‘’\"]")
 # A tokenizer without these words begins them with one letter.
 _YES = frozenset({"yes", "y", "是", "是的", "对"})
 _NO = frozenset({"no", "n", "否", "不", "不是"})
@@ -60,7 +54,8 @@ def _claim_in(piece: str) -> str | None:
 
 def _pieces(text: str) -> Iterator[str]:
     """They join up to the text. A sentence that is too long for one claim is cut, between clauses if it has any."""
-    masked, start = _NO_QUOTE.sub(lambda found: found[1] or "_", text).translate(_BRACKETS), 0
+    # sentencex knows only some quotation marks, and takes an apostrophe or a mark for inches for one.
+    masked, start = _QUOTES.sub(lambda found: f"“{found[0][1:-1]}”" if found[0][1:] else "_", text), 0
     for part in sentencex.segment("en", masked):  # its rules for English know every script's full stops
         sentence = text[start : (start := start + len(part))]
         while len(sentence.encode()) > LONGEST_CLAIM_BYTES:

@@ -2,9 +2,11 @@
 
 import re
 
-_QUOTED = re.compile(
-    r"""(?<!\d)"[^"]*"|“[^“”]*”|„[^„“”]*[“”]|「[^「」]*」|『[^『』]*』|«[^«»]*»|《[^《》]*》"""
-    r"""|(?<![a-zA-Z\d])['‘](?!n\b|\d\ds)(?:[^'‘’]|(?<=[a-zA-Z])['’](?=[a-z]))+['’](?![a-zA-Z])"""
+QUOTED = re.compile(
+    r"""(?<!\d)"[^"]*"|“[^“”]*”|„[^„“”]*[“”]|「[^「」]*」|『[^『』]*』|«[^«»]*»|《[^《》]*》|【[^【】]*】|〈[^〈〉]*〉|〔[^〔〕]*〕"""
+    # An apostrophe may stand for letters, and one in a later sentence for a possessive: `at 'em. The girls' hats`.
+    r"""|(?<![a-zA-Z\d])['‘](?!n\b|\d\ds|[a-z][^'’.!?]*[.!?] [^'’]*s['’])"""
+    r"""(?:[^'‘’]|(?<=[a-zA-Z])['’](?=[a-z]))+['’](?![a-zA-Z])"""
 )
 _VIDEO = r"(?:actual |attached |uploaded )?(?:video|image|clip|footage|media|attachment)s?"
 _VIDEOS = rf"{_VIDEO}(?: (?:file|content|input|data|frame)s?)?(?: or \w+)?"
@@ -54,7 +56,7 @@ def declines(text: str) -> bool:
 
 
 def unquoted(text: str) -> str:
-    return _QUOTED.sub("", text)
+    return QUOTED.sub("", text)
 
 
 def plain(text: str) -> str:

@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 _SRGB, PQ, HLG = 13, 16, 18  # transfer characteristics, as H.273 numbers them
 
-_LEVELS = 4096
 _WHITE_NITS = 203  # the reference white of BT.2408
 _PEAK = 1000 / _WHITE_NITS
 _KNEE = 0.5  # light below this share of white is left as it is
@@ -29,11 +28,8 @@ def to_bt709(rgb: NDArray[np.uint16], transfer: int, primaries: int) -> NDArray[
         primaries = _BT2020
     if primaries in WIDE_PRIMARIES:
         light = np.maximum(light @ np.array(WIDE_PRIMARIES[primaries], np.float32).T, 0)
-    if transfer not in (PQ, HLG):
-        signal = np.minimum(light, 1) ** (1 / 2.4)
-        if transfer == _SRGB:
-            signal = np.where(light > 0.0031308, 1.055 * signal - 0.055, 12.92 * light)
-        return np.asarray(signal * 255 + 0.5).astype(np.uint8).reshape(rgb.shape)
+    if transfer not in (PQ, HLG):  # back along the same curve, by the light halfway between each two of 256 levels
+        return np.asarray(np.searchsorted(_light(transfer, 511)[1::2], light), np.uint8).reshape(rgb.shape)
     # All three channels are dimmed alike, so that highlights keep their hue.
     brightest = np.maximum(np.maximum(light[:, 0], light[:, 1]), np.maximum(light[:, 2], _KNEE))
     over = (brightest - _KNEE) / (1 - _KNEE)
@@ -42,9 +38,9 @@ def to_bt709(rgb: NDArray[np.uint16], transfer: int, primaries: int) -> NDArray[
 
 
 @cache
-def _light(transfer: int) -> NDArray[np.float32]:
+def _light(transfer: int, levels: int = 4096) -> NDArray[np.float32]:
     """Each level's light in units of white, or for HLG as a share of the scene's peak."""
-    signal = np.linspace(0, 1, _LEVELS)
+    signal = np.linspace(0, 1, levels)
     if transfer == HLG:
         light = np.where(signal <= 0.5, signal**2 / 3, (np.exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12)
     elif transfer == PQ:
