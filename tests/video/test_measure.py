@@ -42,6 +42,8 @@ def fog(speed, contrast):
     [
         (view(4, "320:240:40*t:0") + ",format=rgb24,lutrgb=r=0:g=val/20:b=40+val/3", 0, 0),
         (view(4, "320:240:40*t:0") + ",format=rgb24,lutrgb=r=20+val/6:g=0:b=0", 0, 0),
+        (view(4, "320:240:4*t:0") + ",format=rgb24,lutrgb=r=0:g=0:b=30+val/8", 0, 0),
+        (view(4) + ",format=rgb24,lutrgb=r=0:g=0:b=30+val/4,format=yuv420p,noise=alls=6:allf=t", 0, 1),
         (lamps("320x240", "0xffe0a0", 4) + "[a];color=white:s=4x4:r=4[b];[a][b]overlay=30+80*t:200", 0, 0),
         (lamps("960x540", "red", 4), 0, 1),
         (lamps("320x240", "blue", 6) + ",noise=alls=6:allf=t", 0, 1),

@@ -26,6 +26,7 @@ class Meter:
     def __init__(self) -> None:
         self._frames: list[NDArray[np.uint8]] = []
         self._black: list[bool] = []
+        self._colour = np.zeros(3)
 
     def see(self, rgb: NDArray[np.uint8]) -> None:
         # Taking some rows costs a fraction of averaging them all.
@@ -34,14 +35,16 @@ class Meter:
         )
         self._frames.append(np.asarray(luma))
         self._black.append(is_black(rgb))
+        self._colour += rgb[::32, ::32].mean(axis=(0, 1))
 
     def measurements(self) -> Measurements:
         whole = np.stack(self._frames)
         frames = np.ascontiguousarray(without_borders(whole))
         pixels, pairs = frames[0].size, max(len(frames) - 1, 1)
         changes = np.maximum(frames[1:], frames[:-1]) - np.minimum(frames[1:], frames[:-1])
-        # A black frame's grain is no change.
-        still = still_pairs(frames * ~np.array(self._black)[:, None, None] if any(self._black) else frames)
+        # A black frame's grain is no change, and grey shows only a part of what changes in red or blue light.
+        gain = np.uint8(2 if self._colour.max() > 2 * (self._colour @ (0.3, 0.59, 0.11)) else 1)
+        still = still_pairs(np.minimum(frames, 255 // gain) * (gain * ~np.array(self._black))[:, None, None])
         return Measurements(
             black_share=round(fmean(self._black), 4),
             still_share=round(still / pairs, 4),
