@@ -25,7 +25,7 @@ import av
 import numpy as np
 import pyarrow.parquet as pq
 
-from clipmill.dataset.duplicates import keepers
+from clipmill.dataset.near_hashes import keepers
 from clipmill.video.image.perceptual_hash import BITS, NEAR_DUPLICATE_BITS
 from tests.support.decoding import ffmpeg
 from tests.support.packing import labelled

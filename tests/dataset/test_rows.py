@@ -10,7 +10,7 @@ from tests.support.campaigns import result
 
 def test_a_signed_url_in_the_metadata_stays_out_of_the_set():
     labelled = Result(**result("a", metadata={"thumbs": ["https://host/a.jpg?size=2&X-Amz-Signature=secret"], "n": 7}))
-    clip = PlannedClip("a", "", None, "", None, labelled.to_json().decode())
+    clip = PlannedClip("a", "", None, "", labelled.to_json().decode())
     row = relabelled({"result": clip.doc, "seconds": 1}, 0, clip, Options(text="{caption} {metadata.thumbs}"))
     assert "secret" not in json.dumps(row)
     assert json.loads(row["result"])["metadata"] == {"thumbs": ["https://host/a.jpg?size=2"], "n": 7}

@@ -70,9 +70,10 @@ def summary(out):
     """All that does not depend on which shard a clip is in."""
     rows = sorted((row | {"shard": None} for row in index(out.parent)), key=lambda row: row["key"])
     files = sorted(path.name for path in out.rglob("*") if path.is_file() and "-0000" not in path.name)
+    files = [name for name in files if name != "metadata.parquet" and not name.startswith("compared-")]
     lists = [sorted((out / name).read_text().splitlines()) for name in ("failed.jsonl", "duplicates.jsonl")]
     clips = sorted(loaded(out), key=lambda clip: clip[0])
-    return clips, rows, [name for name in files if name != "metadata.parquet"], lists
+    return clips, rows, files, lists
 
 
 @pytest.fixture(scope="module")
@@ -192,6 +193,26 @@ def test_a_stored_set_is_updated_without_its_source(tmp_path, monkeypatch, reads
     assert "0 to add, 1 to rewrite" in clipmill(None, "pack", "labels.jsonl", "--out", "set", "--update").stdout
     assert [(row["text"], same) for _, _, row, same, _ in loaded(Path("set"))] == [("Redone.", video)]
     assert not reads
+
+
+@pytest.mark.parametrize("parts", [["0/1"], ["1/2", "0/2"]])
+def test_a_half_finished_set_of_version_1_is_resumed(tmp_path, monkeypatch, reads, parts):
+    """One of two parts had run. The other was killed after it wrote a shard, and before that shard's record."""
+    monkeypatch.chdir(shutil.copytree(SAMPLE.with_name("pack-v1-unfinished"), tmp_path / "sample"))
+    for number in range(3):
+        write_video(Path(f"{number}.mp4"), 12, paint=patterned(number))
+    begun, done = contents(Path("set/train")), {job_id for job_id, *_ in loaded(Path("set"))}
+    Path("set/validation").mkdir(exist_ok=True)
+    shutil.copy(next(Path("set/train").iterdir()), "set/validation/validation-000000.tar")
+    Path("set/validation/.validation-000001.tar.0123abcd.partial").write_bytes(b"half")
+    command = ["pack", "labels.jsonl", "--shard-size", 2, "--validation", 0.3]
+    assert [clipmill(None, *command, "--out", "set", "--part", part).exit_code for part in parts] == [0] * len(parts)
+    assert (len(begun), len(reads), done & set(reads)) == (3, 9 - len(done), set())
+    assert begun.items() <= contents(Path("set/train")).items()
+    clipmill(None, *command, "--out", "fresh")
+    assert contents(Path("set")).keys() == contents(Path("fresh")).keys()
+    assert [clip[:3] for clip in loaded(Path("set"))] == [clip[:3] for clip in loaded(Path("fresh"))]
+    assert pq.read_table("set/index.parquet") == pq.read_table("fresh/index.parquet")
 
 
 def test_a_shard_of_version_1_that_is_cut_off_is_mended(tmp_path, monkeypatch):

@@ -82,7 +82,7 @@ def main(
         str | None, typer.Option(metavar="TASK", help="Cut one clip for each event of this task, with its text.")
     ] = None,
     drop_duplicates: Annotated[
-        bool, typer.Option("--drop-duplicates", help="Keep one clip of each group that looks the same.")
+        bool, typer.Option("--drop-duplicates", help="Keep only the best copy of the same footage.")
     ] = False,
     validation: Annotated[
         float,
@@ -138,7 +138,8 @@ def main(
                 refuse_mass_removal(changes, out)
         packed = packing.run(share, partial(_estimate, references) if references else None)
     earlier = f", {packed.resumed:,} of them earlier" if packed.resumed else ""
-    print(f"{out}: {packed.clips:,} packed{earlier}" + drop_duplicates * f"; {packed.duplicates:,} near-duplicates")
+    copies = f"; {packed.duplicates:,} near-duplicates" if drop_duplicates or packed.duplicates else ""
+    print(f"{out}: {packed.clips:,} packed{earlier}{copies}")
     if packed.shards_left:
         print(f"shards left to other parts: {packed.shards_left:,}; the last part to end writes the index and the card")
     if packed.failed:

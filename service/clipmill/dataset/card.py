@@ -98,8 +98,8 @@ class Card:
         if encoding.crop_borders:
             yield "Black borders are cropped."
         if options.validation:
-            yield "No source video is in both splits."
-        if options.drop_duplicates:
+            yield "No source video is in both splits, nor is a clip and a copy of it that was found."
+        if options.drop_duplicates or dropped:
             yield f"Near-duplicates that were dropped: {dropped:,}. `{DUPLICATES}` lists them."
         yield f"Clips that could not be cut: {failed:,}. `{FAILED}` lists them."
 

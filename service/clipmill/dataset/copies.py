@@ -1,95 +1,109 @@
-"""Among clips whose hashes are near, tell the copies from the other takes of a scene, by their frames."""
+"""Choose which clips of the same footage stay. A copy gives way only to a clip that it was compared with."""
 
-import asyncio
-import pickle
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from itertools import islice
 from typing import NamedTuple
 
-import numpy as np
-
-from clipmill.clip import Span
 from clipmill.concurrency import gather
-from clipmill.dataset.cutting import Cutter, NotCut, spooling
+from clipmill.dataset.comparing import Comparer
+from clipmill.dataset.facts import docs_of
+from clipmill.dataset.record import PACKED
+from clipmill.dataset.sides import across
+from clipmill.labels.reading import Labels
 from clipmill.schema.result import Result
-from clipmill.video.cut import Encoding, Likeness, WrongShape, hash_of, likeness, same_footage
 from clipmill.video.image.perceptual_hash import distance
 
-# Thousands of takes from one camera are one group, so a clip is compared in full only with those nearest to it.
-_NEAREST = 8
-_POOLED = 4  # pixels each way, to find those
+# By how much a clip's score for an overlay, or its share of bars, must exceed a copy's to count.
+_MORE_OVERLAY, _MORE_BARS = 0.3, 0.05
+_TRIED_AT_ONCE = 1000
 
 
-class Verdict(NamedTuple):
-    kept: str | None = None  # the job that the clip is a copy of
-    distance: int | None = None
-    final: bool = True  # False if a clip that it may be a copy of could not be read
+class Original(NamedTuple):
+    """What a dropped copy gives way to."""
+
+    kept: str  # its job id
+    distance: int | None  # between their hashes
 
 
-@dataclass
-class _Kept:
-    result: Result
-    likeness: Callable[[], bytes]
-    fault: NotCut | None = None
-    tried: bool = False
+class _Rival(NamedTuple):
+    job_id: str
+    hash: str | None
+    packed: bool
+    copies: list[int]
 
 
-async def find_copies(
-    groups: Iterator[list[Result]], cutter: Cutter, encoding: Encoding, advance: Callable[[], object]
-) -> dict[str, Verdict]:
-    """By job id. Each group begins with its best clip. A copy gives way only to a better clip that can be cut."""
-    verdicts: dict[str, Verdict] = {}
-    trial = replace(encoding, preset="ultrafast")
-
-    async def look_at(result: Result) -> Likeness | NotCut:
-        return await cutter.run(result, partial(likeness, Span(result.start_frame, result.end_frame)))
-
-    async def original(seen: Likeness, candidates: list[_Kept]) -> _Kept | None:
-        for kept in candidates:
-            if same_footage(seen, pickle.loads(kept.likeness())):
-                if not kept.tried:
-                    cut = await cutter.cut(kept.result, trial)
-                    kept.tried, kept.fault = True, cut if isinstance(cut, NotCut) else None
-                if not kept.fault:
-                    return kept
-        return None
-
-    async def judge(group: list[Result]) -> None:
-        stay: list[_Kept] = []
-        outlines, final = np.empty((0, 0), np.int16), True
-        with spooling() as spool:
-            for some in (group[start : start + cutter.at_once] for start in range(0, len(group), cutter.at_once)):
-                for result, seen in zip(some, await gather(map(look_at, some)), strict=True):
-                    advance()
-                    if isinstance(seen, NotCut):
-                        verdicts[result.job_id] = Verdict(final=(final := False))
-                        continue
-                    outline = _outline(seen)
-                    outlines = outlines if stay else np.empty((len(group), len(outline)), np.int16)
-                    nearest = await asyncio.to_thread(_nearest, outline, outlines[: len(stay)])
-                    if kept := await original(seen, candidates := [stay[at] for at in nearest]):
-                        bits = distance(str(hash_of(result)), str(hash_of(kept.result)))
-                        verdicts[result.job_id] = Verdict(kept.result.job_id, bits, final)
-                        continue
-                    final &= all(not each.fault or each.fault.code == WrongShape.code for each in candidates)
-                    verdicts[result.job_id], outlines[len(stay)] = Verdict(final=final), outline
-                    stay.append(_Kept(result, spool(pickle.dumps(seen))))
-
-    async def take_groups() -> None:
-        for group in groups:
-            await judge(group)
-
-    await gather(take_groups() for _ in range(cutter.at_once // 2))
-    return verdicts
+CanBeCut = Callable[[Result], Awaitable[bool]]
 
 
-def _outline(seen: Likeness) -> np.ndarray:
-    moments, side = seen.frames.shape[:2]
-    cells = seen.frames.reshape(moments, side // _POOLED, _POOLED, side // _POOLED, -1)
-    return np.asarray(cells.mean(axis=(2, 4)), np.int16).ravel()
+async def drop_copies(labels: Labels, comparer: Comparer, clips: str, can_be_cut: CanBeCut) -> dict[str, Original]:
+    """By job id, for the footage of this query and for all that copies join it to."""
+    scratch, cuttable = labels.scratch, dict[int, bool]()
+    while True:
+        joined = f"{clips} UNION SELECT other FROM joined JOIN copies ON footage = one"
+        scratch.table("reached", f"WITH RECURSIVE joined (footage) AS ({joined}) FROM joined")
+        if await comparer.compare("FROM candidates WHERE one IN (FROM reached) OR other IN (FROM reached)"):
+            continue
+        rivals = _rivals(labels, "(FROM copies WHERE one IN (FROM reached))", packed_first=False)
+        kept = await _settled(labels, rivals, cuttable, can_be_cut)
+        # A clip with hundreds of copies met only some. Those that are left must meet each other.
+        left = {(kept[one], kept[other]) for one, rival in rivals.items() for other in rival.copies}
+        comparer.propose((one, other) for one, other in left if one < other)
+        if not await comparer.compare("SELECT one, other FROM proposed"):
+            return _originals(rivals, kept)
 
 
-def _nearest(outline: np.ndarray, others: np.ndarray) -> list[int]:
-    """In the order of their merit."""
-    return sorted(np.abs(others - outline).max(axis=1).argsort(kind="stable")[:_NEAREST].tolist())
+async def drop_leaks(labels: Labels, can_be_cut: CanBeCut) -> dict[str, Original]:
+    """Of a clip and its copy whose videos have to stay on different sides, the one that came later."""
+    rivals = _rivals(labels, f"({across('copies')})", packed_first=True)
+    return _originals(rivals, await _settled(labels, rivals, {}, can_be_cut))
+
+
+def _rivals(labels: Labels, copies: str, *, packed_first: bool) -> dict[int, _Rival]:
+    """By their footage, from the best: with no overlay or bars, then the largest, then the longest."""
+    rows = labels.scratch.query(f"""
+        SELECT footage, job_id, hash, job_id IN (SELECT job_id FROM stored WHERE code = '{PACKED}') AS packed, others
+        FROM facts JOIN (
+            SELECT one AS footage, list(DISTINCT other) AS others, bool_or(cropped > 0) AS shows_less,
+                bool_or(stamped > 0 OR stamped = 0 AND coalesce(a.overlay - b.overlay > {_MORE_OVERLAY}, false))
+                    AS covered,
+                bool_or(coalesce(a.bars - b.bars > {_MORE_BARS}, false)) AS barred
+            FROM {copies} JOIN facts a ON a.footage = one JOIN facts b ON b.footage = other GROUP BY one
+        ) USING (footage)
+        ORDER BY {"packed DESC," * packed_first} covered, barred, pixels DESC, round(seconds, 1) DESC, shows_less,
+            frames DESC, job_id
+    """)
+    return {footage: _Rival(*rest) for footage, *rest in rows}
+
+
+async def _settled(
+    labels: Labels, rivals: Mapping[int, _Rival], cuttable: dict[int, bool], can_be_cut: CanBeCut
+) -> dict[int, int]:
+    """As `_keepers`. Each clip that others give way to is tried first, and `cuttable` gets the outcome."""
+    while True:
+        kept = _keepers(rivals, [clip for clip, can in cuttable.items() if not can])
+        relied_on = {keeper for clip, keeper in kept.items() if keeper != clip}
+        if not (untried := [clip for clip in relied_on - cuttable.keys() if not rivals[clip].packed]):
+            return kept
+        labels.scratch.store("untried", zip(untried), footage=int)
+        rows = labels.scratch.query(f"FROM {docs_of(labels, 'SELECT footage FROM untried')}")
+        while some := dict(islice(rows, _TRIED_AT_ONCE)):
+            outcomes = await gather(can_be_cut(Result.model_validate_json(doc)) for doc in some.values())
+            cuttable.update(zip(some, outcomes, strict=True))
+
+
+def _keepers(rivals: Mapping[int, _Rival], unfit: Iterable[int]) -> dict[int, int]:
+    """For each clip, itself or the best of its copies that stays. So no chain of overlapping clips becomes one."""
+    kept, passed_over = dict[int, int](), set(unfit)
+    for clip, rival in rivals.items():
+        if kept.setdefault(clip, clip) == clip and clip not in passed_over:
+            for copy in rival.copies:
+                kept.setdefault(copy, clip)
+    return kept
+
+
+def _originals(rivals: Mapping[int, _Rival], kept: Mapping[int, int]) -> dict[str, Original]:
+    pairs = ((rivals[clip], rivals[keeper]) for clip, keeper in kept.items() if keeper != clip)
+    return {
+        copy.job_id: Original(its.job_id, distance(copy.hash, its.hash) if copy.hash and its.hash else None)
+        for copy, its in pairs
+    }

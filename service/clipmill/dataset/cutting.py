@@ -15,7 +15,7 @@ from clipmill.schema.result import Result
 from clipmill.schema.timed import TimedText
 from clipmill.settings import Settings
 from clipmill.video import DecoderPool
-from clipmill.video.cut import Cut, Encoding, cut_clip
+from clipmill.video.cut import Cut, Encoding, SourceChanged, WrongShape, cut_clip
 from clipmill.video.pool.cores import granted_cores
 
 if TYPE_CHECKING:
@@ -45,8 +45,11 @@ class Cutter:
         self._loaders: dict[bool, FrameLoader] = {}
 
     async def cut(self, result: Result, encoding: Encoding, event: TimedText | None = None) -> Cut | NotCut:
-        cut = await self.run(result, partial(cut_clip, result, encoding, event=event))
-        return cut if isinstance(cut, Cut | NotCut) else NotCut(cut.code, str(cut))
+        return await self.read(result, partial(cut_clip, result, encoding, event=event))
+
+    async def read(self, result: Result, work: Callable[["Video"], _T | SourceChanged | WrongShape]) -> _T | NotCut:
+        found = await self.run(result, work)
+        return NotCut(found.code, str(found)) if isinstance(found, SourceChanged | WrongShape) else found
 
     async def run(self, result: Result, work: Callable[["Video"], _T]) -> _T | NotCut:
         async with self._turn:

@@ -2,12 +2,8 @@
 
 import json
 import os
-from collections.abc import Iterator
 from urllib.parse import unquote
 
-import numpy as np
-
-from clipmill.dataset.duplicates import keepers
 from clipmill.dataset.options import Options
 from clipmill.dataset.template import template_of
 from clipmill.errors import ConfigError
@@ -23,6 +19,11 @@ from clipmill.video.image.perceptual_hash import BITS
 
 DRAWS = 2**56
 _EVENT = {"start_seconds": "DOUBLE", "end_seconds": "DOUBLE", "text": "VARCHAR"}
+_DETAILS = {
+    "video": {"width": "BIGINT", "height": "BIGINT", "start_seconds": "DOUBLE", "end_seconds": "DOUBLE"},
+    "measurements": {"hash": "VARCHAR", "border_share": "DOUBLE"},
+    "scores": "MAP(VARCHAR, STRUCT(overlay DOUBLE))",
+}
 _PLAIN_URL = r"([a-z][a-z0-9]*://|/)?(\w[^/%#]*/)*\w[^/%#]*\w"  # one that `source_name` would leave as it is
 
 
@@ -32,8 +33,7 @@ def define_clips(labels: Labels, options: Options) -> None:
     - `source`, and the `draw` from its name or from its value for `--split-by`, which is below DRAWS;
     - `digest`, of the whole row;
     - `event_ids`, what each of its packed clips adds to the job id. With `--events`, a row without any is left out;
-    - `look`, the same for clips that may be copies of each other, and `merit`, their order from the best;
-    - `rivals`, a digest of the clip's footage and that of the better ones. It is null if there are none.
+    - `footage`, a number that stands for the job and its frames, and what tells the better of two copies.
     """
     scratch = labels.scratch
     scratch.append("facts", _facts(labels.name, options))
@@ -43,25 +43,23 @@ def define_clips(labels: Labels, options: Options) -> None:
     scratch.store("sources", ((url, source_name(url)) for (url,) in scratch.query(odd)), url=str, name=str)
     values = scratch.query("SELECT DISTINCT grouping FROM facts WHERE grouping IS NOT NULL")
     scratch.store("groups", ((value, str(json.loads(value))) for (value,) in values), grouping=str, name=str)
-    alike = _alike(scratch) if options.drop_duplicates and labels.tally.chosen else ()
-    scratch.store("alike", alike, clip=int, look=int)
-    scratch.table(
-        "looks",
-        """SELECT clip AS position, look, alike.position AS merit, CASE WHEN row_number() OVER w > 1 THEN bit_xor(
-            md5_number_lower(concat_ws(' ', job_id, url, start_frame, frames, hash))
-        ) OVER w END AS rivals
-        FROM facts JOIN alike ON clip = facts.position WINDOW w AS (PARTITION BY look ORDER BY alike.position)""",
-    )
     scratch.view(
         "clips",
-        """SELECT facts.*, look, merit, rivals, coalesce(sources.name, url) AS source,
+        """SELECT facts.*, coalesce(sources.name, url) AS source,
             ('0x' || right(sha256(coalesce(groups.name, source)), 14))::BIGINT AS draw
-        FROM facts LEFT JOIN looks USING (position) LEFT JOIN sources USING (url) LEFT JOIN groups USING (grouping)""",
+        FROM facts LEFT JOIN sources USING (url) LEFT JOIN groups USING (grouping)""",
     )
     _check_text(labels, options.wording)
     if options.split_by:
         _check_groups(labels, options.split_by)
-    _warn_of_repeats(scratch)
+    if not options.drop_duplicates:
+        _warn_of_repeats(scratch)
+
+
+def docs_of(labels: Labels, footage: str) -> str:
+    """A subquery with the `footage` that a query gives, and the `doc` of each."""
+    wanted = f"(SELECT position, footage FROM facts WHERE footage IN ({footage}))"
+    return f"(SELECT footage, doc FROM {labels.name} JOIN {wanted} USING (position))"
 
 
 def timed_tasks(scratch: Scratch) -> list[str]:
@@ -98,7 +96,6 @@ def _facts(labels: str, options: Options) -> str:
         lacks = f"CASE WHEN NOT {has_text} THEN {literal(task)} END"
     grouping = f"""nullif(fields(doc -> 'metadata')[{literal(key)}]::VARCHAR, '""')""" if key else "NULL"
     hashed = f"nullif(regexp_extract(typed.details.measurements.hash, '^[0-9a-f]{{{BITS // 4}}}$'), '')"
-    seen = {"video": {"width": "BIGINT", "height": "BIGINT"}, "measurements": {"hash": "VARCHAR"}}
     lists = f"""[
         {{'task': pair[1], 'timed': {_is_timed("value_of(doc, pair[1])")}}}
         FOR pair IN list_zip(json_keys(doc), json_type(doc, '$.*')) IF pair[2] = 'ARRAY'
@@ -107,10 +104,13 @@ def _facts(labels: str, options: Options) -> str:
         SELECT {lists} AS lists, {_event_ids(options.events) if options.events else "['']"} AS event_ids,
             position, job_id, url, start_frame, end_frame + 1 - start_frame AS frames,
             coalesce(typed.details.video.width * typed.details.video.height, 0) AS pixels,
-            {hashed if options.drop_duplicates else "NULL"}::VARCHAR AS hash,
+            typed.details.video.end_seconds - typed.details.video.start_seconds AS seconds,
+            typed.details.measurements.border_share AS bars,
+            list_max([scores.overlay FOR scores IN map_values(typed.details.scores)]) AS overlay, {hashed} AS hash,
+            (md5_number_lower(concat_ws(' ', job_id, url, start_frame, frames, pixels, hash)) >> 1)::BIGINT AS footage,
             {grouping}::VARCHAR AS grouping, {lacks} AS lacks,
             md5_number_lower(doc || if(ends_with(doc, chr(10)), '', chr(10))) AS digest
-        FROM {transformed(labels, {task: "JSON", "details": seen})}
+        FROM {transformed(labels, {task: "JSON", "details": _DETAILS})}
         WHERE len(event_ids) > 0
     """
 
@@ -133,22 +133,6 @@ def _event_ids(task: str) -> str:
     turn = "len([other FOR other IN ids[:n] IF other = id])"
     unique = f"[[id || coalesce('_' || nullif({turn}, 1), '') FOR id, n IN ids] FOR ids IN [{ids}]][1]"
     return f"CASE WHEN {{'task': {literal(task)}, 'timed': true}} IN lists THEN {unique} END"
-
-
-def _alike(scratch: Scratch) -> Iterator[tuple[int, int]]:
-    """Each clip whose hash is near another's, with the best of its group: the largest, and of those the longest."""
-    places, packed = [], bytearray()
-    best_first = "SELECT position, hash FROM facts WHERE hash IS NOT NULL ORDER BY pixels DESC, frames DESC, job_id"
-    for position, hashed in scratch.query(best_first):
-        places.append(position)
-        packed += bytes.fromhex(hashed)
-    if not places:
-        raise ConfigError("--drop-duplicates: no result has details.measurements.hash; label the clips again")
-    if unhashed := scratch.one("SELECT count(*) FROM facts")[0] - len(places):
-        warn(f"clips that stay unchecked for duplicates, since their results have no hash: {unhashed:,}")
-    positions, best = np.array(places), keepers(np.frombuffer(packed, np.uint64).reshape(len(places), -1))
-    shared = np.bincount(best)[best] > 1
-    return zip(positions[shared].tolist(), positions[best[shared]].tolist(), strict=True)
 
 
 def _check_events(labels: Labels, task: str) -> None:
@@ -191,7 +175,7 @@ def _warn_of_repeats(scratch: Scratch) -> None:
     """A clip gets another default id when it is submitted with other tasks, or with its range in another unit."""
     repeats = scratch.query("""
         SELECT sum(count(*) - 1) OVER (), min(job_id), max(job_id) FROM clips
-        WHERE rivals IS NULL AND hash(source, start_frame, frames) IN (
+        WHERE hash(source, start_frame, frames) IN (
             SELECT hash(source, start_frame, frames) FROM clips GROUP BY 1 HAVING count(*) > 1
         ) GROUP BY source, start_frame, frames HAVING count(*) > 1 ORDER BY 2 LIMIT 1
     """)

@@ -1,5 +1,6 @@
 """The folder of a set: its stored options, its records, and the files that an earlier run left."""
 
+import hashlib
 import json
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -9,10 +10,11 @@ from itertools import groupby
 from pathlib import PurePosixPath
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from clipmill.dataset.formats import FORMATS, SHARD_FILE, ShardFile, ShardFiles
 from clipmill.dataset.options import SetFormat
-from clipmill.dataset.record import STATE_VERSION, TRAIN, VALIDATION, Shard, ShardRecord
+from clipmill.dataset.record import COMPARISONS, STATE_VERSION, TRAIN, VALIDATION, Shard, ShardRecord
 from clipmill.dataset.rows import Row
 from clipmill.errors import ConfigError
 from clipmill.storage.output import Location
@@ -20,6 +22,7 @@ from clipmill.storage.output import Location
 CARD, INDEX, FAILED, DUPLICATES = "README.md", "index.parquet", "failed.jsonl", "duplicates.jsonl"
 _STATE = ".pack"
 _RECORD = re.compile(rf"({TRAIN}|{VALIDATION})-(\d+)\.parquet")
+_COMPARED = re.compile(rf"{_STATE}/compared-\w+\.parquet")
 _PARTIAL = re.compile(
     rf"(({TRAIN}|{VALIDATION}|{_STATE})/(.*/)?\.[^/]+|\.({CARD}|{INDEX}|{FAILED}|{DUPLICATES}))\.[0-9a-f]{{8}}\.partial"
 )
@@ -94,6 +97,19 @@ class PackedSet:
 
     def _record_file(self, shard: Shard) -> Location:
         return self.out / _STATE / f"{shard.name}.parquet"
+
+    def comparisons(self) -> Iterator[pa.Table]:
+        for file in (self.out / name for name in self._sizes if _COMPARED.fullmatch(name)):
+            try:
+                yield pq.ParquetFile(pa.BufferReader(file.read_bytes())).read(use_threads=False).cast(COMPARISONS)
+            except (pa.ArrowException, OSError, ValueError):
+                raise ConfigError(f"{file} is damaged; delete it, and its clips are compared again") from None
+
+    def add_comparisons(self, table: pa.Table) -> None:
+        """As a file of their own, since other parts add theirs meanwhile."""
+        pq.write_table(table, file := pa.BufferOutputStream(), compression="zstd")
+        name = hashlib.sha256(content := bytes(file.getvalue())).hexdigest()[:16]
+        (self.out / _STATE / f"compared-{name}.parquet").write_bytes(content)
 
     def holds(self, record: ShardRecord) -> bool:
         """Whether the shard's files had their sizes when this run began. A copy may be cut off, or a file deleted."""

@@ -54,13 +54,13 @@ def finish(
         index.add_key_value_metadata({"clipmill.shapes": json.dumps(card.shapes())})
         failed = [row for row in left_out if row["code"] != DUPLICATE]
         opened(FAILED).writelines(_line(row, "job_id", "url", "code", "message") for row in failed)
-        if options.drop_duplicates:
-            copies = sorted((row for row in left_out if row["code"] == DUPLICATE), key=_by_keeper)
+        copies = sorted((row for row in left_out if row["code"] == DUPLICATE), key=_by_keeper)
+        if copies or options.drop_duplicates:
             opened(DUPLICATES).writelines(_line(row, "job_id", "kept", "distance") for row in copies)
     text = card.text(len(failed), len(left_out) - len(failed), estimate(row["job_id"] for row in left_out))
     (packed.out / CARD).write_bytes(text.encode())
     lists = [f"{split}/{_LIST}" for split in (TRAIN, VALIDATION) if options.format is SetFormat.FOLDER]
-    packed.sweep([*lists, *(path for paths in untidy.values() for path in paths)], live)
+    packed.sweep([DUPLICATES, *lists, *(path for paths in untidy.values() for path in paths)], live)
     for record in packed.records([*untidy]):
         packed.store(replace(record, leftovers=[]))
     return Counter(row["code"] for row in left_out)

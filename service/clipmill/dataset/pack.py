@@ -9,17 +9,21 @@ from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from clipmill.dataset.copies import find_copies
-from clipmill.dataset.cutting import Cutter
+from clipmill.dataset.candidates import define_candidates
+from clipmill.dataset.comparing import Comparer
+from clipmill.dataset.copies import Original, drop_copies, drop_leaks
+from clipmill.dataset.cutting import Cutter, NotCut
 from clipmill.dataset.layout import PackedSet
 from clipmill.dataset.lists import BeingWritten, finish
 from clipmill.dataset.options import Options
 from clipmill.dataset.plan import Plan
 from clipmill.dataset.record import DUPLICATE, PACKED, UNFINISHED, Shard, ShardRecord
+from clipmill.dataset.sides import keep_copies_together
 from clipmill.dataset.update import RESUMED, ShardUpdater, changes_in
 from clipmill.errors import ClipmillError, ConfigError
 from clipmill.labels.reading import Labels
 from clipmill.progress import meter
+from clipmill.schema.result import Result
 from clipmill.settings import Settings
 from clipmill.storage.output import locate
 
@@ -77,7 +81,11 @@ class Packing:
         self._standings: dict[Shard, _Standing] = {}
         self._plan = Plan(labels, options, map(self._noted, self._set.records(self._set.recorded())), update=update)
         self._set.check(self._plan.description, self._plan.long_digest, update=update)
-        self._outdated = [
+        compares = options.drop_duplicates or options.validation
+        self._look_alikes = bool(compares) and define_candidates(labels, required=options.drop_duplicates)
+
+    def _outdated(self) -> list[int]:
+        return [
             place
             for place, (shard, _, digest) in enumerate(self._plan.shards)
             if shard not in self._standings or self._standings[shard].digest != digest
@@ -90,7 +98,7 @@ class Packing:
 
     def changes(self) -> Changes:
         plan, found = self._plan, Counter[str]()
-        for planned, clips in plan.clips([at for at in self._outdated if plan.shards[at].shard in self._standings]):
+        for planned, clips in plan.clips([at for at in self._outdated() if plan.shards[at].shard in self._standings]):
             found += changes_in(self._set.record(planned.shard), clips, self._options, plan.timed)
         codes, removed = plan.arrivals(), plan.departures()
         added, staying, _ = codes.pop("", 0) + codes.pop(UNFINISHED, 0), codes.pop(PACKED, 0), codes.pop(DUPLICATE, 0)
@@ -98,12 +106,12 @@ class Packing:
 
     def run(self, part: Part, estimate: Callable[[Labels, str], str] | None = None) -> Packed:
         """`estimate` gives the card a text about the set's clips, whose job ids are in the table that it is told of."""
-        plan, outdated = self._plan, set(self._outdated)
+        plan = self._plan
         self._set.claim(plan.description)
-        mine = part.of(len(plan.shards))
-        counts = asyncio.run(self._update(mine, outdated))
+        counts = asyncio.run(self._update(part))
+        others = set(self._outdated()).difference(part.of(len(plan.shards)))
         # Each part looks only after its own last shard, so the one that ends last sees them all.
-        awaited = {plan.shards[place].shard: plan.shards[place].digest for place in outdated.difference(mine)}
+        awaited = {plan.shards[place].shard: plan.shards[place].digest for place in others}
         written = self._set.records([shard for shard in self._set.recorded() if shard in awaited])
         left = len(awaited) - sum(record.digest == awaited[record.shard] for record in written)
         clips, resumed = counts.pop(PACKED, 0), counts.pop(RESUMED, 0)
@@ -124,15 +132,13 @@ class Packing:
                 left = 1
         return Packed(clips, resumed, counts.pop(DUPLICATE, 0), counts, left)
 
-    async def _update(self, mine: range, outdated: set[int]) -> Counter[str]:
+    async def _update(self, part: Part) -> Counter[str]:
         plan, counts, due = self._plan, Counter[str](), list[int]()
         async with AsyncExitStack() as pools:
-            cutter, encoding = Cutter(self._settings, pools), self._options.encoding
-            with meter("comparing") as progress:
-                # The lengths are for the events, and not for the clips that are compared.
-                trial = replace(encoding, frames=None) if self._options.events else encoding
-                verdicts = await find_copies(plan.suspects(mine), cutter, trial, progress.update)
-            judged = plan.shards_of(verdicts)
+            cutter = Cutter(self._settings, pools)
+            originals = await self._settle_copies(part, cutter) if self._look_alikes else {}
+            judged = plan.shards_that_differ((copy, original.kept) for copy, original in originals.items())
+            mine, outdated = part.of(len(plan.shards)), set(self._outdated())
             for place in mine:
                 shard = plan.shards[place].shard
                 if place in outdated or shard in judged or not (standing := self._standings[shard]).at_rest:
@@ -140,9 +146,26 @@ class Packing:
                 else:
                     counts += standing.counts + Counter({RESUMED: standing.counts[PACKED]})
             with meter("packing", sum(plan.shards[place].clips for place in due)) as progress:
-                updater = ShardUpdater(self._set, self._options, plan.timed, cutter, verdicts, progress.update)
+                updater = ShardUpdater(self._set, self._options, plan.timed, cutter, originals, progress.update)
                 await updater.run(plan.clips(due), {*self._standings})
         return counts + updater.counts
+
+    async def _settle_copies(self, part: Part, cutter: Cutter) -> dict[str, Original]:
+        """It may move videos to the other side, and so change the plan. Returns the copies that are left out."""
+        plan, options, comparer = self._plan, self._options, Comparer(self._labels, self._set, cutter)
+        # With --events, the lengths are not those of the clips that are compared.
+        lengths = None if options.events else options.encoding.frames
+        trial = replace(options.encoding, preset="ultrafast", frames=lengths)
+
+        async def can_be_cut(result: Result) -> bool:
+            return not isinstance(await cutter.cut(result, trial), NotCut)
+
+        await comparer.thin_crowds()
+        if options.validation and await keep_copies_together(comparer):
+            plan.assign()
+        if options.drop_duplicates:
+            return await drop_copies(self._labels, comparer, plan.footage(part.of(len(plan.shards))), can_be_cut)
+        return await drop_leaks(self._labels, can_be_cut)
 
 
 def refuse_mass_removal(changes: Changes, out: str) -> None:

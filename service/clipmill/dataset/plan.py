@@ -10,17 +10,16 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from functools import reduce
-from itertools import count, groupby, islice
-from operator import itemgetter, xor
+from itertools import count, islice
+from operator import xor
 from typing import Any, NamedTuple
 
-from clipmill.dataset.facts import DRAWS, define_clips, timed_tasks
+from clipmill.dataset.facts import define_clips, timed_tasks
 from clipmill.dataset.options import Options
 from clipmill.dataset.record import PACKED, STATE_VERSION, TRAIN, VALIDATION, Shard, ShardRecord
 from clipmill.dataset.rows import PlannedClip, Row
-from clipmill.errors import ConfigError
+from clipmill.dataset.sides import define_sides
 from clipmill.labels.reading import Labels
-from clipmill.schema.result import Result
 from clipmill.scratch import literal
 
 # Sorting all the results at once would hold up the first shard, and fill TMPDIR.
@@ -41,22 +40,18 @@ class Plan:
         self._labels, self._options, self._scratch = labels, options, labels.scratch
         define_clips(labels, options)
         self.timed = timed_tasks(labels.scratch)
-        recorded: list[Shard] = []
+        self._recorded: list[Shard] = []
 
         def stored() -> Iterator[tuple[Any, ...]]:
             for record in records:
-                recorded.append(record.shard)
+                self._recorded.append(record.shard)
                 yield from ((*record.shard, *member) for member in record.members())
 
-        texts = dict.fromkeys(("job_id", "event_id", "url", "code", "rivals", "kept"), str)
+        texts = dict.fromkeys(("job_id", "event_id", "url", "code", "kept"), str)
         self._scratch.store("stored", stored(), split=str, number=int, **texts)
-        self._assign(self._with_splits(may_shrink=update and bool(recorded)), recorded)
-        sums = self._scratch.query("""
-            SELECT split, number, count(*), sum(digest::HUGEINT + coalesce(rivals, 0))::VARCHAR
-            FROM members GROUP BY ALL
-        """)
-        filled = {Shard(split, number): rest for split, number, *rest in sums}
-        self.shards = [PlannedShard(shard, *filled.get(shard, (0, ""))) for shard in sorted({*recorded, *filled})]
+        if options.validation:
+            define_sides(self._scratch, options, may_shrink=update and bool(self._recorded))
+        self.assign()
 
     @property
     def description(self) -> Row:
@@ -84,7 +79,7 @@ class Plan:
         step = max(_FEWEST_A_SCAN // self._options.shard_size, len(shards) // _MOST_SCANS, 1)
         for some in (shards[start : start + step] for start in range(0, len(shards), step)):
             rows = self._scratch.query(f"""
-                SELECT job_id, event_id, event_place, digest::VARCHAR, rivals::VARCHAR, doc
+                SELECT job_id, event_id, event_place, digest::VARCHAR, doc
                 FROM (SELECT position, doc FROM {self._labels.name}) JOIN {_members_of(some)} USING (position)
                 ORDER BY split, number, {_ORDER}
             """)
@@ -97,30 +92,24 @@ class Plan:
                     ],
                 )
 
-    def suspects(self, places: Sequence[int]) -> Iterator[list[Result]]:
-        """The groups of clips that look alike, each from its best, if one in these shards has yet to be compared."""
-        if not self._options.drop_duplicates:
-            return
-        failed = f"SELECT job_id FROM stored WHERE code <> '{PACKED}'"
-        open_looks = f"""
-            SELECT look FROM {_members_of([self.shards[place] for place in places])}
-            WHERE rivals IS NOT NULL AND (rivals::VARCHAR IS DISTINCT FROM compared OR kept IN ({failed}))
+    def footage(self, places: Sequence[int]) -> str:
+        """A query for that of these shards."""
+        return f"SELECT footage FROM {_members_of([self.shards[place] for place in places])}"
+
+    def shards_that_differ(self, kept: Iterable[tuple[str, str]]) -> set[Shard]:
+        """Those whose records have other copies than these, each given by its job id and that of its original."""
+        self._scratch.store("dropped", kept, job_id=str, original=str)
+        differing = "members LEFT JOIN dropped USING (job_id) WHERE kept IS DISTINCT FROM original"
+        return {Shard(*row) for row in self._scratch.query(f"SELECT DISTINCT split, number FROM {differing}")}
+
+    def assign(self) -> None:
+        """By the sides as they now are. Makes `shards`, and the view `members` of each clip with its shard and with
+        what that shard's record says of it.
         """
-        alike = f"(SELECT position, look, merit FROM looks WHERE look IN ({open_looks}))"
-        rows = self._scratch.query(
-            f"SELECT look, doc FROM {self._labels.name} JOIN {alike} USING (position) ORDER BY look, merit"
-        )
-        for _, group in groupby(rows, itemgetter(0)):
-            yield [Result.model_validate_json(doc) for _, doc in group]
-
-    def shards_of(self, job_ids: Iterable[str]) -> set[Shard]:
-        self._scratch.store("named", zip(job_ids), job_id=str)
-        found = self._scratch.query("SELECT DISTINCT split, number FROM members SEMI JOIN named USING (job_id)")
-        return {Shard(*row) for row in found}
-
-    def _assign(self, clips: str, recorded: list[Shard]) -> None:
-        """Makes the table `members`, of each clip with its shard and with what that shard's record says of it."""
-        scratch, size = self._scratch, self._options.shard_size
+        scratch, size, recorded = self._scratch, self._options.shard_size, self._recorded
+        clips = f"(SELECT *, '{TRAIN}' AS split FROM clips)"
+        if self._options.validation:
+            clips = f"(SELECT *, if(held, '{VALIDATION}', '{TRAIN}') AS split FROM clips JOIN sides USING (draw))"
         most = range(scratch.one("SELECT coalesce(sum(len(event_ids)), 0) FROM facts")[0] // size + 1)
         free = (
             (split, turn, number)
@@ -129,52 +118,28 @@ class Plan:
         )
         scratch.store("free", free, split=str, turn=int, free_number=int)
         made = "\n".join([self._options.text or "", *self.timed])
-        scratch.append(
+        placed = scratch.append(
             "placed",
-            f"""SELECT position, job_id, event_id, event_place, draw, source, start_frame, look, rivals, split, number,
-                code, compared, kept, xor(digest, md5_number_lower({literal(made)} || event_id)) AS digest
+            f"""SELECT position, job_id, event_id, event_place, draw, source, start_frame, footage, split, number,
+                code, kept, xor(digest, md5_number_lower({literal(made)} || event_id)) AS digest
             FROM (SELECT *, unnest(event_ids) AS event_id, unnest(range(len(event_ids))) AS event_place FROM {clips})
             LEFT JOIN (
-                SELECT job_id, event_id, split, number, code, kept, rivals AS compared FROM stored
+                SELECT job_id, event_id, split, number, code, kept FROM stored
                 SEMI JOIN (SELECT job_id, event_id, split, min(number) AS number FROM stored GROUP BY ALL)
                     USING (job_id, event_id, split, number)
             ) USING (job_id, event_id, split)""",
         )
         turn = f"(row_number() OVER (PARTITION BY split ORDER BY {_ORDER}) - 1) // {size} AS turn"
-        scratch.append(
-            "members",
-            f"""FROM placed WHERE number IS NOT NULL UNION ALL BY NAME
+        members = scratch.append(
+            "assigned",
+            f"""FROM {placed} WHERE number IS NOT NULL UNION ALL BY NAME
             SELECT new.* EXCLUDE (turn, number), free_number AS number
-            FROM (SELECT *, {turn} FROM placed WHERE number IS NULL) new JOIN free USING (split, turn)""",
+            FROM (SELECT *, {turn} FROM {placed} WHERE number IS NULL) new JOIN free USING (split, turn)""",
         )
-
-    def _with_splits(self, *, may_shrink: bool) -> str:
-        """The lowest draws go to validation, and each side gets one at least. What has a side keeps it."""
-        scratch = self._scratch
-        if not self._options.validation:
-            return f"(SELECT *, '{TRAIN}' AS split FROM clips)"
-        scratch.append("drawn", "FROM clips")
-        # A clip with rivals may be dropped, and leave its side empty.
-        low, high = scratch.one("SELECT min(draw), max(draw) FROM drawn WHERE rivals IS NULL")
-        if low == high:
-            low, high = scratch.one("SELECT coalesce(min(draw), 0), coalesce(max(draw), 0) FROM drawn")
-        if low == high and not may_shrink:
-            raise ConfigError("--validation needs two source videos, since none may be on both sides; there is one")
-        for key in ("url", "job_id"):
-            sides = "bool_or(split = 'validation') AS held, bool_or(split = 'train') AS trained"
-            found = f"drawn JOIN (SELECT DISTINCT {key}, split FROM stored) USING ({key})"
-            scratch.table(f"by_{key}", f"SELECT draw, {sides} FROM {found} GROUP BY draw")
-        for (url,) in scratch.query("SELECT url FROM drawn JOIN by_url USING (draw) WHERE held AND trained LIMIT 1"):
-            raise ConfigError(
-                f"--split-by now groups {url} with a video of the other split; leave one out, or pack a new set"
-            )
-        drawn_low = f"draw < {round(self._options.validation * DRAWS)}"
-        if low < high:
-            drawn_low = f"({drawn_low} OR draw = {low}) AND draw <> {high}"
-        return f"""(
-            SELECT drawn.*, if(coalesce(by_url.held, by_job_id.held, {drawn_low}), '{VALIDATION}', '{TRAIN}') AS split
-            FROM drawn LEFT JOIN by_url USING (draw) LEFT JOIN by_job_id USING (draw)
-        )"""
+        scratch.view("members", f"FROM {members}")
+        sums = scratch.query("SELECT split, number, count(*), sum(digest::HUGEINT)::VARCHAR FROM members GROUP BY ALL")
+        filled = {Shard(split, number): rest for split, number, *rest in sums}
+        self.shards = [PlannedShard(shard, *filled.get(shard, (0, ""))) for shard in sorted({*recorded, *filled})]
 
 
 def _members_of(shards: Sequence[PlannedShard]) -> str:

@@ -1,4 +1,4 @@
-"""A shard, and the record of what became of its clips. The records are all that `pack` knows of an earlier run."""
+"""A shard, and the record of what became of its clips. They tell `pack` what an earlier run did."""
 
 import json
 from collections import Counter
@@ -15,8 +15,13 @@ TRAIN, VALIDATION = "train", "validation"
 STATE_VERSION = 2
 # What became of a clip that did not fail.
 PACKED, DUPLICATE, UNFINISHED = "packed", "duplicate", "unfinished"
-_MARKS = {"digest": pa.string(), "rivals": pa.string(), "event_id": pa.string(), "offset": pa.float64()}
+_MARKS = {"digest": pa.string(), "event_id": pa.string(), "offset": pa.float64()}
 RECORD_SCHEMA = pa.schema([*INDEX_SCHEMA, *_MARKS.items()])
+COMPARISONS = pa.schema(
+    {"one": pa.int64(), "other": pa.int64(), "same": pa.bool_(), "stamped": pa.int8(), "cropped": pa.int8()},
+    {"clipmill.schema_version": str(STATE_VERSION)},
+)
+"""Pairs of clips, by digests that name neither. `same` is null for a pair that is only proposed."""
 _KEY, _FAILED_KEY = b"clipmill.record", b"clipmill.failed"
 
 
@@ -38,10 +43,10 @@ def identity(row: Row) -> tuple[str, str]:
 class ShardRecord:
     shard: Shard
     rows: pa.Table = field(default_factory=RECORD_SCHEMA.empty_table)
-    """Its part of the index. A row also has the `digest` of its labels, and the `rivals` it was compared with.
-    That of an event has its `event_id`, and the `offset` of its first frame in the labelled clip."""
+    """Its part of the index. A row also has the `digest` of its labels. That of an event has its
+    `event_id`, and the `offset` of its first frame in the labelled clip."""
     left_out: list[Row] = field(default_factory=list)
-    """Its other clips: `job_id`, `url`, `code`, `digest` and `rivals`, with `message` or with `kept` and `distance`."""
+    """Its other clips: `job_id`, `url`, `code` and `digest`, with `message` or with `kept` and `distance`."""
     files: dict[str, int] | None = field(default_factory=dict)
     """The size of each file that is as the rows say, by its path in the set. Version 1 does not tell."""
     leftovers: list[str] = field(default_factory=list)
@@ -54,9 +59,9 @@ class ShardRecord:
     """The tasks for which each clip has a WebVTT file."""
 
     def members(self) -> Iterator[tuple[Any, ...]]:
-        """Each clip's job id, event id, URL, code and rivals, and the job that it is a copy of."""
-        for row in (*self.rows.select(["job_id", "event_id", "url", "rivals"]).to_pylist(), *self.left_out):
-            yield *identity(row), row["url"], row.get("code", PACKED), row.get("rivals"), row.get("kept")
+        """Each clip's job id, event id, URL and code, and the job that it is a copy of."""
+        for row in (*self.rows.select(["job_id", "event_id", "url"]).to_pylist(), *self.left_out):
+            yield *identity(row), row["url"], row.get("code", PACKED), row.get("kept")
 
     def counts(self) -> Counter[str]:
         return Counter({PACKED: len(self.rows)}) + Counter(row["code"] for row in self.left_out)
@@ -74,6 +79,7 @@ class ShardRecord:
         for name, kind in _MARKS.items():
             if name not in rows.column_names:
                 rows = rows.append_column(name, pa.nulls(len(rows), kind))
+        rows = rows.select(RECORD_SCHEMA.names)
         if _KEY not in marks:
             return cls(shard, rows, json.loads(marks[_FAILED_KEY]), files=None)
         return cls(

@@ -47,7 +47,6 @@ class PlannedClip:
     event_id: str  # what the event adds to the job id, from its times. Empty for a whole clip
     event_path: tuple[str, int] | None  # its task, and its place in the answer
     digest: str  # of its labels, and of what is made from them
-    rivals: str | None
     doc: str
 
     @cached_property

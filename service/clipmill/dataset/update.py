@@ -8,7 +8,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from clipmill.concurrency import gather
-from clipmill.dataset.copies import Verdict
+from clipmill.dataset.copies import Original
 from clipmill.dataset.cutting import Cutter, NotCut, Spool, spooling
 from clipmill.dataset.formats import PackedClip, ShardFiles
 from clipmill.dataset.layout import PackedSet
@@ -48,12 +48,12 @@ class ShardUpdater:
         options: Options,
         timed: list[str],
         cutter: Cutter,
-        verdicts: Mapping[str, Verdict],
+        originals: Mapping[str, Original],
         advance: Callable[[], object],
     ) -> None:
         self.counts: Counter[str] = Counter()  # clips by their code, and as RESUMED if their shard stayed as it was
         self._packed, self._options, self._timed, self._cutter = packed, options, timed, cutter
-        self._verdicts, self._advance = verdicts, advance
+        self._originals, self._advance = originals, advance
         self._warned: set[str] = set()
 
     async def run(self, shards: Iterator[tuple[PlannedShard, list[PlannedClip]]], recorded: set[Shard]) -> None:
@@ -85,8 +85,7 @@ class ShardUpdater:
                 pa.Table.from_pylist([clip.row | place | marks for clip, marks in kept], RECORD_SCHEMA),
                 left_out,
                 digest=planned.digest,
-                settled=all(row["code"] in (DUPLICATE, WrongShape.code) for row in left_out)
-                and all(marks["rivals"] == clip.rivals for clip, (_, marks) in zip(clips, outcomes, strict=True)),
+                settled=all(row["code"] in (DUPLICATE, WrongShape.code) for row in left_out),
                 timed=self._timed,
             )
             touched = await asyncio.to_thread(self._write, old, new, [clip for clip, _ in kept], files)
@@ -96,12 +95,10 @@ class ShardUpdater:
         self, clip: PlannedClip, stored: Row, videos: Mapping[str, Callable[[], bytes] | None], spool: Spool
     ) -> tuple[PackedClip | Row, Row]:
         """The clip, or why it is left out; and what the record needs to know it again."""
-        earlier = Verdict(stored.get("kept"), stored.get("distance"))
-        verdict = self._verdicts.get(clip.job_id, earlier) if clip.rivals else Verdict()
         options, offset = self._options, stored.get("offset") or 0
         outcome: PackedClip | Row
-        if verdict.kept is not None:
-            outcome = _left_out(clip, code=DUPLICATE, kept=verdict.kept, distance=verdict.distance)
+        if original := self._originals.get(clip.job_id):
+            outcome = _left_out(clip, code=DUPLICATE, **original._asdict())
         elif (video := videos.get(stored.get("key", ""))) and (row := row_now(clip, stored, options)):
             outcome = PackedClip(row, video, clip.subtitles(self._timed, row["seconds"], offset), _row(stored))
         elif stored.get("code") == WrongShape.code and stored["digest"] == clip.digest:
@@ -115,8 +112,8 @@ class ShardUpdater:
             row, offset = row_of(clip, cut, options), cut.offset
             outcome = PackedClip(row, spool(cut.data.data), clip.subtitles(self._timed, row["seconds"], offset))
         self._advance()
-        marks: Row = {"digest": clip.digest, "rivals": clip.rivals if verdict.final else None}
-        return outcome, marks | ({"event_id": clip.event_id, "offset": offset} if clip.event_id else {})
+        event: Row = {"event_id": clip.event_id, "offset": offset} if clip.event_id else {}
+        return outcome, {"digest": clip.digest, **event}
 
     def _write(self, old: ShardRecord | None, new: ShardRecord, clips: list[PackedClip], files: ShardFiles) -> bool:
         """Returns whether any file had to be written. What has to be deleted waits until no list names it."""

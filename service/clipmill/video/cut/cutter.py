@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from fractions import Fraction
@@ -14,19 +14,16 @@ from av.video.reformatter import ColorRange
 from numpy.typing import NDArray
 
 from clipmill.clip import Span
-from clipmill.errors import Code, JobError
 from clipmill.schema.result import Result
 from clipmill.schema.timed import TimedText
 from clipmill.video.cut.encoder import Encoding, Mp4
 from clipmill.video.cut.picture import Box, Picture, WrongShape
-from clipmill.video.cut.source_check import SourceChanged, SourceCheck
+from clipmill.video.cut.source_check import LabelledFrames, SourceChanged, read_labelled
 from clipmill.video.decode.reader import Reader
 from clipmill.video.decode.sound import sound_frames, sound_track
 from clipmill.video.image.borders import inside_borders
-from clipmill.video.image.transform import Decoded, Orientation, matrix, to_rgb
+from clipmill.video.image.transform import Orientation, matrix, to_rgb
 from clipmill.video.lengths import ROUNDING, fitted, frames_in
-from clipmill.video.pool.heartbeat import heartbeat
-from clipmill.video.sampling import progressive
 from clipmill.video.timeline import Timeline, cut
 from clipmill.video.video import Video
 
@@ -50,42 +47,34 @@ def cut_clip(
 ) -> Cut | SourceChanged | WrongShape:
     """All of the labelled clip, or one of its events."""
     try:
-        return video.read(Span(result.start_frame, result.end_frame), partial(_cut, result, event, encoding, video))
-    except (SourceChanged, WrongShape) as refusal:
+        return read_labelled(result, video, partial(_cut, event, encoding, video))
+    except WrongShape as refusal:
         return refusal
-    except JobError as error:
-        if error.code is not Code.RANGE_OUTSIDE_VIDEO:
-            raise
-        return SourceChanged(error.message)
 
 
-def _cut(
-    result: Result, event: TimedText | None, encoding: Encoding, video: Video, reader: Reader, labelled: Timeline
-) -> Cut:
-    check, source, layout = SourceCheck(result, labelled, video.source.fingerprint), video.container, None
-    frames = _frames_of(event, labelled) if event else labelled
+def _cut(event: TimedText | None, encoding: Encoding, video: Video, labelled: LabelledFrames) -> Cut:
+    reader, source, layout = labelled.reader, video.container, None
+    frames = _frames_of(event, labelled.timeline) if event else labelled.timeline
     if encoding.sound and (track := sound_track(source)):
         layout = "mono" if track.codec_context.layout.nb_channels == 1 else "stereo"
     numbers, times, tick = _schedule(frames, encoding)
-    content = _content(reader, frames) if encoding.crop_borders else None
+    content = _content(labelled, frames) if encoding.crop_borders else None
     picture, copied = Picture.of(reader.opening, content, encoding.size, encoding.multiple_of), False
     if len(numbers) == frames.count and _can_be_copied(video, reader, frames, picture, encoding.fps):
         with closing(source.reopened()) as whole:
             copied = (file := Mp4(picture, frames.tick, layout)).copy(whole, reader.clock(0).origins[0])
     shown = Counter(() if copied else numbers)
-    seen = map(check.see, _decoded(reader, labelled, sorted(shown.keys() | check.numbers)))
-    coming = (decoded for decoded in seen if decoded.number in shown)
+    coming = labelled.decode(shown)
     if copied:
         deque(coming, 0)
     else:
         picture = Picture.of(first := next(coming), content, encoding.size, encoding.multiple_of)
         repeated = (picture.frame(one) for one in chain([first], coming) for _ in range(shown[one.number]))
         (file := Mp4(picture, tick, layout)).encode(repeated, times, encoding)
-    check.finish(partial(_decoded, reader, labelled))
     seconds = float(times[-1] * tick)
     sound = bool(layout and file.add_sound(sound_frames(source, reader, frames.start, seconds, layout)))
     data = np.frombuffer(file.finish(), np.uint8)
-    place = frames.first, frames.last, labelled.seconds(frames.first)
+    place = frames.first, frames.last, labelled.timeline.seconds(frames.first)
     return Cut(data, len(numbers), seconds, picture.box.width, picture.box.height, sound, copied, *place)
 
 
@@ -95,12 +84,6 @@ def _frames_of(event: TimedText, clip: Timeline) -> Timeline:
     if not 0 <= start <= end or start >= clip.duration:
         raise WrongShape(f"the event from {start:g} to {end:g} s is no part of its clip of {clip.duration:.3f} s")
     return cut(clip, Span(start_seconds=clip.start + start, end_seconds=min(clip.start + end, clip.end)))[0]
-
-
-def _decoded(reader: Reader, frames: Timeline, numbers: Sequence[int]) -> Iterator[Decoded]:
-    for decoded in progressive(reader, frames, numbers) if numbers else ():
-        heartbeat()
-        yield decoded
 
 
 def _schedule(frames: Timeline, encoding: Encoding) -> tuple[Sequence[int], Sequence[int], Fraction]:
@@ -119,9 +102,9 @@ def _schedule(frames: Timeline, encoding: Encoding) -> tuple[Sequence[int], Sequ
     return [frames.first + bisect_right(ticks, at, hi=frames.count) - 1 for at in moments], range(count + 1), 1 / fps
 
 
-def _content(reader: Reader, frames: Timeline) -> Box | None:
+def _content(labelled: LabelledFrames, frames: Timeline) -> Box | None:
     """What lies inside the borders that are black in every frame. None if there are none."""
-    coming = _decoded(reader, frames, range(frames.first, frames.last + 1))
+    coming = labelled.decode(range(frames.first, frames.last + 1))
     size = (first := next(coming)).display_size
     pictures = (to_rgb(decoded, size, *size).transpose(2, 0, 1) for decoded in chain([first], coming))
     rows, columns = inside_borders(reduce(np.maximum, channels) for channels in pictures)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from clipmill.dataset.duplicates import distances, keepers
+from clipmill.dataset.near_hashes import distances, keepers
 from clipmill.video.image.perceptual_hash import BITS, NEAR_DUPLICATE_BITS
 
 
