@@ -23,7 +23,9 @@ import av
 from tests.support.decoding import ffmpeg
 
 _SECONDS = 3
-_MODELS = {"embedding": {"kind": "transformers", "model": "google/siglip2-base-patch16-224"}}
+_MODELS = {
+    "embedding": {"kind": "transformers", "model": "google/siglip2-base-patch16-224", "args": {"dtype": "bfloat16"}}
+}
 _RECIPE = "extends: embed\ntasks: {embedding: {embed: {frames: 2}}}\n"
 _TEXT = "drawtext=fontcolor=white:"
 # The videos take each kind's ways in turn.
@@ -95,9 +97,8 @@ def measure(folder):
         found = {video: keeper(video, kind) == keeper(video, "original") for video, its in names if its == kind}
         print(f"{kind:12} {sum(found.values())} of {len(found)}; missed: {[v for v, so in found.items() if not so]}")
     wrong = [copy for copy, original in kept.items() if copy.split("-")[0] != original.split("-")[0]]
-    print(
-        f"dropped for other footage: {wrong}, of {len(names)} clips with {Counter(k for _, k in names)['take']} takes"
-    )
+    takes = sum(kind == "take" for _, kind in names)
+    print(f"dropped for other footage: {wrong}, of {len(names)} clips with {takes} takes")
     print("kept:", dict(Counter(name.split("-", 1)[1] for name in set(kept.values()))), f"{seconds:.0f} CPU-seconds")
 
 

@@ -12,10 +12,13 @@ import pytest
 
 from clipmill.settings.sources import SourceSettings
 from clipmill.storage import output
+from clipmill.video.cut import hash_of
+from clipmill.video.image.perceptual_hash import NEAR_DUPLICATE_BITS, distance
 from tests.support.campaigns import clipmill
 from tests.support.packing import labelled, patterned
+from tests.support.reels import film, scene, write_reel
 from tests.support.sets import IDS, changed, contents, index, pack
-from tests.support.videos import write_video
+from tests.support.videos import Take, write_video
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "pack-v1"
 FORMS = ["webdataset", "videofolder", "folder"]
@@ -163,6 +166,17 @@ def test_a_video_that_was_replaced_and_labelled_again_is_cut_again(tmp_path, rea
         videos += [video for *_, video, _ in loaded(tmp_path / "out")]
     assert "1 to rewrite (1 to cut again)" in run.stdout
     assert len(set(videos)) == 2
+
+
+def test_a_later_pass_that_sampled_other_frames_cuts_nothing_again(tmp_path, reads):
+    path = write_reel(tmp_path / "a.mp4", film(scene(1), 24, pan=0.3))
+    first, later = (labelled(path, planner=Take(count, 64, 64)) for count in (12, 3))
+    assert distance(hash_of(first), hash_of(later)) > NEAR_DUPLICATE_BITS
+    pack(tmp_path, [first])
+    pack(tmp_path, [later], "--update")
+    assert len(reads) == 1
+    replaced = labelled(write_reel(path, film(scene(2), 24, pan=0.3)), planner=Take(12, 64, 64))
+    assert "1 to cut again" in pack(tmp_path, [replaced], "--update", "--dry-run").stdout
 
 
 def test_a_video_that_was_moved_to_fill_a_split_stays_there_with_its_later_clips(tmp_path, results, reads):

@@ -1,6 +1,6 @@
 """Choose which clips of the same footage stay. A copy gives way only to a clip that it was compared with."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from itertools import islice
 from typing import NamedTuple
 
@@ -32,7 +32,7 @@ class _Rival(NamedTuple):
     copies: list[int]
 
 
-CanBeCut = Callable[[Result], Awaitable[bool]]
+CanBeCut = Callable[[Result], Coroutine[None, None, bool]]
 
 
 async def drop_copies(labels: Labels, comparer: Comparer, clips: str, can_be_cut: CanBeCut) -> dict[str, Original]:

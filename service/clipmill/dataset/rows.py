@@ -17,7 +17,7 @@ from clipmill.redact import redact_json
 from clipmill.schema.result import Result
 from clipmill.schema.timed import TimedText, is_timed
 from clipmill.video.cut import Cut, hash_of
-from clipmill.video.image.perceptual_hash import NEAR_DUPLICATE_BITS, distance
+from clipmill.video.image.perceptual_hash import BITS
 
 VERSION = 1
 Row = dict[str, Any]
@@ -37,6 +37,8 @@ INDEX_SCHEMA = pa.schema([*SCHEMA, ("split", pa.string()), ("shard", pa.string()
 
 _SAFE = re.compile(r"[a-z0-9]+(?:[-_][a-z0-9]+)*")
 _LONGEST_KEY = 64
+# A later pass may sample other frames, which changes a hash's other half much. Other footage differs in about 64 bits.
+_AVERAGE_PICTURE, _RESAMPLED_BITS = int("10" * (BITS // 2), 2), 36
 
 
 @dataclass(frozen=True)
@@ -134,7 +136,9 @@ def _same_clip(one: Result, other: Result) -> bool:
     if one.details.video and other.details.video and one.details.video != other.details.video:
         return False
     if (first := hash_of(one)) and (second := hash_of(other)):
-        return distance(first, second) <= (0 if one.details.frames == other.details.frames else NEAR_DUPLICATE_BITS)
+        if one.details.frames == other.details.frames:
+            return first == second
+        return ((int(first, 16) ^ int(second, 16)) & _AVERAGE_PICTURE).bit_count() <= _RESAMPLED_BITS
     return True
 
 

@@ -91,7 +91,7 @@ def align(moments: Pictures, times: Floats, seconds: float, clip: Pictures, star
     if not (possible := 2 * shown.sum(axis=1) > len(times)).any():
         return None
     offsets, numbers, shown = offsets[possible], numbers[possible], shown[possible]
-    middle = np.linspace(*np.transpose([_MIDDLE] * 2), _COARSE_CELLS, axis=1)
+    middle = np.tile(np.linspace(_MIDDLE[0], _MIDDLE[1], _COARSE_CELLS), (2, 1))
     coarse = _centred(_rows(clip, middle))
     energies = (coarse**2).sum(axis=1)
 

@@ -72,4 +72,5 @@ def _slopes(grey: Floats) -> Floats:
 def _around(cells: NDArray[Any], reach: int) -> NDArray[Any]:
     """With a last axis for the cells within this reach of each."""
     padded = np.pad(cells, [(0, 0)] * (cells.ndim - 2) + [(reach, reach)] * 2, mode="edge")
-    return sliding_window_view(padded, (2 * reach + 1,) * 2, axis=(-2, -1)).reshape(*cells.shape, -1)
+    rows = sliding_window_view(padded, 2 * reach + 1, axis=-2)
+    return sliding_window_view(rows, 2 * reach + 1, axis=-2).reshape(*cells.shape, -1)
