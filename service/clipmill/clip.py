@@ -160,7 +160,8 @@ class Utterance:
 
     @property
     def seconds(self) -> float:
-        return len(self.samples) / SOUND_RATE
+        """From the first word to the last."""
+        return self.voiced[-1][1] - self.voiced[0][0]
 
 
 @dataclass(frozen=True)

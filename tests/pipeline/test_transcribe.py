@@ -118,7 +118,7 @@ async def test_speech_without_a_pause_is_cut_to_what_the_model_can_hear_and_none
     await heard(root, tmp_path, Job(url=str(long)), engine := listener())
     lengths = [len(request.sound) / RATE for request in engine.requests]
     assert max(lengths) <= 30
-    assert sum(lengths) == pytest.approx(64.6, abs=0.5)
+    assert sum(lengths) == pytest.approx(66, abs=0.2)
 
 
 @pytest.mark.parametrize("name", ["late.mkv", "late.ts", "late.avi"])
@@ -163,7 +163,7 @@ async def test_speech_that_is_ruled_out_costs_nothing(root, talk, tmp_path):
 
 async def test_a_loop_is_asked_again_and_flagged_only_if_it_stays(root, talk, tmp_path):
     async def loop(request):
-        stays = len(request.sound) < 2.2 * RATE
+        stays = len(request.sound) < 3.5 * RATE
         return Answer("Go on. " * 40, "stop") if stays or not request.generation.temperature else None
 
     cured = await heard(root, tmp_path, Job(url=talk, end_seconds=10), listener(loop))

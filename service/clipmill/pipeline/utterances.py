@@ -13,7 +13,7 @@ ReadSound = Callable[[float, float], Awaitable[Sound]]
 _READ_SECONDS = 300
 _LONGEST_SECONDS = 28  # Whisper hears 30
 _PAUSE_SECONDS = 1.0
-_MARGIN_SECONDS = 0.3
+_MARGIN_SECONDS = 1.0  # Whisper mishears more words without some sound around them
 
 _Run = tuple[float, float]
 
