@@ -10,7 +10,9 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from clipmill.recipes import Sampling, Task
+from clipmill.recipes.kinds.embed import EmbedOptions, TextPair
 from clipmill.recipes.kinds.events import EventOptions
+from clipmill.recipes.kinds.transcribe import TranscribeOptions
 from clipmill.recipes.options import Checks, GenerationOptions
 from clipmill.recipes.taxonomy import Category, SubTag
 from clipmill.recipes.verify import Verify
@@ -66,6 +68,9 @@ def _recipe_reference() -> str:
         "A task's `generation`": GenerationOptions,
         "A task's `checks`": Checks,
         "A task's `events`": EventOptions,
+        "A task's `transcribe`": TranscribeOptions,
+        "A task's `embed`": EmbedOptions,
+        "A pair of texts": TextPair,
         "A task's `verify`": Verify,
         "A condition of `when`": Condition,
         "A category": Category,

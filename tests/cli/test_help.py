@@ -64,3 +64,12 @@ def test_the_reference_has_every_option_under_its_command():
     assert len(options) > 100
     for command, flag in options:
         assert re.search(rf"[` ]{flag}[` ]", common + sections[command]), (command, flag)
+
+
+@pytest.mark.parametrize(
+    "command", [*sorted(COMMANDS.keys() - {"eval", "dlq"}), "eval score", "eval compare", "dlq replay"]
+)
+def test_no_heading_has_a_wall_of_flags(command):
+    text = CliRunner().invoke(app, [*command.split(), "--help"]).stdout
+    counts = [len(re.findall(r"^  --[a-z]", section, re.M)) for section in text.split("\n\n")]
+    assert 0 < max(counts) <= 9

@@ -15,32 +15,32 @@ from clipmill.redact import redact_text
 # Each command names a module of this package, whose `app` holds it. The summaries stand here so that listing them
 # imports nothing. A command's help is its summary, followed by its docstring.
 GROUPS = {
+    "Run the worker": {
+        "topics": "Create the Kafka topics.",
+        "worker": "Run the service that labels jobs from Kafka.",
+        "submit": "Send a manifest's jobs to the workers.",
+        "export": "Write the results to one Parquet, JSON Lines or CSV file.",
+        "dlq": "List, show, replay or dismiss failed jobs (dead letters).",
+    },
+    "Watch a campaign": {
+        "doctor": "Check Kafka, the stores, the recipe, the model and the GPUs.",
+        "estimate": "Estimate the tokens and GPU hours that a manifest needs.",
+        "status": "Show the progress, the rate and the time left.",
+        "cancel": "Stop a submission.",
+        "reconcile": "Check that every job of a manifest has a result.",
+    },
     "Try it on this machine, without Kafka": {
         "label": "Caption and tag videos, and print the results.",
         "inspect": "Show the frames and prompts that the model gets for a clip.",
-        "split": "Cut videos into shots, and print a job for each shot.",
-    },
-    "Set up and run the services": {
-        "topics": "Create the Kafka topics.",
-        "doctor": "Check Kafka, the stores, the recipe, the model and the GPUs.",
-        "worker": "Run the service that labels jobs from Kafka.",
-        "splitter": "Run the service that cuts submitted videos into shots.",
-        "sink": "Run the service that writes results into Parquet files.",
-    },
-    "Run a campaign": {
-        "estimate": "Estimate the tokens and GPU hours that a manifest needs.",
-        "submit": "Send a manifest's jobs to the workers.",
-        "status": "Show the progress, the rate and the time left.",
-        "cancel": "Stop a submission.",
-        "dlq": "List, show, replay or dismiss failed jobs (dead letters).",
-        "reconcile": "Check that every job of a manifest has a result.",
     },
     "Check the labels": {
         "report": "Write an HTML page that plays clips beside their labels.",
         "eval": "Score results, compare two runs, or make test clips.",
     },
     "Make a training set": {
-        "export": "Write the results to one Parquet, JSON Lines or CSV file.",
+        "split": "Cut videos into shots, and print a job for each shot.",
+        "splitter": "Run the service that cuts submitted videos into shots.",
+        "sink": "Run the service that writes results into Parquet files.",
         "pack": "Cut out the labelled clips, and write them as a dataset.",
     },
 }
@@ -54,7 +54,12 @@ class _Commands(TyperGroup):
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if cmd_name not in COMMANDS:
             return None
-        command = typer.main.get_command(importlib.import_module(f"{__name__}.{cmd_name}").app)
+        from clipmill.cli.help import GroupedCommand
+
+        own: typer.Typer = importlib.import_module(f"{__name__}.{cmd_name}").app
+        for registered in own.registered_commands:
+            registered.cls = GroupedCommand
+        command = typer.main.get_command(own)
         command.name = cmd_name
         command.help = f"{COMMANDS[cmd_name]}\n\n{command.help or ''}".strip()
         return command
