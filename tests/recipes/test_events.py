@@ -70,6 +70,14 @@ def test_events_may_overlap_or_be_none_and_a_small_overshoot_is_clamped():
     assert spans(accepted([(1, 6, "a"), (1, 2, "b"), (5, 10.49, "c")])) == [(1, 6, "a"), (1, 2, "b"), (5, 10, "c")]
 
 
+@pytest.mark.parametrize(
+    ("text", "flags"),
+    [("The video starts at 0 and ends at 10 seconds.", ("copied_prompt",)), ("The video starts.", ())],
+)
+def test_an_event_that_only_repeats_the_prompt_is_flagged(text, flags):
+    assert kind_of().fit(Accepted(timed((0, 10, text))), clip_of()).flags == flags
+
+
 def test_cover_closes_what_fits_between_two_frames():
     steps = accepted([(0.2, 3, "a"), (3.5, 7.2, "b"), (7, 9.9, "c")], cover=True)
     assert spans(steps) == [(0, 3.25, "a"), (3.25, 7.1, "b"), (7.1, 10, "c")]

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from clipmill.clip import Answer, Clip, Request
+from clipmill.clip import Answer, Clip, Flag, Request
 from clipmill.recipes.checks import Accepted, Rejected
 from clipmill.recipes.kinds.given import GivenText
 from clipmill.recipes.kinds.kind import Part, Run
@@ -78,7 +78,7 @@ class Events(JsonKind):
 
     def request(self, text: str, clip: Clip | None, attempt: int = 0, thinking_tokens: int = 0) -> Request:
         if clip:
-            text = text.removesuffix(_ANY_LENGTH) + _LENGTH.format(round(clip.duration, 2))
+            text = text.removesuffix(_ANY_LENGTH) + _length_of(clip)
         return super().request(text, clip, attempt, thinking_tokens)
 
     def check(self, answer: Answer) -> Accepted:
@@ -105,7 +105,8 @@ class Events(JsonKind):
         if self.events.cover:
             gaps = (after - before for before, after in itertools.pairwise([0, *clip.seconds, length]))
             events = _covering(events, length, max(gaps) + _STAMP_SECONDS)
-        return replace(accepted, value=events)
+        copied = any(_length_of(clip) in each["text"] for each in events)  # Weak models repeat what they read last.
+        return Accepted(events, (*accepted.flags, Flag.COPIED_PROMPT) if copied else accepted.flags)
 
     async def join(self, run: Run, parts: Sequence[Part], *, complete: bool) -> Accepted | None:
         """Two events become one if they say the same, and each comes within a frame of the edge between them."""
@@ -149,6 +150,10 @@ class GivenEvents(GivenText):
         if not is_timed(value):
             return f"is {value!r:.80}; it must be a list of objects, each with start_seconds, end_seconds and text"
         return _fault_in(value)
+
+
+def _length_of(clip: Clip) -> str:
+    return _LENGTH.format(round(clip.duration, 2))
 
 
 def _fault_in(events: Sequence[TimedText]) -> str | None:
