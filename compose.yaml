@@ -1,4 +1,4 @@
-# Kafka and one worker on a machine with an NVIDIA GPU. docs/reference/deployment.md has the commands.
+# Kafka and one worker on a machine with an NVIDIA GPU. docs/guides/deploy.md has the commands.
 name: clipmill
 
 x-clipmill: &clipmill
