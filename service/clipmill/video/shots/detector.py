@@ -74,7 +74,7 @@ def _cuts(frames: Thumbnails, fps: float, ruled_out: _Mask) -> Iterator[int]:
     scene = np.select([held & (alike < 0.15), alone, over_median > 2], [0.45, 0.7, _NEW_SCENE], 1)
     for at in np.flatnonzero(((over_median > 1.3) | alone) & ~ruled_out).tolist():
         pair = frames.grey[at - 1 : at + 1]
-        box = changed_box(pair) if step[at] > 3 * most[at] + 0.3 else None
+        box = changed_box(frames.luma[at - 1 : at + 1]) if step[at] > 3 * most[at] + 0.3 else None
         if (
             (view[at] < np.inf and not is_subtitle(pair) and frames.mismatch(at - 1, at) >= view[at])
             or ((box or alike[at] < 0.7) and frames.scene_change(at - 1, at, box) >= scene[at])

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from clipmill.video.shots.thumbnails import HEIGHT, WIDTH, Box, Pixels
+from clipmill.video.shots.thumbnails import HEIGHT, Box, Pixels
 
 _CHANGE_LEVELS, _INK_LEVELS = 10, 20
 _FEWEST_PIXELS = 20
@@ -16,7 +16,7 @@ def changed_box(pair: Pixels) -> Box | None:
     rows, columns = (np.flatnonzero(3 * line >= line.max()) for line in lines)
     box = np.s_[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
     filled = np.count_nonzero(changed[box]) > max(0.6 * changed[box].size, 0.95 * np.count_nonzero(changed))
-    return box if filled and 5 * len(rows) > HEIGHT and 6 * len(columns) > WIDTH else None
+    return box if filled and 5 * len(rows) > pair.shape[1] and 6 * len(columns) > pair.shape[2] else None
 
 
 def is_subtitle(pair: Pixels) -> bool:

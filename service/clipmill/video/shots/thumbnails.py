@@ -25,7 +25,7 @@ _FULL_RANGE = np.interp(np.arange(256), (16, 235), (0, 255)).round().astype(np.u
 _FLOW_SIZE = (48, 28)
 _FLOW_GRID = np.dstack(np.meshgrid(*map(np.arange, _FLOW_SIZE))).astype(np.float32)
 _USUAL_CONTRAST, _LEAST_CONTRAST = 40, 6
-_YUV_WEIGHTS = np.array([1, 3, 3], np.float32)
+_YUV_WEIGHTS = np.diag([1.0, 3, 3])
 
 _scaler = VideoReformatter()
 cv2.setNumThreads(0)  # there is a process for each core
@@ -119,12 +119,12 @@ class Thumbnails:
 
     def scene_change(self, one: int, other: int, box: Box | None = None) -> float:
         """About 1 or more for two scenes. Fast action changes the shapes too, but motion still explains its colours."""
-        box = box or lit_box(self.grey[[one, other]])
-        yuv = (np.dstack([self.grey[at], *self._chroma[at].repeat(2, 1).repeat(2, 2)])[box] for at in (one, other))
-        pair = np.stack([cv2.resize(picture, _FLOW_SIZE, interpolation=cv2.INTER_AREA) for picture in yuv])
-        a, b = map(_normalised, pair[..., 0])
-        flow, colours = _optical_flow().calc(a, b, None), pair * _YUV_WEIGHTS
-        spread = float(colours.std(axis=(1, 2)).mean()) + 2
+        box = box or lit_box(self.luma[[one, other]])
+        pair = [cv2.resize(cv2.merge([self.luma[at], *self._chroma[at]])[box], _FLOW_SIZE) for at in (one, other)]
+        a, b = (_normalised(picture[..., 0]) for picture in pair)
+        flow = _optical_flow().calc(a, b, None)
+        colours = [cv2.transform(picture.astype(np.float32), _YUV_WEIGHTS) for picture in pair]
+        spread = float(np.mean([cv2.meanStdDev(picture)[1] for picture in colours])) + 2
         return min(1.5 * _residual(a, b, flow) / _USUAL_CONTRAST, _residual(colours[0], colours[1], flow) / spread)
 
     def travel(self, one: int, other: int) -> float:
