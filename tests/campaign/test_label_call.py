@@ -84,7 +84,8 @@ def test_the_guide_runs_as_written(tmp_path, remote_engine):
     (tmp_path / "clips").mkdir()
     write_video(tmp_path / "clips" / "a.mp4", 4)
     (tmp_path / "clips" / "empty.mp4").touch()
-    script = "".join(re.findall(r"^```python\n(.*?)^```", (ROOT / "docs/guides/notebook.md").read_text(), re.M | re.S))
+    section = (ROOT / "docs/reference/python.md").read_text().split("## Label without Kafka")[1]
+    script = "".join(re.findall(r"^```python\n(.*?)^```", section, re.M | re.S))
     command, environment = [sys.executable, "-c", script], os.environ | remote_engine
     run = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr

@@ -1,4 +1,4 @@
-"""Each line of the page on public datasets gives the right jobs, and no list is misread in silence without it."""
+"""Each public dataset's line in the manual gives the right jobs, and no list is misread in silence without it."""
 
 import json
 import re
@@ -12,8 +12,8 @@ import pytest
 from clipmill.errors import ConfigError
 from tests.support.campaigns import Reading
 
-PAGE = Path(__file__).parents[2] / "docs" / "reference" / "public-datasets.md"
-LINES = dict(re.findall(r"^\| (.+?) \| `(.+)` \|$", PAGE.read_text(), re.MULTILINE))
+PAGE = Path(__file__).parents[2] / "docs" / "reference" / "manifests.md"
+LINES = dict(re.findall(r"^\| (.+?) \| `(.+)` \|$", PAGE.read_text().split("## Public datasets")[1], re.MULTILINE))
 PAGE_URL = "https://www.youtube.com/watch?v=a"
 FIRST, SECOND = {"start_seconds": 0, "end_seconds": 2}, {"start_seconds": 4, "end_seconds": 6}
 MIDDLE = {"start_seconds": 2, "end_seconds": 4}
