@@ -15,6 +15,7 @@ from clipmill.labels.reading import open_labels
 from clipmill.labels.second_pass import chosen_clips
 from clipmill.labels.selection import Selection
 from clipmill.settings import Settings
+from tests.quality.outcomes import measured
 from tests.support.campaigns import clipmill, result, write_jobs
 from tests.support.vectors import embedded, turned, unit
 
@@ -129,6 +130,11 @@ def vectors_of(path, **selection):
 def test_vectors_have_length_one_and_those_lacking_are_counted(source):
     assert vectors_of(source([embedded("a", [3, 4]), result("b")])) == ({"a": pytest.approx([0.6, 0.8])}, 1)
     assert vectors_of(source([result("b")])) is None
+
+
+def test_a_skipped_clip_keeps_the_vector_of_an_earlier_pass_and_never_lacks_one(tmp_path):
+    rows = [embedded("a", [1, 0], alone=True), *(measured(job_id, skipped="motion") for job_id in "ab"), result("c")]
+    assert vectors_of(write_jobs(tmp_path / "in.jsonl", rows), skipped=True) == ({"a": [1, 0]}, 1)
 
 
 @pytest.mark.parametrize(

@@ -54,8 +54,8 @@ class Embeddings:
 
     def lacking(self, found: int) -> int:
         """How many rows have answers, but are not among those that were found to have a vector."""
-        answered = f"SELECT count(*) FROM {self.rows} WHERE code IS NULL AND skipped IS NULL"
-        return int(self.scratch.one(answered)[0]) - found
+        answered = "code IS NULL AND (skipped IS NULL OR embedded IS NOT NULL)"
+        return int(self.scratch.one(f"SELECT count(*) FROM {self.rows} WHERE {answered}")[0]) - found
 
     def _refuse(self, positions: Integers, fault: str) -> None:
         for position in positions[:1]:
