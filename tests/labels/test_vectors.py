@@ -14,6 +14,7 @@ from clipmill.labels import neighbours
 from clipmill.labels.reading import open_labels
 from clipmill.labels.second_pass import chosen_clips
 from clipmill.labels.selection import Selection
+from clipmill.manifests import ReadingOptions, open_manifest
 from clipmill.settings import Settings
 from tests.quality.outcomes import measured
 from tests.support.campaigns import clipmill, result, write_jobs
@@ -101,6 +102,12 @@ def test_csv_and_jobs_have_no_vectors(source, tmp_path):
         assert "embedding" not in next(csv.reader(file))
     with chosen_clips(str(source(ROWS)), "labels", Settings(), None, failures=False) as chosen:
         assert [job_id for job_id, row in lines(chosen).items() if "embedding" not in row] == ["a", "b", "plain"]
+
+
+def test_results_saved_as_one_json_array_give_jobs_without_vectors(tmp_path):
+    (path := tmp_path / "labels.json").write_text(json.dumps(ROWS))
+    with open_manifest(str(path), ReadingOptions(), print) as manifest:
+        assert [sorted(row.job.answers or ()) for row in manifest] == [["caption", "tag"]] * 2 + [[]]
 
 
 def test_where_and_the_relation_see_vectors_even_once_the_file_is_gone(source):

@@ -80,7 +80,8 @@ def _clip_of_outcome(cells: dict[str, Any], columns: ManifestColumns, note: Note
                 place = place[parent]
             place[key] = value
     if isinstance(cells.get("details"), dict):
-        clip["answers"] = {name: cell for name, cell in cells.items() if name not in RESERVED_NAMES} or None
+        vectors = made if isinstance(made := cells["details"].get("embedded_by"), dict) else {}
+        clip["answers"] = {name: cells[name] for name in cells if name not in (*RESERVED_NAMES, *vectors)} or None
     elif "details.recipe.hash" in cells:
         note("a CSV file does not keep the types of answers, so its jobs have none; export JSON Lines or Parquet")
     if not columns.template and str(clip.get("url")).lower().startswith(("http:", "https:")):
