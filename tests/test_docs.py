@@ -1,19 +1,26 @@
-"""The manual's links lead somewhere, and its tutorial runs as written."""
+"""The manual's links lead somewhere, and its examples run as written."""
 
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import jsonschema
 import pyarrow.parquet as pq
 import pytest
+import yaml
 
+from clipmill.recipes import load_recipe
+from clipmill.settings.load import load_settings
 from devtools.demo import SAMPLES
 from devtools.places import CACHE, ROOT
+from tests.support.scripted import CAPTION
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
 
 def prose(page):
@@ -39,8 +46,57 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
     ]
 
 
-def test_the_readme_lists_every_page():
-    assert set(PAGES) - {file for file, _ in links(ROOT / "README.md")} == {ROOT / "README.md"}
+def test_the_index_lists_every_page_and_the_readme_few():
+    index = ROOT / "docs" / "README.md"
+    assert set(PAGES) - {file for file, _ in links(index)} == {ROOT / "README.md", index}
+    assert len(re.findall(r"\]\(", prose(ROOT / "README.md"))) <= 10
+
+
+def yaml_examples():
+    for page in PAGES:
+        blocks = re.findall(r"^```yaml\n(.*?)^```|<<'END'\n(.*?)^END", page.read_text(), re.M | re.S)
+        yield from (pytest.param(one or other, id=f"{page.stem}-{at}") for at, (one, other) in enumerate(blocks))
+
+
+@pytest.mark.parametrize("text", [*yaml_examples()])
+def test_every_example_of_a_recipe_settings_or_values_loads(text, tmp_path):
+    (path := tmp_path / "example.yaml").write_text(text)
+    keys = yaml.safe_load(text)
+    if text.startswith("# values.yaml"):
+        jsonschema.validate(keys, json.loads((ROOT / "helm" / "values.schema.json").read_text()))
+    elif keys.keys() & {"tasks", "extends"}:
+        assert not load_recipe(str(path)).warnings
+    else:
+        assert load_settings(path) != load_settings()
+
+
+def test_the_readme_runs_as_written(tmp_path, topics, workers, remote_engine):
+    """A scripted model stands in for the installed one, and the test does what the comments ask of the reader."""
+    (clips := tmp_path / "data" / "clips").mkdir(parents=True)
+    shutil.copy(workers.video, clips / "good.mp4")
+    (clips / "cut-off.mp4").write_bytes(workers.video.read_bytes()[:200])
+    _, _, *steps, _ = re.findall(r"^```sh\n(.*?)^```", (ROOT / "README.md").read_text(), re.M | re.S)
+    review = json.dumps({"url": str(clips / "good.mp4"), "task": "caption", "right_answers": [CAPTION]})
+    script = "trap 'kill $!; wait' EXIT\n" + "".join(steps)
+    for written, run in {
+        "localhost:9092": topics.settings.bootstrap_servers,
+        "/data": str(clips.parent),
+        "clipmill dlq replay": f"cp {workers.video} {clips}/cut-off.mp4; clipmill dlq replay",
+        "cat > light.yaml": "clipmill status --wait; clipmill export labels.parquet; cat > light.yaml",
+        "clipmill eval score": f"echo '{review}' > references.jsonl; clipmill eval score",
+    }.items():
+        assert written in script
+        script = script.replace(written, run)
+    environment = workers.environment() | remote_engine | {"PATH": PATH}
+    run = subprocess.run(["bash", "-euc", script], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout + run.stderr
+
+    rows = pq.read_table(tmp_path / "labels.parquet").to_pylist()
+    assert [(row["caption"], row["light"], row["tag.primary_category"]) for row in rows] == [
+        (CAPTION, CAPTION, "general")
+    ] * 2
+    assert "video_unreadable" in run.stdout and "answers are wrong (95% interval)" in run.stdout
+    assert [path.read_text() for path in (tmp_path / "set" / "train").glob("*.txt")] == [CAPTION] * 2
 
 
 @pytest.mark.timeout(1200)
@@ -53,8 +109,7 @@ def test_the_tutorial_runs_as_written(tmp_path, smolvlm):
     install, *steps = re.findall(r"^```sh\n(.*?)^```", tutorial, re.M | re.S)
     assert "venv" in install and smolvlm in tutorial
     script = re.sub(r"^pip install .*", "", "".join(steps), flags=re.M)
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    environment = os.environ | {"PATH": path, "OMP_NUM_THREADS": "1"}  # other tests run beside it
+    environment = os.environ | {"PATH": PATH, "OMP_NUM_THREADS": "1"}  # other tests run beside it
     run = subprocess.run(["bash", "-euc", script], cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
 

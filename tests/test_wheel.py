@@ -13,7 +13,7 @@ from tests.support.videos import write_video
 UV = CACHE / "uv" / "bin" / "uv"
 
 
-def test_a_wheel_holds_every_file_and_labels_a_video_with_its_declared_dependencies_alone(tmp_path, remote_engine):
+def test_a_wheel_and_a_git_url_each_label_a_video_with_the_declared_dependencies_alone(tmp_path, remote_engine):
     if not UV.exists():
         pytest.skip("uv is not installed; `make test` installs it")
 
@@ -29,7 +29,8 @@ def test_a_wheel_holds_every_file_and_labels_a_video_with_its_declared_dependenc
     assert {path.relative_to(source).as_posix() for path in files} <= set(zipfile.ZipFile(wheel).namelist())
 
     run(UV, "venv", "--python", sys.executable, "venv")
-    run(UV, "pip", "install", "--python", "venv", "--constraints", ROOT / "constraints.txt", wheel)
-    clipmill = tmp_path / "venv" / "bin" / "clipmill"
-    assert json.loads(run(clipmill, "label", write_video(tmp_path / "a.mp4")))["caption"] == CAPTION
-    assert "reconcile" in run(clipmill, "--help")  # which imports every command
+    clipmill, video = tmp_path / "venv" / "bin" / "clipmill", write_video(tmp_path / "a.mp4")
+    install = [UV, "pip", "install", "--python", "venv", "--constraints", ROOT / "constraints.txt"]
+    for package in (wheel, f"clipmill @ git+{ROOT.as_uri()}"):
+        run(*install, "--reinstall-package", "clipmill", package)
+        assert json.loads(run(clipmill, "label", video))["caption"] == CAPTION

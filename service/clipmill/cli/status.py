@@ -3,7 +3,7 @@
 import dataclasses
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from time import monotonic, sleep
 from typing import Annotated
 
@@ -31,6 +31,7 @@ def main(
     submission: Annotated[str | None, typer.Option(metavar="NAME", help="Count only this submission.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, one line for each refresh.")] = False,
     watch: Annotated[bool, typer.Option("--watch", help="Refresh every few seconds, until Ctrl-C.")] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Refresh every few seconds, until no job is pending.")] = False,
     config: options.Config = None,
     overrides: options.Overrides = None,
 ) -> None:
@@ -39,12 +40,12 @@ def main(
     """
     observer = Observer(options.configure(config, overrides).kafka)
     console = Console()
-    with suppress(KeyboardInterrupt):
-        for status in _watch(observer, submission) if watch else [observer.look(submission)]:
+    with nullcontext() if wait else suppress(KeyboardInterrupt):  # a script must not go on as if all were done
+        for status in _watch(observer, submission) if watch or wait else [observer.look(submission)]:
             if as_json:
                 print(json.dumps(dataclasses.asdict(status)), flush=True)
             else:
-                if watch:
+                if watch or wait:
                     console.clear()
                 console.print(_overview(status))
                 if status.submissions and submission is None:
@@ -53,6 +54,8 @@ def main(
                 warn(f"warning: {warning}")
             if submission and (unsent := status.submissions[0].unsent):
                 warn(f"warning: {unsent:,} more jobs are not sent yet. If `submit` has stopped, run it again")
+            if wait and status.seconds_left == 0:
+                return
 
 
 def _watch(observer: Observer, submission: str | None) -> Iterator[CampaignStatus]:
