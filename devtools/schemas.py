@@ -91,6 +91,7 @@ def dead_letter_schema() -> Schema:
         "error.task": "The task that failed.",
         "error.answer": "The start of a rejected answer.",
         "partial_answers": "The answers that did pass, as a JSON object.",
+        "submission": "The name of the submission that held the job.",
         "incomplete": "Present when the record could not be copied. Replay then reads it from its source.",
     }
     return {
