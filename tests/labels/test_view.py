@@ -181,3 +181,21 @@ def test_an_export_with_a_later_pass_gives_the_answers_that_all_the_results_give
     out.write_text(out.read_text() + json.dumps(passes[2]))
     assert rows_of(out) == rows_of(write_jobs(tmp_path / "all.jsonl", passes))
     assert "1 row" in clipmill(None, "export", tmp_path / "a.csv", "--from", out, "--recipe", "default").stdout
+
+
+@pytest.mark.parametrize("sign", ["usage", "windows"])
+def test_frames_that_were_only_embedded_do_not_replace_those_that_the_caption_is_about(merged, sign, tmp_path):
+    window = {"start_frame": 0, "end_frame": 299, "start_seconds": 0, "end_seconds": 10, "answers": {"caption": "A."}}
+    first = result("a")
+    first["details"] |= {"windows": [], sign: {"usage": {"prompt_tokens": 900}, "windows": [window]}[sign]}
+    frames = {"indices": [1], "seconds": [0.03], "width": 64, "height": 64}
+    seen = {"frames": frames, "windows": [window | {"answers": {}}], "usage": {"prompt_tokens": 0}}
+    embedded = later("a", "embed", seen | {"embedded_by": {"embedding": {"name": "siglip"}}}, embedding=[0.6, 0.8])
+    both = write_jobs(tmp_path / "both.jsonl", [first, embedded])
+    clipmill(None, "export", stored := tmp_path / "both.parquet", "--from", both, "--history")
+    for row in (merged(first, embedded), merged(merged(first, embedded), embedded), *rows_of(stored)):
+        assert row["details"]["frames"] == first["details"]["frames"]
+        assert row["details"]["windows"] == first["details"]["windows"]
+        assert row["details"]["embedded_by"].keys() == {"embedding"}
+    written = later("a", "mood", seen | {"usage": {"prompt_tokens": 9}}, mood="Calm.")
+    assert merged(first, embedded, written)["details"]["frames"] == frames

@@ -96,6 +96,7 @@ def _holdings(rows: str) -> str:
 
     A null is no answer. An answer replaces the claims of the one before, and so does a check that repeats no answer.
     A vector is not in `doc`, so `details.embedded_by` stands for it.
+    `prompted` tells frames that a model wrote about from those that were only embedded.
     """
     return f"""
         SELECT * EXCLUDE (pairs, seen), [pair[1] FOR pair IN pairs IF pair[2] = 'NULL'] AS blanks,
@@ -105,9 +106,11 @@ def _holdings(rows: str) -> str:
             list_concat(
                 answers, ['claims.' || task FOR task IN list_concat(answers, json_keys(seen[1]))],
                 if(seen[2] IS NULL, ['details.rest'], ['details.rest', 'details.frames'])
-            ) AS holds
+            ) AS holds,
+            seen[2] IS NOT NULL AND [sign FOR sign IN seen[5:] IF sign::VARCHAR NOT IN ('0', 'null', '{{}}')] <> []
+                AS prompted
         FROM (
-            SELECT position, place, ms, job_id, code, recipe_hash, model, revision,
+            SELECT position, place, ms, job_id, code, recipe_hash, model, revision, skipped,
                 start_frame || '-' || end_frame || ' ' || url AS footage,
                 [
                     pair FOR pair IN list_zip(json_keys(doc), json_type(doc, '$.*'))
@@ -115,7 +118,8 @@ def _holdings(rows: str) -> str:
                 ] AS pairs,
                 json_extract(doc, [
                     '$.details.checked_by', '$.details.frames.indices[0]', '$.details.checked_text',
-                    '$.details.embedded_by'
+                    '$.details.embedded_by', '$.details.usage.prompt_tokens', '$.details.origin',
+                    '$.details.windows[0].answers'
                 ]) AS seen
             FROM {rows}
         )
@@ -153,10 +157,15 @@ def _current_parts(repeats: str, stale: str, clip: str) -> str:
             FROM {repeats} WHERE code IS NULL
             UNION ALL FROM {repeats} ANTI JOIN (SELECT job_id FROM {repeats} WHERE code IS NULL) USING (job_id)
         ), of_the_newest_clip AS (
-            SELECT * REPLACE ([held FOR held IN holds IF held NOT IN coalesce(stale, [])] AS holds)
-            FROM counting LEFT JOIN {stale} USING (position)
+            SELECT * REPLACE ([
+                held FOR held IN holds IF held NOT IN coalesce(stale, []) AND NOT (yields AND held = 'details.frames')
+            ] AS holds)
+            FROM (
+                SELECT *, bool_or(prompted) OVER (PARTITION BY {clip}, footage) > prompted AND skipped IS NULL AS yields
+                FROM counting
+            ) LEFT JOIN {stale} USING (position)
             QUALIFY footage IS NOT DISTINCT FROM first(footage) OVER ({newest_first})
-                AND row_number() OVER (PARTITION BY {clip}, footage, holds, stale ORDER BY {_NEWEST_FIRST}) = 1
+                AND row_number() OVER (PARTITION BY {clip}, footage, holds, stale, yields ORDER BY {_NEWEST_FIRST}) = 1
         ), won AS (
             SELECT position, newest, age, blanks, [held FOR held IN holds IF held NOT IN coalesce(taken, [])] AS won
             FROM (
