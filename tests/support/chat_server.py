@@ -51,7 +51,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         owner = self.server.owner
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        sent = self.rfile.read(int(self.headers["Content-Length"]))
+        body = sent if self.headers.get_content_type() == "multipart/form-data" else json.loads(sent)
         owner.posts.append((self.path, self.headers, body))
         self._send(owner.script.pop(0) if owner.script else owner.answer(body))
 

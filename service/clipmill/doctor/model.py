@@ -58,9 +58,14 @@ async def _send_frames(engine: Engine, model: Model) -> None:
     """Raises ConfigError if they are dropped on the way. Other trouble is left to the canary, with its retries."""
     side = 12 * model.family.patch
     clip = Clip(np.full((2, side, side, 3), 128, np.uint8), (0, 1), (0, 0.5), 0, 1, 1, key=f"doctor/{side}")
-    with contextlib.suppress(JobError, EngineUnavailable, TimeoutError):
-        async with asyncio.timeout(_ANSWER_SECONDS):
-            await engine.generate(Request("What is this?", clip, Generation(max_tokens=1)))
+    try:
+        with contextlib.suppress(EngineUnavailable, TimeoutError):
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                await engine.generate(Request("What is this?", clip, Generation(max_tokens=1)))
+    except JobError as error:
+        if model.role is Role.EMBED:
+            advice = "serve a model for both, such as SigLIP, with vLLM"
+            raise ConfigError(f"{model.name} embeds texts but no pictures: {error}; {advice}") from None
 
 
 def check_local_model(settings: Settings, recipe: Recipe | None = None, name: str = MAIN) -> Iterator[Finding]:

@@ -7,18 +7,14 @@ from abc import ABC, abstractmethod
 from contextlib import suppress
 from typing import Any, ClassVar
 
-import structlog
-
 from clipmill.clip import SOUND_RATE, Answer, Request, Role
 from clipmill.concurrency import gather
 from clipmill.engines.protocol import Model
 from clipmill.engines.remote import MALFORMED, Misconfigured, Server, jpeg_base64
 from clipmill.engines.roles import without_prompts
-from clipmill.errors import JobError
-from clipmill.schema.timed import timed_text
+from clipmill.errors import EngineUnavailable, JobError
+from clipmill.schema.timed import TimedText, timed_text
 from clipmill.settings.engine import EngineSettings
-
-log = structlog.get_logger()
 
 _SIGLIP_TEXT_TOKENS = 64
 
@@ -44,8 +40,7 @@ class _RouteEngine(ABC):
             try:
                 return await self._ask(request)
             except MALFORMED as error:
-                log.warning("the server's reply is not that of its route", reason=repr(error))
-                return Answer("", "error")
+                raise EngineUnavailable(f"{self._server.address} gave a reply of the wrong form: {error!r}") from None
 
     @abstractmethod
     async def _ask(self, request: Request) -> Answer: ...
@@ -59,6 +54,13 @@ class _RouteEngine(ABC):
 
 class TranscriptionsEngine(_RouteEngine):
     role = Role.TRANSCRIBE
+    _format = "verbose_json"
+
+    async def start(self) -> Model:
+        with suppress(Misconfigured):
+            return await super().start()
+        self._format = "json"  # Of the models behind this route, few but Whisper can time their words.
+        return await super().start()
 
     async def _ask(self, request: Request) -> Answer:
         with wave.open(file := io.BytesIO(), "wb") as sound:
@@ -68,12 +70,14 @@ class TranscriptionsEngine(_RouteEngine):
             "model": self._settings.model,
             "language": request.language,
             "temperature": request.generation.temperature,
-            "response_format": "verbose_json",
+            "response_format": self._format,
         }
         files = {"file": ("speech.wav", file.getvalue(), "audio/wav")}
         reply = await self._server.post("audio/transcriptions", self._server.with_args(fields), files)
-        segments = (timed_text(each["start"], each["end"], str(each["text"])) for each in reply.get("segments") or ())
-        return Answer(reply["text"].strip(), "stop", segments=tuple(segments), language=reply.get("language"))
+        segments: list[TimedText] = []
+        with suppress(*MALFORMED):  # The pauses give the times where the server gives none.
+            segments = [timed_text(each["start"], each["end"], each["text"] or "") for each in reply["segments"]]
+        return Answer((reply["text"] or "").strip(), "stop", segments=tuple(segments), language=reply.get("language"))
 
 
 class EmbeddingsEngine(_RouteEngine):

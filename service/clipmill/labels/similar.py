@@ -24,10 +24,10 @@ _DETAILS = """json_transform(doc, '{"details": {
 
 
 def text_vector(text: str, model: ModelName, settings: Settings) -> Floats:
-    """Through the entry of `models` that has this model, or else through transformers, at the vectors' revision."""
+    """Through the engine that the settings give this model, or else through transformers, at the vectors' revision."""
     from clipmill.engines import embed_text
 
-    entries = (each for each in settings.models.values() if each.model == model.name)
+    entries = (each for each in settings.engines.values() if each.model == model.name)
     engine = next(entries, None) or EngineSettings(kind="transformers", model=model.name)
     if engine.kind == "transformers" and model.revision:
         engine = engine.model_copy(update={"args": engine.args | {"revision": model.revision}})
