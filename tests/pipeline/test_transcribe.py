@@ -12,7 +12,8 @@ import pytest
 from clipmill import Job
 from clipmill.clip import Answer, Request, Role, Utterance
 from clipmill.engines import create_engine
-from clipmill.errors import ConfigError, JobError
+from clipmill.engines.protocol import rejected
+from clipmill.errors import ConfigError, EngineDead, JobError
 from clipmill.pipeline import Pipeline, utterances
 from clipmill.recipes import load_recipe
 from clipmill.recipes.kinds.transcribe import timed_sentences
@@ -201,6 +202,9 @@ async def test_a_short_utterance_takes_the_language_of_the_longest_unless_one_is
         ([(0, 2, " One goes"), (2, 5, " on and on.")], [(10.3, 15, "One goes on and on.")]),
         ([(0, 2, "他笑了。"), (2, 5, "她走了。")], [(10.3, 12, "他笑了。"), (12.6, 15, "她走了。")]),
         ([(0, 5, " [Music] ♪")], []),
+        ([(0, 2, "Он идёт"), (2, 5, "домой.")], [(10.3, 15, "Он идёт домой.")]),
+        ([(6, 7, " Yes."), (7, 8, " No.")], [(10.3, 14.8, "Yes."), (14.8, 15, "No.")]),
+        ([(0, 0, " Yes."), (0, 0, " No.")], [(10.3, 10.5, "Yes."), (10.5, 15, "No.")]),
     ],
 )
 def test_sentences_break_at_pauses_whatever_the_models_segments(segments, expected):
@@ -226,3 +230,12 @@ def test_a_key_that_speech_cannot_take_is_refused(tmp_path, keys, message):
 async def test_a_model_of_another_role_is_refused_by_name(root, talk, tmp_path):
     with pytest.raises(ConfigError, match="needs a model that can transcribe, and scripted is here to generate"):
         await heard(root, tmp_path, Job(url=talk), recording())
+
+
+async def test_a_model_that_would_fail_all_speech_fails_the_silent_canary(root, tmp_path):
+    async def refuse(request):
+        raise rejected("it knows no language 'xx'")
+
+    recipe = write_recipe(tmp_path, tasks=SPEECH)
+    with pytest.raises(EngineDead, match="knows no language"):
+        await pipeline_for(root, None, recipe, models={"speech": listener(refuse)}, canary=True).__aenter__()

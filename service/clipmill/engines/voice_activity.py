@@ -1,6 +1,7 @@
 """Find where a sound has speech, with Silero VAD."""
 
 import os
+import threading
 from functools import cache
 from typing import Any
 
@@ -14,6 +15,7 @@ _STEP_SAMPLES = 512
 _MOMENT_SECONDS, _SURE = 1.5, 0.95
 # A detector that has heard nothing yet is even sure of such an onset, so it first hears the opening once.
 _WARM_UP_STEPS = 64
+_LOADING = threading.Lock()
 
 
 @cache
@@ -30,7 +32,8 @@ def _silero() -> tuple[Any, Any]:
 
 def voiced(samples: NDArray[np.float32], longest: float) -> list[tuple[float, float]]:
     """The start and end of each run of speech, in seconds. A longer run is cut at its longest pause. Blocks."""
-    detect, model = _silero()
+    with _LOADING:  # or a second thread would save, and then restore, the one thread that the import leaves torch
+        detect, model = _silero()
     opening = np.resize(samples, _WARM_UP_STEPS * _STEP_SAMPLES)
     probabilities = model.audio_forward(np.concatenate([opening, samples]), SOUND_RATE)[_WARM_UP_STEPS:]
     runs = detect(probabilities, SOUND_RATE, max_speech_duration_s=longest, audio_length_samples=len(samples))

@@ -12,7 +12,7 @@ from clipmill.engines.supervisor import EngineSupervisor
 from clipmill.errors import Code, JobError, Stage
 from clipmill.pipeline.budget import spare_tokens
 from clipmill.pipeline.state import JobState
-from clipmill.pipeline.utterances import utterances
+from clipmill.pipeline.utterances import canary_utterances, utterances
 from clipmill.recipes import Task
 from clipmill.recipes.checks import Accepted, Rejected
 
@@ -57,7 +57,7 @@ class TaskRun:
     def utterances(self) -> AsyncIterator[list[Utterance]]:
         assert self.state.read_sound is not None
         self.state.asked.add(self.engine.name)
-        return utterances(self.state.read_sound)
+        return (canary_utterances if self.state.is_canary else utterances)(self.state.read_sound)
 
     async def generate(self, request: Request) -> Answer:
         """Raises JobError. Only the cost is noted on the state."""

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from itertools import pairwise
 
+import numpy as np
+
 from clipmill.clip import SOUND_RATE, Sound, Utterance
 from clipmill.engines.voice_activity import voiced
 
@@ -34,6 +36,14 @@ async def utterances(read: ReadSound) -> AsyncIterator[list[Utterance]]:
         if groups:
             yield [_cut(sound, start, runs, *edges[at : at + 2]) for at, runs in enumerate(groups)]
         start += heard
+
+
+async def canary_utterances(read: ReadSound) -> AsyncIterator[list[Utterance]]:
+    """The canary is silent, yet it must fail where the detector, the model or the language fails all speech."""
+    await read(0, _READ_SECONDS)
+    silence = np.zeros(SOUND_RATE // 2, np.float32)
+    await asyncio.to_thread(voiced, silence, _LONGEST_SECONDS)
+    yield [Utterance(0, silence, ((0, 0.5),))]
 
 
 def _grouped(runs: Sequence[_Run]) -> list[list[_Run]]:

@@ -25,6 +25,8 @@ _TEMPERATURES = (0, 0.4, 0.8)
 _TOKENS_A_SECOND = 30
 _SECONDS_TO_TELL_A_LANGUAGE = 3
 _SNAP_SECONDS = 1.0
+_SHORTEST_SECONDS = 0.2
+_UNSPACED = re.compile(r"[\u3000-\u9fff\uff00-\uffef]")  # Chinese and Japanese
 _NOT_WORDS = re.compile(r"\[[^\]]*\]|[♪♫]")
 
 
@@ -48,7 +50,7 @@ class Transcribe(Unprompted):
     @cached_property
     def _code(self) -> str | None:
         named = self.transcribe.language or self.language
-        return named and (named if re.fullmatch("[a-z]{2}|yue|haw", named) else language_code(named))
+        return named and _code_of(named)
 
     @property
     def answer_schema(self) -> dict[str, Any]:
@@ -85,7 +87,7 @@ class Transcribe(Unprompted):
 
 def _code_of(language: str) -> str | None:
     """OpenAI answers with a name, and others with a code."""
-    return language if len(language) <= 3 else language_code(language)
+    return language if re.fullmatch("[a-z]{2}|yue|haw", language) else language_code(language)
 
 
 def _loops(answer: Answer) -> bool:
@@ -104,13 +106,16 @@ def timed_sentences(answer: Answer, utterance: Utterance) -> list[TimedText]:
         text += _NOT_WORDS.sub("", segment["text"].encode(errors="replace").decode())
         places.append(len(text))
         times += [segment["start_seconds"], segment["end_seconds"]]
-        text += " " * text[-1:].isascii()
+        text += "" if _UNSPACED.match(text[-1:]) else " "
     clock = np.maximum.accumulate(np.clip(times, first, last))
     found, at = sentences(text), 0
     starts, ends = [first], []
     for sentence, following in pairwise(found):
         at = text.index(sentence, at) + len(sentence)
-        guess = max(starts[-1], float(np.interp([at, text.index(following, at)], places, clock).mean()))
+        guess = float(np.interp([at, text.index(following, at)], places, clock).mean())
+        to_come = len(found) - len(starts)
+        least = min(_SHORTEST_SECONDS, (last - starts[-1]) / (to_come + 1))
+        guess = min(max(guess, starts[-1] + least), last - to_come * least)
         end, start = _pause_near(guess, [run for run in utterance.voiced if run[1] > starts[-1]])
         ends.append(end)
         starts.append(start)
