@@ -130,3 +130,12 @@ def test_another_models_speed_is_scaled_by_its_size(name, text, scaled_from, rat
     assert model == scaled_from
     assert speed == pytest.approx(ratio * benchmark_speed(scaled_from, {})[0], rel=0.05)
     assert benchmark_speed("gpt-5", {}) is None
+
+
+def test_a_pass_of_embeddings_costs_the_hours_of_its_own_one_gpu(tmp_path):
+    write_video(tmp_path / "a.mp4", frames=4)
+    (manifest := tmp_path / "clips.csv").write_text("url\na.mp4\nabsent.mp4\n")
+    model = [f"--set=models.embedding.{each}" for each in ("kind=transformers", "model=siglip")]
+    options = ["--json", "--recipe=embed", "--rate=0.5", "--set=decode.processes=1", *model]
+    found = json.loads(clipmill(None, "estimate", manifest, *options).stdout)
+    assert found["gpu_hours"]["value"] * 3600 == pytest.approx(2)

@@ -13,7 +13,7 @@ from clipmill.clip import Answer, Role
 from clipmill.engines.roles import role_of
 from clipmill.errors import ConfigError, EngineUnavailable
 from clipmill.pipeline import Pipeline
-from clipmill.pipeline.models import models_to_start
+from clipmill.pipeline.models import engine_settings, models_to_start
 from clipmill.recipes import load_recipe
 from clipmill.settings import Settings
 from clipmill.settings.engine import EngineSettings
@@ -37,7 +37,7 @@ def embedder(of_frame=lambda number: (2, 0) if number < 150 else (0, 3)):
     return engine
 
 
-async def test_siglip_tells_clips_by_what_they_show_without_a_captioning_model(root, tmp_path):
+async def test_siglip_tells_clips_by_what_they_show_without_a_captioning_model(root, tmp_path, capfd, caplog):
     for colour in ("red", "blue"):
         subprocess.run(
             ["ffmpeg", "-v", "error", "-f", "lavfi", "-i", f"color={colour}:d=1", root / f"{colour}.mp4"], check=True
@@ -55,6 +55,8 @@ async def test_siglip_tells_clips_by_what_they_show_without_a_captioning_model(r
     made = red.details.embedded_by["embedding"]
     assert (made.name, len(made.revision), red.details.model) == (SIGLIP["model"], 40, made)
     assert len(red.to_json()) < 8000
+    printed = capfd.readouterr().err + caplog.text
+    assert [noise for noise in ("Loading weights", "vocabulary") if noise in printed] == []
     published("result").validate(json.loads(red.to_json()))
 
 
@@ -105,6 +107,10 @@ def test_the_main_model_starts_for_a_recipe_that_asks_it_or_for_a_worker_that_na
     assert models_to_start(plain, load_recipe("embed")) == ["embedding"]
     assert models_to_start(named, load_recipe("embed")) == ["engine", "embedding"]
     assert models_to_start(named, load_recipe("embed"), serves_others=False) == ["embedding"]
+    assert engine_settings(named, load_recipe("embed"), "embedding").args == {"device": "cpu"}
+    assert engine_settings(named, load_recipe("embed"), "embedding", serves_others=False).args == {}
+    usual = Settings(engine={"model": EngineSettings().model}, models={"embedding": SIGLIP})
+    assert models_to_start(usual, load_recipe("embed")) == ["engine", "embedding"]
 
 
 def test_a_role_comes_from_the_setting_the_files_the_recipe_or_the_names(tmp_path):

@@ -21,9 +21,9 @@ from clipmill.kafka.job_recipes import JobRecipe
 from clipmill.manifests import Manifest
 from clipmill.manifests.sample import Sample
 from clipmill.manifests.validation import validate
-from clipmill.pipeline.gpus import gpus_used
+from clipmill.pipeline.gpus import gpus_for
 from clipmill.progress import warn
-from clipmill.recipes import load_recipe
+from clipmill.recipes import Recipe, load_recipe
 from clipmill.schema.parse import parse_job
 from clipmill.scratch import scratch_space
 from clipmill.settings import Settings
@@ -114,7 +114,7 @@ def estimate(
         }
         for name in (MAIN, *(name for name in own.models if own.role_of(name) is Role.GENERATE))
     }
-    rate = _rate(costs, settings, stated, in_tokens=own.first_model == MAIN)
+    rate = _rate(costs, settings, stated, own)
     hours = gpu_hours(costs, jobs, rate) if rate else None
     return Estimate(
         jobs=jobs,
@@ -152,10 +152,10 @@ def share(found: int, sampled: int, population: int) -> Range:
 
 
 def gpu_hours(costs: Sequence[Cost], population: int, rate: Rate) -> Range:
-    """A clip's time is in proportion to the tokens that it computes."""
-    if not (usual := _usual_tokens(costs)):
-        return Range(0, 0, 0)
+    """A clip's time is in proportion to the tokens that it computes. Without a main model, all clips count alike."""
     hours = rate.gpus / rate.clips_per_second / 3600
+    if not (usual := _usual_tokens(costs)):
+        return total([hours * cost.asks_named_model for cost in costs], population)
     found = total([hours * cost.computed_tokens / usual for cost in costs], population)
     if rate.basis == "benchmark":
         return found * Range(1, 1 / _BENCHMARK_SPREAD, _BENCHMARK_SPREAD)
@@ -173,9 +173,9 @@ def _usual_tokens(costs: Sequence[Cost]) -> float:
     return statistics.fmean([cost.computed_tokens for cost in costs if cost.computed_tokens] or [0])
 
 
-def _rate(costs: Sequence[Cost], settings: Settings, stated: Stated, *, in_tokens: bool) -> Rate | None:
+def _rate(costs: Sequence[Cost], settings: Settings, stated: Stated, recipe: Recipe) -> Rate | None:
     engine, usual = settings.engine, _usual_tokens(costs) or 1
-    gpus = gpus_used(engine)
+    gpus, in_tokens = gpus_for(settings, recipe), recipe.first_model == MAIN
     if stated.clips_per_second:
         return Rate(stated.clips_per_second, gpus)
     if in_tokens and stated.tokens_per_second:

@@ -52,6 +52,7 @@ class Cost:
     """Of the main model's frames, counted once."""
     cached_tokens: float = 0
     """Those of its prompt tokens that an earlier request has computed."""
+    asks_named_model: bool = False
     failure: str | None = None
     skipped: str | None = None
 
@@ -150,6 +151,7 @@ def _add_requests(
 
     seeing: Counter[str] = Counter()  # requests with the frames, by model
     for name, task in tasks.items():
+        cost.asks_named_model |= bool(task.models.keys() - {MAIN})
         if task.kind.asks:
             model = models[task.writer]
             read = sum(_answer(state, earlier, model) for earlier in task.reads)

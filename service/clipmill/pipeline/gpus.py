@@ -18,7 +18,7 @@ from clipmill.families.recognise import recognise
 from clipmill.recipes import Recipe, load_recipe
 from clipmill.recipes.recipe import Sampling
 from clipmill.settings import Settings
-from clipmill.settings.engine import EngineSettings
+from clipmill.settings.engine import MAIN, EngineSettings
 from clipmill.video.planner import FramePlanner
 
 log = structlog.get_logger()
@@ -62,6 +62,13 @@ def _memory_share(engine: EngineSettings, cards: list[Gpu], decoders: int) -> fl
 
 def gpus_used(engine: EngineSettings) -> int:
     return Demand.of(engine, {}, 0).gpus if engine.kind == "vllm" else engine.tensor_parallel_size
+
+
+def gpus_for(settings: Settings, recipe: Recipe) -> int:
+    """Those of the recipe's first model. The default of four is the main model's, and no small model's."""
+    engine = settings.engines[recipe.first_model]
+    stated = recipe.first_model == MAIN or engine.kind == "vllm" or "tensor_parallel_size" in engine.model_fields_set
+    return gpus_used(engine) if stated else 1
 
 
 def usual_clip_tokens(planner: FramePlanner) -> int:

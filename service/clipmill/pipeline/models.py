@@ -27,7 +27,8 @@ def _waited_for(name: str) -> str:
 
 def models_to_start(settings: Settings, recipe: Recipe | None, *, serves_others: bool = True) -> list[str]:
     """A main model that the recipe does not ask is left out, unless the settings name one for others' recipes."""
-    wanted = not recipe or recipe.first_model == MAIN or (serves_others and settings.engine != EngineSettings())
+    named = "model" in settings.engine.model_fields_set or settings.engine != EngineSettings()
+    wanted = not recipe or recipe.first_model == MAIN or (serves_others and named)
     return [name for name in settings.engines if wanted or name != MAIN]
 
 
@@ -36,12 +37,12 @@ def _with_role(settings: Settings, recipe: Recipe | None, name: str) -> EngineSe
     return own.model_copy(update={"role": role_of(own, recipe.role_of(name) if recipe else None, name)})
 
 
-def engine_settings(settings: Settings, recipe: Recipe | None, name: str) -> EngineSettings:
+def engine_settings(
+    settings: Settings, recipe: Recipe | None, name: str, *, serves_others: bool = True
+) -> EngineSettings:
     """With what follows from the recipe, and from the other models in the process. Raises ConfigError."""
-    own, kinds = (
-        _with_role(settings, recipe, name),
-        {settings.engines[n].kind for n in models_to_start(settings, recipe)},
-    )
+    own = _with_role(settings, recipe, name)
+    kinds = {settings.engines[each].kind for each in models_to_start(settings, recipe, serves_others=serves_others)}
     # vLLM fills the GPUs, so a model in transformers stays on the CPU unless it is given a device.
     if own.kind == "transformers" and "vllm" in kinds:
         return own.model_copy(update={"args": {"device": "cpu", **own.args}})

@@ -19,7 +19,7 @@ from clipmill.errors import ClipmillError, Code, EngineDead, JobError, Stage
 from clipmill.pipeline import canary
 from clipmill.pipeline.batching import Batcher
 from clipmill.pipeline.budget import planner_on, read_job
-from clipmill.pipeline.gpus import gpus_used, log_kv_cache
+from clipmill.pipeline.gpus import gpus_for, log_kv_cache
 from clipmill.pipeline.job_recipes import JobRecipes
 from clipmill.pipeline.labeller import Labeller
 from clipmill.pipeline.loader import FrameLoader
@@ -64,10 +64,10 @@ class Pipeline:
         engines, chosen = {**(models or {}), **({MAIN: engine} if engine else {})}, {}
         for name in models_to_start(settings, self._recipe, serves_others=not read_anything):
             with errors_about(name):
-                chosen[name] = engine_settings(settings, self._recipe, name)
+                chosen[name] = engine_settings(settings, self._recipe, name, serves_others=not read_anything)
                 engines[name] = engines.get(name) or create_engine(chosen[name])
         self._models = Models(settings, self._recipe, engines, self._witness_clip)
-        self._engine_settings, gpus = chosen[self._recipe.first_model], gpus_used(settings.engine)
+        self._engine_settings, gpus = chosen[self._recipe.first_model], gpus_for(settings, self._recipe)
         self._pool = DecoderPool(settings.sources, settings.decode, read_anything=read_anything, gpus=gpus)
         self._on_nvdec = settings.decode.nvdec_processes or 0
         self._pool.allow_file(canary.CLIP)

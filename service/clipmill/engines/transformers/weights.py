@@ -1,8 +1,12 @@
 """Load a model's weights onto the device that the settings name."""
 
+import logging
+import re
+import sys
 from typing import Any
 
 import torch
+import transformers
 from transformers import AutoProcessor
 
 from clipmill.clip import Role
@@ -15,6 +19,7 @@ from clipmill.settings.engine import EngineSettings
 
 def load_weights(auto_class: Any, settings: EngineSettings) -> Any:
     """Raises ConfigError."""
+    _keep_to_our_log()
     args = {key: value for key, value in settings.args.items() if key != "max_model_len"}
     device = torch.device(args.pop("device", torch.accelerator.current_accelerator(check_available=True) or "cpu"))
     args = {"dtype": _dtype(device), "trust_remote_code": False, **args}
@@ -33,6 +38,20 @@ def load_with_processor(auto_class: Any, settings: EngineSettings, role: Role) -
     weights = load_weights(auto_class, settings)
     processor = AutoProcessor.from_pretrained(settings.model, revision=files.revision, trust_remote_code=False)
     return without_prompts(settings, role, files.commit()), weights, processor
+
+
+def _keep_to_our_log() -> None:
+    """Its own handler and its progress bars would put lines that are no JSON into a worker's log."""
+    transformers.logging.disable_default_handler()
+    transformers.logging.enable_propagation()
+    logging.getLogger("transformers.configuration_utils").addFilter(_is_no_false_alarm)
+    if not sys.stderr.isatty():
+        transformers.logging.disable_progress_bar()
+
+
+def _is_no_false_alarm(record: logging.LogRecord) -> bool:
+    """SigLIP's configuration has CLIP's special tokens as its defaults, and uses none of them."""
+    return not re.search(r"within the vocabulary .* got 4940[67]\b", record.getMessage())
 
 
 def _dtype(device: Any) -> str:
