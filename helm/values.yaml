@@ -17,7 +17,7 @@ settings:
     # It also reads prefix, group_id and jobs_topic. `prefix: night` gives the group night and the topic night.jobs.
   engine:
     kind: vllm
-    # A worker on vllm asks for this many GPUs.
+    # A worker on vllm asks for this many GPUs; for none if its recipe asks only other models and `engine` is left as is.
     tensor_parallel_size: 4
     args: {}
   worker:

@@ -76,3 +76,21 @@ settings.yaml: |
 {{- end -}}
 {{- mul $sizes.tensor_parallel_size $sizes.pipeline_parallel_size $sizes.data_parallel_size -}}
 {{- end -}}
+
+{{/* Empty if the worker surely loads nothing into vLLM: its recipe asks only other models, and the settings name no main one. */}}
+{{- define "clipmill.loadsVllm" -}}
+{{- $settings := .Values.settings -}}
+{{- $recipe := ternary (fromYaml (.Values.recipe | default "")) (dict "extends" ($settings.recipe | default "default")) (not (empty .Values.recipe)) -}}
+{{- $base := toString ($recipe.extends | default "") -}}
+{{- if or $recipe.Error (not (has $base (list "" "embed"))) }}yes{{ end -}}
+{{- range $name, $task := $recipe.tasks -}}
+{{- if kindIs "map" $task -}}
+{{- $model := $task.model | default (ternary "embedding" "engine" (and (eq $base "embed") (eq $name "embedding"))) -}}
+{{- if has "engine" (list $model ($task.verify).model) }}yes{{ end -}}
+{{- end -}}
+{{- end -}}
+{{- if ne (toJson $settings.engine) `{"args":{},"kind":"vllm","tensor_parallel_size":4}` }}yes{{ end -}}
+{{- range $name, $model := $settings.models -}}
+{{- if and (eq ($model.kind | default "vllm") "vllm") (not (hasKey ($.Values.servers | default dict) $name)) }}yes{{ end -}}
+{{- end -}}
+{{- end -}}

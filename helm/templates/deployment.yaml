@@ -1,5 +1,5 @@
 {{- $resources := deepCopy (.Values.resources | default dict) -}}
-{{- if and (eq .Values.settings.engine.kind "vllm") .Values.gpuResource -}}
+{{- if and (eq .Values.settings.engine.kind "vllm") .Values.gpuResource (include "clipmill.loadsVllm" .) -}}
 {{- $_ := set $resources "limits" (set ($resources.limits | default dict) .Values.gpuResource (include "clipmill.gpus" . | int)) -}}
 {{- end -}}
 apiVersion: apps/v1

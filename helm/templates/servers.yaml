@@ -1,6 +1,10 @@
 {{- range $name, $server := .Values.servers }}
 {{- $part := dict "root" $ "component" $name }}
 {{- $gpus := int ($server.gpus | default 1) }}
+{{- $flags := list "--max-model-len=16384" "--trust-request-mm-kwargs" "--generation-config=vllm" `--structured-outputs-config={"backend": "xgrammar", "disable_any_whitespace": true}` }}
+{{- /* vLLM refuses a context longer than the model's, and those of Whisper and SigLIP are short. */}}
+{{- if regexMatch "(?i)whisper" $server.model }}{{ $flags = list }}{{ end }}
+{{- if regexMatch "(?i)siglip|clip-vit" $server.model }}{{ $flags = list "--runner=pooling" }}{{ end }}
 {{- $resources := deepCopy ($server.resources | default (dict "limits" (dict "cpu" 8 "memory" "64Gi"))) }}
 {{- if $.Values.gpuResource }}
 {{- $_ := set $resources "limits" (set ($resources.limits | default dict) $.Values.gpuResource $gpus) }}
@@ -33,7 +37,7 @@ spec:
           {{- include "clipmill.container" (dict "Chart" $.Chart "Values" (omit $.Values "envFrom")) | nindent 10 }}
           command: [vllm]
           args:
-            {{- include "clipmill.args" (concat (list "serve" $server.model "--port=8000" (printf "--tensor-parallel-size=%d" $gpus) "--max-model-len=16384" "--trust-request-mm-kwargs" "--generation-config=vllm" `--structured-outputs-config={"backend": "xgrammar", "disable_any_whitespace": true}`) ($server.args | default list)) | trim | nindent 12 }}
+            {{- include "clipmill.args" (concat (list "serve" $server.model "--port=8000" (printf "--tensor-parallel-size=%d" $gpus)) $flags ($server.args | default list)) | trim | nindent 12 }}
           ports:
             - {name: model, containerPort: 8000}
           startupProbe:

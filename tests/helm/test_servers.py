@@ -47,3 +47,10 @@ def test_the_examples_workers_find_its_judge_which_has_a_gpu_and_no_secret_of_th
 def test_a_key_in_the_settings_and_a_wrong_server_are_refused(values, says):
     with pytest.raises(Refused, match=says):
         render(values)
+
+
+def test_whisper_and_siglip_are_served_without_a_context_that_they_lack():
+    models = {"speech": "openai/whisper-small", "embedding": "google/siglip2-base-patch16-224"}
+    objects = render({"servers": {name: {"model": model} for name, model in models.items()}})
+    flags = [pod_of(first(part(objects, name), "Deployment"))["containers"][0]["args"][4:] for name in models]
+    assert flags == [[], ["--runner=pooling"]]

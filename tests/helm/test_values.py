@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from clipmill.families.recognise import recognise
+from clipmill.pipeline.models import models_to_start
 from clipmill.recipes import load_recipe
 from clipmill.settings import Settings
 from clipmill.settings.load import load_settings
@@ -94,6 +95,26 @@ def test_a_recipe_file_in_another_encoding_is_refused_and_not_garbled(encoding, 
 def test_the_gpu_request_follows_the_engine(engine, gpus):
     [container] = pod_of(deployment({"settings": {"engine": engine}}))["containers"]
     assert container["resources"]["limits"].get("nvidia.com/gpu") == gpus
+
+
+@pytest.mark.parametrize(
+    ("settings", "recipe", "gpus"),
+    [
+        ({"recipe": "embed"}, "", None),
+        ({}, "extends: embed\ntasks: {embedding: {embed: {frames: 2}}, said: {transcribe: {}, model: speech}}", None),
+        ({}, "tasks: {said: {transcribe: {}, model: speech}}", None),
+        ({"recipe": "embed", "engine": {"model": "Qwen/Qwen3-VL-235B-A22B-Instruct-FP8"}}, "", 4),
+        ({}, "extends: embed\ntasks: {caption: {prompt: Go.}}", 4),
+        ({}, "extends: default\ntasks: {said: {transcribe: {}, model: speech}}", 4),
+        ({}, "tasks: {caption: {prompt: Go., model: speech, verify: {model: engine}}}", 4),
+    ],
+)
+def test_a_worker_asks_for_the_main_models_gpus_only_if_it_loads_it(settings, recipe, gpus, tmp_path):
+    models = {name: {"kind": "transformers", "model": name} for name in ("embedding", "speech")}
+    pod = Pod(render({"settings": settings | {"models": models}, "recipe": recipe}), "Deployment", tmp_path)
+    own = settings_in(pod)
+    assert pod.container["resources"]["limits"].get("nvidia.com/gpu") == gpus
+    assert ("engine" in models_to_start(own, load_recipe(own.recipe))) == bool(gpus)
 
 
 def test_deadlines_follow_the_drain_and_the_start_up():
