@@ -92,7 +92,7 @@ def _describe(found: Estimate) -> Iterator[tuple[str, str]]:
         yield "at most", f"{', '.join(found.conditional)} is counted for every clip that its `when` may let through"
     yield "computed", f"{_shown(found.computed_tokens)} tokens, with each video counted once"
     if found.rate is None or found.gpu_hours is None:
-        yield "GPU hours", "unknown, as is the model's size; give --token-rate or --rate"
+        yield "GPU hours", "unknown, as is the model's size; give --rate, or for a captioning model --token-rate"
         return
     yield "GPU hours", _shown(found.gpu_hours)
     if found.cost:
