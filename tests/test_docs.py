@@ -54,7 +54,7 @@ def test_the_index_lists_every_page_and_the_readme_few():
 
 def yaml_examples():
     for page in PAGES:
-        blocks = re.findall(r"^```yaml\n(.*?)^```|<<'END'\n(.*?)^END", page.read_text(), re.M | re.S)
+        blocks = re.findall(r"^```yaml\n(.*?)^```|\.yaml <<'END'\n(.*?)^END", page.read_text(), re.M | re.S)
         yield from (pytest.param(one or other, id=f"{page.stem}-{at}") for at, (one, other) in enumerate(blocks))
 
 
