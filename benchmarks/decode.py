@@ -1,5 +1,6 @@
 """CPU time and memory for one 10-second clip of 1080p H.264: `python -m benchmarks.decode`.
 
+The file is two minutes of generated video at 6 Mb/s, with a keyframe every 250 frames.
 Every loader opens the file and gives ten RGB frames. clipmill and OpenCV scale them to 640x384, decord2 is asked
 to, and the batch script leaves that to a later step, which is not counted. Each figure is the median of some turns.
 The other loaders need the `bench` dependency group. `--nvdec` holds the GPU against the CPU instead.
@@ -17,7 +18,7 @@ from pathlib import Path
 import av
 import numpy as np
 
-from benchmarks.throughput.footage import CLIP_FRAMES, FPS, Footage
+from benchmarks.throughput.footage import FPS, Footage
 from clipmill.clip import FramePlan, Span
 from clipmill.settings.sources import DecodeSettings
 from clipmill.storage.local import LocalFile
@@ -28,12 +29,13 @@ from clipmill.video.video import Video
 from devtools.places import CACHE
 
 COUNT, WIDTH, HEIGHT = 10, 640, 384
+CLIP_FRAMES = 10 * FPS
 STARTS = {"at 0 s": 0, "at 100 s": 100 * FPS, "at 104 s": 104 * FPS}  # a keyframe falls at 100 s, but not at 104 s
 _MAX_PIXELS = DecodeSettings().max_pixels
 
 
 def _numbers(start):
-    return range(start + FPS // 2, start + CLIP_FRAMES, FPS)
+    return [start + round(step * (CLIP_FRAMES - 1) / (COUNT - 1)) for step in range(COUNT)]
 
 
 def clipmill(path, start, nvdec=None):
@@ -161,7 +163,7 @@ def main():
     parser.add_argument("--nvdec", action="store_true")
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
-    path = next(Footage(arguments.folder, 1920, 1080).ranges()).path
+    path = Path(next(Footage(arguments.folder, 1920, 1080, ["ranges"]).corpus("ranges").cuts).url)
     if arguments.nvdec:
         _compare_gpu(path, arguments.turns)
     else:
