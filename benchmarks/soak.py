@@ -2,6 +2,10 @@
 
     python -m benchmarks.soak [--jobs 20000] [--faults 60] [--seed 1]
 
+Faults strike in random order, each kind once before any repeats. Workers are killed, terminated or frozen. Decoders,
+brokers and the sink are killed. The engine, a store, a host, a mount and the scratch disk fail. A partition is added,
+a sink's file is deleted, and retention overtakes the sink. About 2% of the jobs are broken on purpose, in eight ways.
+
 The decoders are real. The engine, the store and the web host are scripted. One worker is never ended, and its memory
 is drawn in memory.svg. Exits 1 if a job is lost or doubled, a good one is dead, a bad one lacks its right code, a
 worker or the sink ends by itself, memory grows, or the sink's folder has a result twice or lacks one in silence.

@@ -4,6 +4,12 @@ FOLDER holds clips, and a captions.json that maps each clip's file name to a lis
 The engine and the recipe come from the usual settings; the recipe's task `caption` writes the model's own captions.
 Scores are saved after each clip, and a second run goes on where the first stopped. The model's own sentences are saved
 with `"true": null`: set each to true or false, and run again to have them in the table.
+A text has the support of its weakest claim. Intervals come from resampling the clips. A blind run shows grey frames.
+
+The published figures, and those of benchmarks.claims.judge and benchmarks.events, take this engine:
+
+    export CLIPMILL_ENGINE__KIND=transformers CLIPMILL_ENGINE__MODEL=HuggingFaceTB/SmolVLM2-500M-Video-Instruct
+    export CLIPMILL_ENGINE__ARGS='{"dtype": "bfloat16"}' CLIPMILL_RECIPE=benchmarks/claims/small-model.yaml
 """
 
 import argparse

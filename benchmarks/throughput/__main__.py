@@ -1,4 +1,31 @@
-"""Clips a second through vLLM, for clipmill and the designs it is compared with: `python -m benchmarks.throughput`."""
+"""Clips a second through vLLM, for clipmill and the designs it is compared with: `python -m benchmarks.throughput`.
+
+A run is named DESIGN:RECIPE:CLIPS, and may add settings of its own: `clipmill:default:pre-cut:decode.processes=8`.
+All runs take turns on one engine, so engine settings go in `--set`, as in `--set engine.args.kv_cache_dtype=fp8`.
+To get a run's share of the ceiling, list the `ceiling` run first.
+
+DESIGN
+  ceiling                 The engine alone, on requests that are already decoded and preprocessed.
+  clipmill                The worker's pipeline, without Kafka.
+  vllm-loader, vllm-pyav  vLLM loads whole files in 8 threads, with OpenCV or PyAV, and resizes them in 4.
+  batch-script            20 processes decode batches of 32 clips, each from its file's first frame. The engine runs
+                          one batch while the next loads.
+
+CLIPS are generated H.264 on a local disk: 30 frames a second, 6 Mb/s at 1080p, a keyframe every 250 frames.
+  pre-cut                 Clips of 10 s, each nearly a whole file.
+  ranges, long, lengths   Clips of 10 s, of 20 s, or of 5 to 30 s, spread over a file of two minutes.
+  mixed                   Ten sizes and codecs.
+  CLIPS+store             The same files over HTTP, with 60 ms of latency, at 80 MB/s.
+
+Every design sends the same prompts and the same number and size of frames, and constrains tags to their JSON schema.
+No two clips share a cache key, so only a clip's later tasks can use the prefix cache. Random weights never end an
+answer, so a caption is cut at 120 to 280 tokens and a tag at 50. vLLM's loaders and the batch script never fill the
+engine's batch, so they get less warm-up. They are favoured by preprocessing once a clip instead of once a task.
+
+The rate is a straight-line fit to the count of finished clips. Peak host memory is an upper bound: the runs share one
+process, and shared pages count more than once. `--shape rank` has a quarter of the 235B's attention heads and of each
+expert. It cannot show the all-reduces, the copying of pixels to four processes, or an uneven load on the experts.
+"""
 
 import argparse
 import asyncio
@@ -35,7 +62,11 @@ HEADER = (
 
 
 def parse_arguments():
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.throughput", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks.throughput",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     add = parser.add_argument
     add("runs", nargs="*", default=EVERY_RUN, metavar="DESIGN:RECIPE:CLIPS[:KEY=VALUE...]",
         help=f"designs: {', '.join(DESIGNS)}; clips: {', '.join(CORPORA)}, each also with +store; "

@@ -1,6 +1,7 @@
 """What NVDEC makes of damaged videos, on a machine with a GPU: `python -m benchmarks.throughput.damage`.
 
 Each damaged file is decoded after each of two other videos. If its pixels then differ, some are the other video's.
+A decoder that is shared between videos does that, so clipmill shares none. Run this on an idle GPU.
 """
 
 import random

@@ -1,6 +1,8 @@
 """What one GPU spends on Qwen3-VL's vision tower, in each way of sharing it: `python -m benchmarks.throughput.encoder`.
 
 It times the tower's 27 blocks, in bfloat16 with random weights. One GPU cannot time the all-reduces of `weights` mode.
+A `default` clip has ten pairs of frames. vLLM gives all ten to one GPU while the others wait. clipmill gives each GPU
+a pair, and a step of 2,048 tokens starts at most four, so a clip holds the GPUs up for 2.7 steps of one or two pairs.
 """
 
 import torch
