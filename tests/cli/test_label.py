@@ -32,7 +32,7 @@ def test_a_mistake_in_the_settings_is_one_line_without_a_traceback(tmp_path):
     assert (run.returncode, run.stdout) == (2, "")
     assert (
         run.stderr
-        == "clipmill: recipe 'defualt' is no file, nor one of the built-in audit, default, economy, verified\n"
+        == "clipmill: recipe 'defualt' is no file, nor one of the built-in audit, default, economy, embed, verified\n"
     )
 
 

@@ -80,7 +80,7 @@ def test_paths_that_an_answer_can_have_are_taken_and_survive_publishing(tmp_path
         ({"details.confidence.tag": {"under": 60}}, "from 0 to 1"),
         ({"details.confidence.tag": 0.6}, "`over` or `under`"),
         ({"details.measurements.motoin": {"over": 0}}, "nearest known one is 'motion'"),
-        ({"details.flags": "retried"}, "give details.confidence.TASK"),
+        ({"details.flags": "retried"}, "give one of details.confidence.TASK"),
         ({"metadata.kind": "a"}, "does not test metadata"),
         ({"people.age": {"over": 9, "under": 3}}, "no number is both"),
         ({"people.age": {"above": 9}}, "unknown key 'above'"),

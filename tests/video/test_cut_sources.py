@@ -6,7 +6,7 @@ import av
 import numpy as np
 import pytest
 
-from clipmill.video.cut import cutter
+from clipmill.video.cut import source_check
 from clipmill.video.decode import seeking
 from tests.support.decoding import ffmpeg
 from tests.support.packing import Played, labelled
@@ -46,7 +46,7 @@ def test_sound_that_changes_its_channels_or_rate_goes_on(tmp_path, later, beep):
 
 def test_looking_for_borders_in_a_long_clip_does_not_pass_for_a_hung_decoder(tmp_path, monkeypatch):
     beats = []
-    monkeypatch.setattr(cutter, "heartbeat", lambda: beats.append(1))
+    monkeypatch.setattr(source_check, "heartbeat", lambda: beats.append(1))
     assert cut(labelled(write_video(tmp_path / "a.mp4", 20)), crop_borders=True).copied
     assert len(beats) >= 20
 

@@ -1,4 +1,4 @@
-# Writes nothing: checks each sentence of the job's `metadata.caption` against the video.
+# Writes nothing: checks each sentence of the caption in the job's answers or metadata against the video.
 schema_version: 1
 
 tasks:
