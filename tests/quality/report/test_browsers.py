@@ -110,7 +110,7 @@ def test_play_mark_reload_download_and_score(name, request, tmp_path):
     page.reload()
     eventually(lambda: page.evaluate(f"document.querySelector('{LOADED}') !== null"))
     assert page.evaluate("document.querySelector('.false').textContent") == "A dog."
-    assert "caption: 2 of 2 reviewed. 50 to 50% of all 2" in page.evaluate("document.body.textContent")
+    assert "caption: 2 of 2 reviewed. That is all of them, and 1 is wrong" in page.evaluate("document.body.textContent")
     page.download("references")
     references = tmp_path / "references.jsonl"
     eventually(lambda: references.exists() and references.stat().st_size)

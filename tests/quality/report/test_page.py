@@ -1,5 +1,7 @@
 """The page in a real Chromium."""
 
+from clipmill.clip import Flag
+from clipmill.quality.report.flags import MEANINGS
 from clipmill.recipes import load_recipe
 from tests.quality.outcomes import MARKUP, measured, verified
 from tests.support.campaigns import result
@@ -31,6 +33,19 @@ def test_markup_is_text_wherever_it_stands(open_report):
     assert page.locator("blockquote").inner_text() == MARKUP
     assert page.locator("script").count() == 1
     assert page.locator("#cards img, aside img").count() == 0
+
+
+def test_a_flag_names_its_tasks_and_says_what_it_means(open_report):
+    flagged = result("a", flags=["retried", "black_frames", "of_a_later_release"])
+    flagged["details"]["answer_flags"] = {"caption": ["retried"], "tag": ["retried"]}
+    page = open_report([flagged], "--no-thumbnails")
+    assert sorted(text.strip() for text in page.locator(".flagged").all_inner_texts()) == [
+        "black_frames The sampled frames are black.",
+        "of_a_later_release",
+        "retried in caption, tag. The first answer failed a check, and a retry passed.",
+    ]
+    assert set(MEANINGS) == set(Flag)
+    assert "E edit" in page.text_content("#keys")
 
 
 def test_filters_search_and_order(open_report):

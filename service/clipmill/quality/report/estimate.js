@@ -56,6 +56,12 @@ function span(counted, rows, meanScore) {
   return `${Math.floor(low * 1000 + 1e-6) / 10} to ${Math.abs(Math.ceil(high * 1000 - 1e-6)) / 10}%`;
 }
 
+function finding(counted, rows, meanScore) {
+  if (counted.length < rows) return { textContent: `${span(counted, rows, meanScore)} of all ${number(rows)} are wrong`, title: "A 95% interval" };
+  const wrong = counted.filter(isWrong).length;
+  return { textContent: `That is all of them, and ${number(wrong)} ${wrong === 1 ? "is" : "are"} wrong` };
+}
+
 function showEstimates() {
   byId("estimates").replaceChildren(...[...samples].map(([task, sample]) => {
     const counted = countedOf(sample);
@@ -67,7 +73,7 @@ function showEstimates() {
       `: ${number(counted.length)} of ${number(sample.length)} reviewed`,
       later ? ` (${number(later)} more count once you reach them). ` : ". ",
       counted.length
-        ? make("b", { textContent: `${span(counted, rows, meanScore)} of all ${number(rows)} are wrong`, title: "A 95% interval" })
+        ? make("b", finding(counted, rows, meanScore))
         : make("span", { textContent: "Press J, and mark the random sample in order.", className: "quiet" }),
       make("progress", { max: sample.length, value: counted.length }),
     );

@@ -11,6 +11,7 @@ import jinja2
 
 from clipmill.quality.evaluation.answers import category_of
 from clipmill.quality.report.claims import passages, timed_passages
+from clipmill.quality.report.flags import MEANINGS
 from clipmill.quality.report.preview import Preview
 from clipmill.quality.report.review import answer_data, checked_itself, review_data
 from clipmill.quality.report.survey import Survey
@@ -55,6 +56,7 @@ def render(survey: Survey, previews: Sequence[Preview | str | None], source: str
         similar=survey.similar,
         stills=[isinstance(one, Preview) and one.still for one in previews[len(survey.picks) :]],
         titles=_TITLES,
+        meanings=MEANINGS,
         threshold=max((check.threshold for check in checks if check), default=Verify().threshold),
         style=style,
         script=script,
