@@ -25,7 +25,7 @@ from clipmill.errors import ClipmillError, ConfigError
 from clipmill.schema.result import Result
 from clipmill.video.cut import hash_of
 from clipmill.video.image.perceptual_hash import NEAR_DUPLICATE_BITS, distance
-from tests.support.campaigns import clipmill
+from tests.support.campaigns import clipmill, write_jobs
 from tests.support.decoding import ffmpeg
 from tests.support.packing import Played, labelled
 from tests.support.s3 import KEY_ID, SECRET
@@ -394,7 +394,7 @@ def test_a_set_of_version_1_opens_and_is_taken_up_as_it_is(tmp_path, datasets, m
         assert datasets.load_dataset(str(folder / "set"), split="train")["txt"] == [text]
 
 
-def test_references_put_the_share_of_wrong_labels_into_the_card(tmp_path, results, reads):
+def test_references_leave_wrong_texts_out_and_put_an_estimate_into_the_card(tmp_path, results, reads):
     references = tmp_path / "references.jsonl"
     references.write_text('{"job_id": "of another set", "must_mention": "unicorn"}')
     with pytest.raises(ConfigError, match="no answer of the set has a reference"):
@@ -402,5 +402,32 @@ def test_references_put_the_share_of_wrong_labels_into_the_card(tmp_path, result
     assert reads == []
     facts = zip(IDS, ("must_mention", "must_not_mention"), strict=False)
     references.write_text("".join(json.dumps({"job_id": job_id, kind: "unicorn"}) + "\n" for job_id, kind in facts))
-    assert pack(tmp_path, results[:2], "--references", references).exit_code == 0
-    assert "| caption | 50.0% | 50 to 50% | 2 of 2 |" in (tmp_path / "out" / "README.md").read_text()
+    assert "marks their text wrong: 1" in pack(tmp_path, results[:2], "--references", references).stdout
+    assert [row["job_id"] for row in index(tmp_path)] == [IDS[1]]
+    assert "| caption | 0.0% | all reviewed | 1 of 1 |" in (tmp_path / "out" / "README.md").read_text()
+
+
+def test_an_update_removes_a_text_that_is_marked_wrong_until_it_is_redone(tmp_path, results):
+    first, second = results[:2]
+    marks = [
+        {"job_id": first.job_id, "task": "caption", "wrong_answers": [first.caption], "picked_as_example": True},
+        {"job_id": second.job_id, "task": "tag", "category": "not its own", "picked_as_example": True},
+    ]
+    flags = "--update", "--references", write_jobs(tmp_path / "references.jsonl", marks)
+    pack(tmp_path, [first, second])
+    assert "1 to remove" in pack(tmp_path, [first, second], *flags).stdout
+    assert [row["job_id"] for row in index(tmp_path)] == [second.job_id]
+    with pytest.raises(ConfigError, match="marks the text of every clip wrong"):
+        pack(tmp_path, [first], *flags)
+    assert "1 to add" in pack(tmp_path, [changed(first, caption="Redone."), second], *flags).stdout
+
+
+def test_after_a_second_pass_a_clip_names_the_maker_of_its_text_and_the_card_names_all(tmp_path, results):
+    later = {"recipe": {"name": "light", "hash": "bb"}, "model": {"name": "big"}, "labelled_at": "2030-01-01T00:00:00Z"}
+    second = Result(**changed(results[0], later).model_dump(exclude={"caption", "tag"}), light="Dim.")
+    for flags, made in [((), ["default", "tiny"]), (("--update", "--text", "{url}: {light}"), ["light", "big"])]:
+        pack(tmp_path, [results[0], second], "--format", "folder", *flags)
+        for [row] in (lines(tmp_path, "train/metadata.jsonl"), index(tmp_path)):
+            assert [row["recipe"], row["model"]] == made
+        card = (tmp_path / "out" / "README.md").read_text()
+        assert "| default | 0123456789abcdef | tiny | none | 1 |" in card and "| light | bb | big | none | 1 |" in card

@@ -14,3 +14,11 @@ def test_a_signed_url_in_the_metadata_stays_out_of_the_set():
     row = relabelled({"result": clip.doc, "seconds": 1}, 0, clip, Options(text="{caption} {metadata.thumbs}"))
     assert "secret" not in json.dumps(row)
     assert json.loads(row["result"])["metadata"] == {"thumbs": ["https://host/a.jpg?size=2"], "n": 7}
+
+
+def test_a_text_by_a_named_model_names_that_model():
+    labelled = result("a")
+    labelled["details"] |= {"models": {"big": {"name": "writer", "revision": "r"}}, "written_by": {"caption": "writer"}}
+    clip = PlannedClip("a", "", None, "", json.dumps(labelled))
+    row = relabelled({"result": clip.doc, "seconds": 1}, 0, clip, Options())
+    assert (row["recipe"], row["model"], row["revision"]) == ("default", "writer", "r")

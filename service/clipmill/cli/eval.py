@@ -148,7 +148,11 @@ def probes(
 
 
 def _json(value: scoring.Score | comparing.Comparison, **more: object) -> str:
-    return json.dumps({"schema_version": 1, **vars(value), **more}, ensure_ascii=False, default=vars)
+    return json.dumps({"schema_version": 1, **vars(value), **more}, ensure_ascii=False, default=_fields)
+
+
+def _fields(value: object) -> dict[str, object]:
+    return {name: field for name, field in vars(value).items() if name != "heading"}
 
 
 def _print(*texts: str) -> None:

@@ -1,6 +1,7 @@
 """`clipmill pack`: cut the labelled clips, and write them as a trainer loads them."""
 
 import re
+from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -12,10 +13,11 @@ from clipmill.cli.length_options import Fps, lengths
 from clipmill.cli.selection_options import with_selection
 from clipmill.dataset import Options, Packing, Part, SetFormat, refuse_mass_removal, room_errors
 from clipmill.dataset.layout import FAILED
+from clipmill.dataset.rows import text_tasks
 from clipmill.errors import ConfigError
 from clipmill.labels.reading import Labels, open_labels
 from clipmill.labels.selection import Selection
-from clipmill.progress import tally
+from clipmill.progress import tally, warn
 from clipmill.video.cut import Encoding, Preset
 
 app = new_app()
@@ -28,10 +30,19 @@ def _part(text: str) -> Part:
     return Part(int(numbers[1]), int(numbers[2]))
 
 
-def _estimate(references: Path, labels: Labels, job_ids: str | None = None) -> str:
-    from clipmill.quality.evaluation.estimates import estimate_for_card  # SciPy takes a fifth of the start
+def _review(references: Path, labels: Labels, chosen: Options) -> tuple[Collection[str], Callable[[str], str] | None]:
+    """The jobs whose text is wrong, and what gives the card its estimate."""
+    from clipmill.quality.evaluation.reviewed_set import ReviewedSet  # SciPy takes a fifth of the start
 
-    return estimate_for_card(labels, references, job_ids)
+    reviewed = ReviewedSet(labels, references, partial(text_tasks, options=chosen))
+    try:
+        reviewed.estimate_for_card(labels.name)  # so that a file of no use is refused before hours of cutting
+    except ConfigError as error:
+        if not reviewed.fits:
+            raise
+        warn(f"the card gets no estimate: {error}")
+        return reviewed.wrong, None
+    return reviewed.wrong, reviewed.estimate_for_card
 
 
 @app.command()
@@ -107,7 +118,7 @@ def main(
     selection: Selection,
     references: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="A reviewed random sample. The card then says how wrong the labels are."),
+        typer.Option(metavar="FILE", help="Leave out texts that it marks wrong, and estimate the rest in the card."),
     ] = None,
     config: options.Config = None,
     overrides: options.Overrides = None,
@@ -126,17 +137,20 @@ def main(
         if not rows.tally.chosen and not (update and force):
             raise ConfigError(f"{labels} leaves nothing to pack ({rows.tally}); check it and the filters")
         rows.warn_of_a_mix()
-        if references:
-            _estimate(references, rows)  # so that a bad file is refused before hours of cutting
-        packing = Packing(rows, out, chosen, settings, update=update)
+        wrong, estimate = _review(references, rows, chosen) if references else ((), None)
+        if len(wrong) == rows.tally.chosen and not (update and force):
+            raise ConfigError(f"{references} marks the text of every clip wrong; label them again, or change --text")
+        packing = Packing(rows, out, chosen, settings, update=update, without=wrong)
         print(f"{labels}: {rows.tally}")
+        if wrong:
+            print(f"clips left out, since {references} marks their text wrong: {len(wrong):,}")
         if update or dry_run:
             print(f"{out}: {(changes := packing.changes())}", flush=True)
             if dry_run:
                 return
             if not force:
                 refuse_mass_removal(changes, out)
-        packed = packing.run(share, partial(_estimate, references) if references else None)
+        packed = packing.run(share, estimate)
     earlier = f", {packed.resumed:,} of them earlier" if packed.resumed else ""
     copies = f"; {packed.duplicates:,} near-duplicates" if drop_duplicates or packed.duplicates else ""
     print(f"{out}: {packed.clips:,} packed{earlier}{copies}")

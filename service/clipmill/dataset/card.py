@@ -10,13 +10,15 @@ import yaml
 
 from clipmill.dataset.layout import DUPLICATES, FAILED, INDEX
 from clipmill.dataset.options import Options, SetFormat
-from clipmill.dataset.rows import VERSION, subtitle_suffix
+from clipmill.dataset.rows import VERSION, maker_of, subtitle_suffix
+from clipmill.schema.result import Result
 
+_MAKER = "recipe recipe_hash model revision"
 _GROUPS = {
     "split": ("Split",),
     "category": ("Category",),
     "frames width height": ("Frames", "Width", "Height"),
-    "recipe recipe_hash model revision": ("Recipe", "Recipe's hash", "Model", "Revision"),
+    _MAKER: ("Recipe", "Recipe's hash", "Model", "Revision"),
 }
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![a-zA-Z0-9])_")
 _MOST_LINES = 100
@@ -31,10 +33,13 @@ class Card:
 
     def add(self, rows: pa.Table, timed: Iterable[str]) -> None:
         self._timed.update(timed)
+        columns = rows.select(["seconds", "result", *" ".join(_GROUPS).split()]).to_pydict()
         for group in _GROUPS:
-            for seconds, *cells in zip(*rows.select(["seconds", *group.split()]).to_pydict().values(), strict=True):
-                self.clips[group][tuple(cells)] += 1
-                self._seconds[group, tuple(cells)] += seconds
+            names = ["seconds", "result", *group.split()]
+            for seconds, result, *cells in zip(*(columns[name] for name in names), strict=True):
+                for line in dict.fromkeys([tuple(cells), *(_makers(result) if group == _MAKER else ())]):
+                    self.clips[group][line] += 1
+                    self._seconds[group, line] += seconds
 
     def shapes(self) -> list[dict[str, int]]:
         counts = sorted(self.clips["frames width height"].items())
@@ -79,6 +84,8 @@ class Card:
 
     def _facts(self, failed: int, dropped: int) -> Iterable[str]:
         options, encoding = self._options, self._options.encoding
+        if self.clips[_MAKER].total() > self.clips["split"].total():
+            yield "A clip counts under each recipe and model that labelled it. Its own fields name those of its text."
         if options.events:
             yield f"Each clip is one event of the task {_plain(options.events)}, out of a longer labelled clip."
         for task in sorted(self._timed):
@@ -102,6 +109,14 @@ class Card:
         if options.drop_duplicates or dropped:
             yield f"Near-duplicates that were dropped: {dropped:,}. `{DUPLICATES}` lists them."
         yield f"Clips that could not be cut: {failed:,}. `{FAILED}` lists them."
+
+
+def _makers(doc: str) -> list[tuple[Any, ...]]:
+    """Nothing if the row's own fields tell all. Most results have one maker, and are not worth parsing."""
+    if '"origin":' not in doc and '"written_by":' not in doc:
+        return []
+    result = Result.model_validate_json(doc)
+    return sorted(maker_of(result, task) for task in ("", *result.details.origin, *result.details.written_by))
 
 
 def _plain(text: str) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Collection
 from urllib.parse import unquote
 
 from clipmill.dataset.options import Options
@@ -27,18 +28,22 @@ _DETAILS = {
 _PLAIN_URL = r"([a-z][a-z0-9]*://|/)?(\w[^/%#]*/)*\w[^/%#]*\w"  # one that `source_name` would leave as it is
 
 
-def define_clips(labels: Labels, options: Options) -> None:
-    """Makes the view `clips`. Beside the row's `position`, `job_id`, `url` and `start_frame`, it has:
+def define_clips(labels: Labels, options: Options, without: Collection[str]) -> None:
+    """Makes the view `clips`, `without` these jobs. Beside `position`, `job_id`, `url` and `start_frame`, a row has:
 
     - `source`, and the `draw` from its name or from its value for `--split-by`, which is below DRAWS;
     - `digest`, of the whole row;
     - `event_ids`, what each of its packed clips adds to the job id. With `--events`, a row without any is left out;
     - `footage`, a number that stands for the job and its frames, and what tells the better of two copies.
+
+    The view `packable` has the labels without those jobs.
     """
     scratch = labels.scratch
-    scratch.append("facts", _facts(labels.name, options))
+    scratch.store("unwanted", zip(without), job_id=str)
+    scratch.view("packable", f"FROM {labels.name}" + " ANTI JOIN unwanted USING (job_id)" * bool(without))
+    scratch.append("facts", _facts("packable", options))
     if options.events:
-        _check_events(labels, options.events)
+        _check_events(scratch, labels.tally.chosen - len(without), options.events)
     odd = f"SELECT DISTINCT url FROM facts WHERE url ILIKE 'file:%' OR NOT regexp_full_match(url, '{_PLAIN_URL}')"
     scratch.store("sources", ((url, source_name(url)) for (url,) in scratch.query(odd)), url=str, name=str)
     values = scratch.query("SELECT DISTINCT grouping FROM facts WHERE grouping IS NOT NULL")
@@ -135,9 +140,9 @@ def _event_ids(task: str) -> str:
     return f"CASE WHEN {{'task': {literal(task)}, 'timed': true}} IN lists THEN {unique} END"
 
 
-def _check_events(labels: Labels, task: str) -> None:
-    without = labels.tally.chosen - labels.scratch.one("SELECT count(*) FROM facts")[0]
-    if without and without == labels.tally.chosen:
+def _check_events(scratch: Scratch, rows: int, task: str) -> None:
+    without = rows - scratch.one("SELECT count(*) FROM facts")[0]
+    if without and without == rows:
         raise ConfigError(f"--events: no result has an event under {task!r}; name a task of `events` or `transcribe`")
     if without:
         warn(f"rows that give no clip, since they have no event under {task!r}: {without:,}")

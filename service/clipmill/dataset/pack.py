@@ -4,7 +4,7 @@ import asyncio
 import errno
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -73,13 +73,16 @@ class _Standing(NamedTuple):
 
 
 class Packing:
-    """A plan that may be written to `out`. Only `run` writes. Raises ConfigError."""
+    """A plan that may be written to `out`, `without` these jobs. Only `run` writes. Raises ConfigError."""
 
-    def __init__(self, labels: Labels, out: str, options: Options, settings: Settings, *, update: bool) -> None:
+    def __init__(
+        self, labels: Labels, out: str, options: Options, settings: Settings, *, update: bool, without: Collection[str]
+    ) -> None:
         self._labels, self._options, self._settings = labels, options, settings
         self._set = PackedSet(locate(out, settings.sources), options.format)
         self._standings: dict[Shard, _Standing] = {}
-        self._plan = Plan(labels, options, map(self._noted, self._set.records(self._set.recorded())), update=update)
+        records = map(self._noted, self._set.records(self._set.recorded()))
+        self._plan = Plan(labels, options, records, update=update, without=without)
         self._set.check(self._plan.description, self._plan.long_digest, update=update)
         compares = options.drop_duplicates or options.validation
         self._look_alikes = bool(compares) and define_candidates(labels, required=options.drop_duplicates)
@@ -104,7 +107,7 @@ class Packing:
         added, staying, _ = codes.pop("", 0) + codes.pop(UNFINISHED, 0), codes.pop(PACKED, 0), codes.pop(DUPLICATE, 0)
         return Changes(staying + removed, added, found["relabelled"], found["recut"], removed, codes.total())
 
-    def run(self, part: Part, estimate: Callable[[Labels, str], str] | None = None) -> Packed:
+    def run(self, part: Part, estimate: Callable[[str], str] | None = None) -> Packed:
         """`estimate` gives the card a text about the set's clips, whose job ids are in the table that it is told of."""
         plan = self._plan
         self._set.claim(plan.description)
@@ -123,7 +126,7 @@ class Packing:
             lost = "(SELECT job_id, count(*) AS lost FROM left_out GROUP BY job_id) USING (job_id)"
             some_packed = f"SELECT job_id FROM facts LEFT JOIN {lost} WHERE coalesce(lost, 0) < len(event_ids)"
             self._labels.scratch.view("in_set", some_packed)
-            return estimate(self._labels, "in_set")
+            return estimate("in_set")
 
         if not left:
             try:

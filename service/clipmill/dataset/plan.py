@@ -7,7 +7,7 @@ plan is the same however many of its shards are written: for a run that resumes,
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import asdict
 from functools import reduce
 from itertools import count, islice
@@ -35,10 +35,16 @@ class PlannedShard(NamedTuple):
 
 class Plan:
     def __init__(
-        self, labels: Labels, options: Options, records: Iterable[ShardRecord] = (), *, update: bool = False
+        self,
+        labels: Labels,
+        options: Options,
+        records: Iterable[ShardRecord] = (),
+        *,
+        update: bool = False,
+        without: Collection[str] = (),
     ) -> None:
         self._labels, self._options, self._scratch = labels, options, labels.scratch
-        define_clips(labels, options)
+        define_clips(labels, options, without)
         self.timed = timed_tasks(labels.scratch)
         self._recorded: list[Shard] = []
 
@@ -62,7 +68,7 @@ class Plan:
 
     def long_digest(self) -> str:
         """The slower digest of the labels that version 1 holds."""
-        results = (each.to_json() for each in self._labels.outcomes(f"SELECT doc FROM {self._labels.name}"))
+        results = (each.to_json() for each in self._labels.outcomes("SELECT doc FROM packable"))
         return f"{reduce(xor, (int.from_bytes(hashlib.sha256(each).digest()[:16]) for each in results), 0):032x}"
 
     def arrivals(self) -> Counter[str]:

@@ -13,6 +13,7 @@ import pyarrow as pa
 from clipmill.dataset.options import Options
 from clipmill.dataset.template import template_of
 from clipmill.dataset.timed import Excerpt, webvtt
+from clipmill.labels.makers import Maker
 from clipmill.redact import redact_json
 from clipmill.schema.result import Result
 from clipmill.schema.timed import TimedText, is_timed
@@ -85,14 +86,29 @@ def _answers(result: Result, usual: str) -> dict[str, Any]:
     return dict(sorted(result.answers.items(), key=lambda item: (item[0] != usual, times.get(item[0], ""))))
 
 
-def _text(result: Result, options: Options, excerpt: Excerpt) -> str:
-    """The template filled in, or that task's answer. By default the caption, or else the first answer that is text."""
+def text_tasks(result: Result, options: Options) -> list[str]:
+    """Those whose answers make the clip's text. By default the caption, or else the first answer that is text."""
     if template := template_of(text := options.wording):
+        return [task for path in template.paths if (task := path.partition(".")[0]) in result.answers]
+    texts = [name for name, answer in _answers(result, "caption").items() if isinstance(answer, str)]
+    return [name for name in texts if name == text] if text else texts[:1]
+
+
+def _text(result: Result, options: Options, excerpt: Excerpt) -> str:
+    if template := template_of(options.wording):
         shown = {task: excerpt.cues(answer) for task, answer in result.answers.items() if is_timed(answer)}
         own = {options.events: [excerpt.event]} if options.events else {}
         return template.fill(result.model_dump(mode="json") | shown | own)
-    texts = {name: answer for name, answer in _answers(result, "caption").items() if isinstance(answer, str)}
-    return texts.get(text, "") if text else next(iter(texts.values()), "")
+    return "".join(result.answers[task] for task in text_tasks(result, options))
+
+
+def maker_of(result: Result, task: str) -> Maker:
+    """The answer may be from an earlier pass, or by a named model. For no task, it is the newest result's maker."""
+    details = result.details
+    made = details.origin.get(task) or details
+    named = (one for one in details.models.values() if one.name == details.written_by.get(task))
+    model = made.model if task in details.origin else next(named, made.model)
+    return Maker(made.recipe.name, made.recipe.hash, model.name, model.revision or "")
 
 
 def row_of(clip: PlannedClip, cut: Cut, options: Options) -> Row:
@@ -144,14 +160,11 @@ def _same_clip(one: Result, other: Result) -> bool:
 
 def _labels(result: Result, options: Options, excerpt: Excerpt) -> Row:
     """A set is made to be shared, and a spare column of a manifest may hold a signed URL."""
-    result, details = result.model_copy(update={"metadata": redact_json(result.metadata)}), result.details
+    result = result.model_copy(update={"metadata": redact_json(result.metadata)})
     categories = (each.get("primary_category") for each in _answers(result, "tag").values() if isinstance(each, dict))
     return {
         "text": _text(result, options, excerpt),
         "category": str(next(filter(None, categories), "")),
-        "recipe": details.recipe.name,
-        "recipe_hash": details.recipe.hash,
-        "model": details.model.name,
-        "revision": details.model.revision or "",
+        **maker_of(result, next(iter(text_tasks(result, options)), ""))._asdict(),
         "result": result.to_json().decode(),
     }

@@ -1,11 +1,12 @@
 import json
+import re
 
 import pytest
 
 from clipmill.errors import ConfigError
 from clipmill.labels.reading import open_labels
 from clipmill.labels.selection import Selection
-from clipmill.quality.evaluation.estimates import estimate_for_card
+from clipmill.quality.evaluation.reviewed_set import ReviewedSet
 from clipmill.settings import Settings
 from tests.quality.outcomes import measured, verified
 from tests.support.campaigns import clipmill, write_jobs
@@ -75,4 +76,23 @@ def test_the_card_speaks_of_the_clips_that_are_in_the_set(tmp_path):
     references = write_jobs(tmp_path / "references", map(mark, range(100)))
     with open_labels(write_jobs(tmp_path / "labels", LABELS), Settings(), Selection()) as labels:
         labels.scratch.view("packed", "SELECT job_id FROM labels WHERE job_id::INT < 50")
-        assert estimate_for_card(labels, references, "packed").endswith("| caption | 20.0% | 20 to 20% | 50 of 50 |")
+        card = ReviewedSet(labels, references, lambda _: ["tag"]).estimate_for_card("packed")
+        assert card.endswith("| caption | 20.0% | all reviewed | 50 of 50 |")
+
+
+def test_leaving_out_the_wrong_texts_of_the_sample_does_not_make_the_set_look_right(tmp_path):
+    references = write_jobs(tmp_path / "references", [*map(mark, range(100)), mark(500, picked_as_example=True)])
+    with open_labels(write_jobs(tmp_path / "labels", LABELS), Settings(), Selection()) as labels:
+        reviewed = ReviewedSet(labels, references, lambda _: ["caption"])
+        card = reviewed.estimate_for_card("labels")
+    assert set(reviewed.wrong) == {*map(str, range(0, 100, 5)), "500"}
+    low, high = re.search(r"\| caption \| 18.3% \| (\S+) to (\S+)% \| 80 of 979 \|", card).groups()
+    assert 10 < float(low) < 100 * (200 - 21) / 979 < float(high) < 25
+    assert "known to be wrong: 21." in card
+
+
+def test_a_review_of_every_answer_is_a_count_and_a_mistake_names_its_file_and_task(estimate):
+    printed = estimate(map(mark, (0, 1, 5)), labels=[LABELS[n] for n in (0, 1, 5)], as_json=False)
+    assert "caption: all 3 answers were reviewed, and 2 are wrong (66.7%)." in printed
+    assert "0.3 33.3% 0.0% all reviewed 1" in printed and " to " not in printed
+    assert "5 s3://clips/5.mp4 (caption, line 3) was marked wrong" in printed

@@ -1,11 +1,9 @@
 """From a reviewed random sample to each task's share of wrong answers in a whole set."""
 
 import math
-import re
 import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
 
 from clipmill.errors import ConfigError
 from clipmill.labels.reading import Labels
@@ -14,7 +12,7 @@ from clipmill.progress import warn
 from clipmill.quality.evaluation.interval import Interval, Review, interval
 from clipmill.quality.evaluation.matching import match, selected
 from clipmill.quality.evaluation.population import ANSWERED, PARSED, Population, populations
-from clipmill.quality.evaluation.references import Reference, read_references
+from clipmill.quality.evaluation.references import Reference
 from clipmill.quality.evaluation.scoring import Judgement, judge
 from clipmill.redact import redact_text
 
@@ -59,14 +57,9 @@ def estimate(references: Sequence[Reference], labels: Labels, rows: str | None =
     return {task: one for task, one in found.items() if one}
 
 
-def estimate_for_card(labels: Labels, references: Path, rows: str | None = None) -> str:
-    """As Markdown."""
-    estimates = estimate(read_references(references, None, warn), labels, rows)
-    lines = ["| Task | Wrong | 95% interval | Reviewed |", "| --- | --- | --- | --- |"]
-    for task, one in estimates.items():
-        name = re.sub(r"[^\w .-]", lambda found: f"&#{ord(found[0])};", task)
-        lines.append(f"| {name} | {one.wrong_share:.1%} | {span(one)} | {one.reviewed:,} of {one.rows:,} |")
-    return "\n".join(["The share of wrong labels, as estimated from a reviewed random sample of the set:", "", *lines])
+def doubt(of: Interval) -> str:
+    """For a table's column of intervals."""
+    return "all reviewed" if of.reviewed == of.rows else span(of)
 
 
 def span(of: Interval) -> str:

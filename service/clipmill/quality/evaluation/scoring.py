@@ -14,6 +14,7 @@ from clipmill.quality.evaluation.events import Event, EventScore
 from clipmill.quality.evaluation.references import Reference
 from clipmill.quality.evaluation.thresholds import Thresholds, signal_of, thresholds
 from clipmill.recipes.claims import sentences
+from clipmill.redact import redact_url
 from clipmill.schema.failure import Outcome
 from clipmill.schema.result import Result
 from clipmill.schema.timed import is_timed
@@ -48,6 +49,8 @@ class Grade:
     false_sentences: list[str] = field(default_factory=list)
     events: list[str] = field(default_factory=list)
     """Those that the answer misses, adds or misnames."""
+    heading: str = ""
+    """The clip, its file, the task and the line, for a person. It is not in the JSON."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,7 @@ class Score:
 class Judgement(NamedTuple):
     """Of one answer, by all its references."""
 
+    job_id: str
     task: str
     right: bool | None
     """None if it has changed since its review."""
@@ -150,6 +154,8 @@ def judge(references: Sequence[Reference], found: Mapping[Reference, Outcome]) -
                 by_tree[task].append(mark)
             else:
                 verdicts[task][verdict] += 1
+        file = f"  {redact_url(outcome.url)}" if outcome and outcome.url and reference.job_id else ""
+        mark.heading = f"{mark.clip}{file} ({', '.join(dict.fromkeys([*right, task]))}, line {mark.line})"
         if isinstance(outcome, Result):
             labellers.update({labeller_of(outcome, name) for name in (*right, task)})
             for name in (name for name in (*right, task) if outcome.answers.get(name) is not None):
@@ -157,7 +163,7 @@ def judge(references: Sequence[Reference], found: Mapping[Reference, Outcome]) -
                 known = [one for one in (right.get(name), earlier and earlier.right) if one is not None]
                 if not outcome.details.skipped:
                     passed = all(known) if known else None
-                    judgements[outcome.job_id, name] = Judgement(name, passed, signal_of(outcome, name))
+                    judgements[outcome.job_id, name] = Judgement(outcome.job_id, name, passed, signal_of(outcome, name))
     for one in judgements.values():
         if one.signal and one.right is not None:
             judged[one.task, one.signal[0]].append((one.signal[1], one.right))

@@ -9,7 +9,7 @@ from rich.table import Table
 
 from clipmill.quality.evaluation.answers import text_of
 from clipmill.quality.evaluation.comparing import Comparison
-from clipmill.quality.evaluation.estimates import Estimate, span
+from clipmill.quality.evaluation.estimates import Estimate, doubt, span
 from clipmill.quality.evaluation.events import LEAST_OVERLAP, Event, EventScore
 from clipmill.quality.evaluation.scoring import CategoryScore, Grade, Score
 from clipmill.quality.evaluation.thresholds import Thresholds
@@ -73,19 +73,32 @@ def print_score(score: Score, worst: int, *, thresholds: bool) -> None:
 
 def print_estimates(estimates: Mapping[str, Estimate]) -> None:
     for task, of in estimates.items():
-        print(f"\n{_shown(task)}: {span(of)} of {of.rows:,} answers are wrong (95% interval), ", end="")
-        print(f"most likely {of.wrong_share:.1%}.\n{of.wrong:,} of the {of.reviewed:,} reviewed were wrong.", end="")
-        print(f" About {of.more_to_halve:,} more reviews would halve the interval." if of.more_to_halve else "")
+        print(f"\n{_shown(task)}: {_share(of)}")
         if of.changed:
             print(f"{of.changed:,} sampled answers have changed since, which widens it. Review them in a new report.")
         _table(
             [f"Least {of.by}", "Keeps", "Wrong among kept", "95% interval", "Reviewed"],
             (
                 [step.threshold, f"{step.kept_share:.1%}"]
-                + ([f"{kept.wrong_share:.1%}", span(kept), kept.reviewed] if (kept := step.estimate) else ["·", "·", 0])
+                + (
+                    [f"{kept.wrong_share:.1%}", doubt(kept), kept.reviewed]
+                    if (kept := step.estimate)
+                    else ["·", "·", 0]
+                )
                 for step in of.thresholds
             ),
         )
+
+
+def _share(of: Estimate) -> str:
+    if of.reviewed == of.rows:
+        reviewed = "the only answer was" if of.rows == 1 else f"all {of.rows:,} answers were"
+        return f"{reviewed} reviewed, and {of.wrong:,} {'is' if of.wrong == 1 else 'are'} wrong ({of.wrong_share:.1%})."
+    more = f" About {of.more_to_halve:,} more reviews would halve the interval." if of.more_to_halve else ""
+    return (
+        f"{span(of)} of {of.rows:,} answers are wrong (95% interval), most likely {of.wrong_share:.1%}.\n"
+        f"{of.wrong:,} of the {of.reviewed:,} reviewed were wrong.{more}"
+    )
 
 
 def print_comparison(comparison: Comparison, worst: Iterable[Mapping[str, Any]]) -> None:
@@ -141,7 +154,7 @@ def _confusion(task: str, score: CategoryScore) -> None:
 
 
 def _mistake(mark: Grade) -> list[str]:
-    lines = [f"{mark.clip} (line {mark.line})"]
+    lines = [mark.heading]
     if mark.unanswered:
         lines.append(f"no answer: {mark.unanswered}")
     if mark.answered not in (None, mark.expected):
