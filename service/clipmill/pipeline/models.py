@@ -7,6 +7,8 @@ from contextlib import AsyncExitStack, nullcontext
 from functools import partial
 from typing import NoReturn
 
+import structlog
+
 from clipmill.clip import Clip
 from clipmill.concurrency import cancel, first_of
 from clipmill.engines import REMOTE, Engine, Model, describe_model
@@ -19,6 +21,8 @@ from clipmill.settings import Settings
 from clipmill.settings.engine import MAIN, EngineSettings
 
 _POLL_SECONDS = 0.05
+
+log = structlog.get_logger()
 
 
 def _waited_for(name: str) -> str:
@@ -76,7 +80,7 @@ class Models:
             for name, engine in self.engines.items()
         }
         self.started: dict[str, Model] = {}
-        self._remote = {name for name, own in settings.engines.items() if own.kind in REMOTE}
+        self._settings = settings.engines
         # Each measures the free memory as it loads.
         self._loading = asyncio.Lock()
         self._running: list[asyncio.Task[NoReturn]] = []
@@ -96,7 +100,10 @@ class Models:
 
     async def _run(self, name: str) -> NoReturn:
         with errors_about(name):
-            async with nullcontext() if name in self._remote else self._loading:
+            local = self._settings[name].kind not in REMOTE
+            async with self._loading if local else nullcontext():
+                if local:
+                    log.info("loading the model, which can take minutes", model=self._settings[name].model)
                 self.started[name] = await self.supervisors[name].start()
             await self.supervisors[name].watch()
 
