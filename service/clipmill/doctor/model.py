@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -23,6 +24,7 @@ from clipmill.settings import Settings
 from clipmill.settings.engine import MAIN, EngineSettings
 
 _ANSWER_SECONDS = 8
+_LONG_CLIP_SECONDS = 3600
 
 
 def check_engine(settings: Settings, recipe: Recipe | None = None, name: str = MAIN) -> Iterator[Finding]:
@@ -105,7 +107,16 @@ def _check_recipe(recipe: Recipe | None, name: str, model: Model | None) -> Iter
         yield Finding(Level.OK, "recipe", f"{recipe.name} is valid")
     else:
         level, text = Level.OK, f"{recipe.name} leaves {room} of the context's {model.context_length} tokens for video"
-        if room < (wanted := recipe.sampling.max_clip_tokens):
+        if room < (wanted := _most_video_tokens(recipe, model)):
             advice = "raise engine.args.max_model_len, or long clips get smaller or fewer frames"
             level, text = Level.WARNING, f"{text}, and asks for up to {wanted}; {advice}"
         yield Finding(level, "recipe", text)
+
+
+def _most_video_tokens(recipe: Recipe, model: Model) -> int:
+    """With `max_frames`, even the largest frames may stay below `max_clip_tokens`."""
+    sampling, family = recipe.sampling, model.family
+    if sampling.max_frames is None:
+        return sampling.max_clip_tokens
+    side = math.ceil(math.sqrt(sampling.max_pair_tokens)) * family.patch
+    return min(sampling.max_clip_tokens, family.video_tokens(sampling.max_frames, side, side, _LONG_CLIP_SECONDS))
