@@ -13,6 +13,7 @@ import pytest
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient
 
+from clipmill.campaign import status_letters
 from clipmill.errors import Code, ConfigError, JobError, Stage
 from clipmill.kafka import Publisher, Record, topic_offsets
 from clipmill.kafka.dlq.letters import dead_letter
@@ -62,6 +63,25 @@ def test_dead_letters_add_their_partial_answers_unless_the_job_has_a_result(topi
     [failure] = read_outcomes(tmp_path / name)
     assert (failure.job_id, failure.url, failure.error.code) == ("refused", "https://host/a.mp4", "answer_invalid")
     assert (failure.partial_answers, failure.start_frame, failure.metadata) == ({"tag": UNSAFE}, 5, {"a": 1})
+
+
+def test_an_export_tells_of_open_dead_letters_if_it_can_read_them(topics, tmp_path, monkeypatch):
+    def told(*options, **kafka):
+        run = clipmill(topics, "export", tmp_path / "labels.jsonl", *options, **kafka)
+        assert run.exit_code == 0
+        return run.stderr
+
+    publish_results(topics, result("a"))
+    assert "dlq list" not in told()
+    publish_letters(topics, "refused")
+    assert "1 job has an open dead letter instead of a result; `clipmill dlq list`" in told()
+    assert "dlq list" not in told("--dead-letters")
+    assert "dlq list" not in told(dead_letters_topic="absent")
+    with monkeypatch.context() as patch:
+        patch.setattr(status_letters, "SAMPLE_OFFSETS", 0)
+        assert "up to " in told()
+    clipmill(topics, "dlq", "replay", "--code=answer_invalid")
+    assert "dlq list" not in told()
 
 
 def test_a_failed_export_leaves_the_old_file_and_nothing_else(tmp_path):

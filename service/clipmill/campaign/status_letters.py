@@ -48,6 +48,18 @@ def read_letters(settings: KafkaSettings) -> dict[Place, Letters]:
     return found
 
 
+def count_open(settings: KafkaSettings) -> tuple[int, bool]:
+    """The jobs with an open letter, and whether that is exact or only a bound. It reads no large topic."""
+
+    def size(topic: str) -> int:
+        return sum(map(len, topic_offsets(settings, topic).values()))
+
+    if not (letters := size(settings.dead_letters_topic)) or letters > SAMPLE_OFFSETS:
+        return letters, not letters
+    jobs = sum(each.jobs for each in read_letters(settings).values() if each.state is LetterState.OPEN)
+    return jobs, size(settings.results_topic) <= SAMPLE_OFFSETS
+
+
 def _letters(settings: KafkaSettings) -> Iterator[tuple[DeadLetter, int]]:
     """One `cancel` can leave millions of letters, so those are counted by the batch."""
     topic, marked = settings.dead_letters_topic, cache(partial(marked_offsets, settings))

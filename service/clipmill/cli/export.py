@@ -1,14 +1,18 @@
 """`clipmill export`: write the labels to one file."""
 
+from contextlib import suppress
 from pathlib import PurePath
 from typing import Annotated
 
 import typer
 
+from clipmill.campaign.status_letters import count_open
 from clipmill.cli import new_app, options
 from clipmill.cli.selection_options import with_selection
+from clipmill.errors import ClipmillError
 from clipmill.labels.export import ExportFormat, export
 from clipmill.labels.selection import Selection
+from clipmill.progress import warn
 from clipmill.storage.output import locate
 
 app = new_app()
@@ -55,4 +59,10 @@ def main(
     settings = options.configure(config, overrides)
     file = locate(out, settings.sources)
     tally = export(source, file, form, settings, selection, history=history, dead_letters=dead_letters)
-    print(f"{file}: {tally}")
+    print(f"{file}: {tally}", flush=True)
+    if source is None and not dead_letters:
+        with suppress(ClipmillError):  # The export is whole, also for a user who may not read the letters.
+            jobs, exact = count_open(settings.kafka)
+            if jobs:
+                count = f"{'' if exact else 'up to '}{jobs:,} {'job has' if jobs == 1 else 'jobs have'}"
+                warn(f"{count} an open dead letter instead of a result; `clipmill dlq list` says why")
