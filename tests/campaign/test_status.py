@@ -1,6 +1,7 @@
 """`status` counts jobs, not offsets."""
 
 import json
+import re
 
 import pytest
 from confluent_kafka import TopicPartition
@@ -16,7 +17,7 @@ from clipmill.kafka.dlq.letters import dead_letter
 from clipmill.kafka.outages import Gap, Notice
 from clipmill.kafka.submissions import name_headers
 from clipmill.schema.failure import Failure
-from tests.support.campaigns import clipmill, commit, numbered_jobs, publish, result
+from tests.support.campaigns import clipmill, commit, numbered_jobs, publish, publish_results, result
 
 
 def test_markers_and_aborted_or_open_transactions_are_no_jobs_and_a_watch_sees_new_ones(topics, monkeypatch):
@@ -40,6 +41,29 @@ def test_markers_and_aborted_or_open_transactions_are_no_jobs_and_a_watch_sees_n
     run = clipmill(topics, "status", "--watch", "--json")
     assert [json.loads(line)["pending"] for line in run.stdout.splitlines()] == [24, 34]
     assert run.exit_code == 0
+
+
+def test_in_a_log_a_wait_prints_each_change_and_then_the_table_once(topics, monkeypatch):
+    settings, done = topics.settings, iter([0, 1, 1, 3])
+    topics.submit(*numbered_jobs(3), partition=0)
+    publish_results(topics, result("a"), result("b", recipe="bbbb"))
+    assert "workers 0 none has joined yet" in " ".join(clipmill(topics, "status").stdout.split())
+    monkeypatch.setattr(status, "sleep", lambda _: commit(topics, {settings.jobs_topic: next(done)}))
+    run = clipmill(topics, "status", "--wait")
+    no_worker = "workers: none has joined yet; one joins once its model is loaded"
+    assert re.findall(r"^\d\d:\d\d:\d\d (.*)", run.stdout, re.M) == [
+        f"0 done, 0 dead, 3 pending; {no_worker}",
+        f"1 done, 0 dead, 2 pending; {no_worker}",
+    ]
+    assert (run.stdout.count("total"), run.stdout.count("joined"), run.stderr.count("warning")) == (1, 2, 1)
+
+
+def test_only_recipes_that_answer_the_same_task_are_a_mix(topics):
+    publish_results(topics, result("a"), result("a", recipe="bbbb", caption=None, tag=None, light="Dim."))
+    assert "mix" not in clipmill(topics, "status").stderr
+    publish_results(topics, result("b", recipe="cccc", tag=None))
+    told = clipmill(topics, "status").stderr
+    assert "mix 2 recipes" in told and "cccc" in told and "bbbb" not in told
 
 
 def look(topics, *options):

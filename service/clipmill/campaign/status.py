@@ -39,6 +39,8 @@ class RecipeCount:
     name: str
     hash: str
     results: int
+    tasks: list[str]
+    """Those that its results answer."""
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,10 @@
 
 import dataclasses
 import json
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
-from time import monotonic, sleep
+from time import monotonic, sleep, strftime
 from typing import Annotated
 
 import typer
@@ -22,6 +23,7 @@ _WATCH_SECONDS = 5
 _FINISHED_SHOWN = 20
 _OUTAGES_SHOWN = 10
 _AT_MOST = "at most; `reconcile` knows"
+_NO_WORKER = "none has joined yet; one joins once its model is loaded"
 
 app = new_app()
 
@@ -40,8 +42,16 @@ def main(
     """
     observer = Observer(options.configure(config, overrides).kafka)
     console = Console()
+    in_a_log, last_line = wait and not (watch or as_json or sys.stdout.isatty()), ""
     with nullcontext() if wait else suppress(KeyboardInterrupt):  # a script must not go on as if all were done
         for status in _watch(observer, submission) if watch or wait else [observer.look(submission)]:
+            finished = wait and status.seconds_left == 0
+            if in_a_log and not finished:
+                if (line := _one_line(status)) != last_line:
+                    left = f"; {duration(status.seconds_left)} left" if status.seconds_left else ""
+                    print(printable(f"{strftime('%H:%M:%S')} {line}{left}"), flush=True)
+                last_line = line
+                continue
             if as_json:
                 print(json.dumps(dataclasses.asdict(status)), flush=True)
             else:
@@ -54,7 +64,7 @@ def main(
                 warn(f"warning: {warning}")
             if submission and (unsent := status.submissions[0].unsent):
                 warn(f"warning: {unsent:,} more jobs are not sent yet. If `submit` has stopped, run it again")
-            if wait and status.seconds_left == 0:
+            if finished:
                 return
 
 
@@ -71,6 +81,19 @@ def _watch(observer: Observer, submission: str | None) -> Iterator[CampaignStatu
             yield status
         except BrokerError as error:
             warn(str(error))
+
+
+def _one_line(status: CampaignStatus) -> str:
+    """Without the rate and the time left, which differ at every look."""
+    parts = [_in_words(status, "done")]
+    parts += [f"videos: {_in_words(status.videos, 'split')}"] if status.videos else []
+    parts += [f"workers: {_no_worker(status) or len(status.workers)}"]
+    parts += [f"waiting for {name}" for name in [*status.waiting_for][:_OUTAGES_SHOWN]]
+    return "; ".join(parts)
+
+
+def _no_worker(status: CampaignStatus) -> str:
+    return _NO_WORKER if status.pending and not status.workers else ""
 
 
 def _overview(status: CampaignStatus) -> Table:
@@ -96,7 +119,7 @@ def _overview(status: CampaignStatus) -> Table:
     rows += [
         ("rate", f"{status.jobs_per_second:,.2f}", "jobs a second"),
         ("time left", _time_left(status.seconds_left), ""),
-        ("workers", str(len(status.workers)), ""),
+        ("workers", str(len(status.workers)), _no_worker(status)),
     ]
     rows += [(f"  {worker.host}", str(len(worker.partitions)), "partitions") for worker in status.workers]
     rows += [("splitters", str(len(status.splitters)), "")] if status.videos else []
@@ -122,10 +145,15 @@ def _submissions(submissions: list[SubmissionStatus]) -> Table:
 
 
 def _warnings(status: CampaignStatus) -> Iterator[str]:
-    if len(status.recipes) > 1:
-        mix = tally({f"of {recipe.name} ({recipe.hash})": recipe.results for recipe in status.recipes})
+    rivals = [
+        recipe
+        for recipe in status.recipes
+        if any(other.hash != recipe.hash and {*other.tasks} & {*recipe.tasks} for other in status.recipes)
+    ]
+    if rivals:
+        mix = tally({f"of {recipe.name} ({recipe.hash})": recipe.results for recipe in rivals})
         yield (
-            f"the results mix {len(status.recipes)} recipes: {'about ' if status.sampled else ''}{mix}. "
+            f"the results mix {len(rivals)} recipes: {'about ' if status.sampled else ''}{mix}. "
             "`export` gives each clip its newest answer to each task, and takes --recipe"
         )
     if status.lost_letters:
