@@ -266,7 +266,9 @@ def main() -> None:
     try:
         with contextlib.suppress(KeyboardInterrupt), Broker(port) as broker:
             create_topics(KafkaSettings(bootstrap_servers=broker.address), partitions=4)
-            print(f"Kafka is ready on {broker.address}. Ctrl-C stops it.", file=sys.stderr)
+            print(
+                f"Kafka is ready on {broker.address}, with clipmill's topics created. Ctrl-C stops it.", file=sys.stderr
+            )
             signal.pause()
     except NoBroker as error:
         sys.exit(str(error))
