@@ -69,7 +69,7 @@ class EngineSupervisor:
         self.name = name
         self.holds_jobs = holds_jobs
         self.tokens = 0
-        self.text_vectors = LRUCache[str, Sequence[float]](1024)
+        self.text_vectors = LRUCache[tuple[str, ...], Sequence[float]](1024)
         self._gone = asyncio.Event()
         self._started = False
         self._engine = engine

@@ -15,6 +15,7 @@ from clipmill.pipeline.state import JobState
 from clipmill.pipeline.utterances import canary_utterances, utterances
 from clipmill.recipes import Task
 from clipmill.recipes.checks import Accepted, Rejected
+from clipmill.recipes.kinds.embed import unit_mean
 
 log = structlog.get_logger()
 
@@ -49,10 +50,10 @@ class TaskRun:
     async def ask_text(self, text: str) -> Accepted:
         return await self._ask(text, None)
 
-    async def text_vector(self, text: str) -> Sequence[float]:
-        if text not in (known := self.engine.text_vectors):
-            known[text] = (await self.generate(Request(text))).vectors[0]
-        return known[text]
+    async def text_vector(self, *texts: str) -> Sequence[float]:
+        if texts not in (known := self.engine.text_vectors):
+            known[texts] = unit_mean([(await self.generate(Request(text))).vectors[0] for text in texts])
+        return known[texts]
 
     def utterances(self) -> AsyncIterator[list[Utterance]]:
         assert self.state.read_sound is not None

@@ -89,7 +89,7 @@ class Embed(Unprompted):
     async def _scored(self, run: Run, vector: list[float]) -> Accepted:
         async def similarity(side: str | list[str]) -> float:
             texts = [side] if isinstance(side, str) else side
-            return _dot(vector, unit_mean([await run.text_vector(text) for text in texts]))
+            return _dot(vector, await run.text_vector(*texts))
 
         scores = {}
         for name, pair in self.embed.pairs.items():

@@ -38,8 +38,8 @@ class Run(Protocol):
     async def generate(self, request: Request) -> Answer:
         """One request, unchecked. Raises JobError."""
 
-    async def text_vector(self, text: str) -> Sequence[float]:
-        """From a model that embeds, which is asked once for each text."""
+    async def text_vector(self, *texts: str) -> Sequence[float]:
+        """The direction of their mean, from a model that embeds. It is worked out once, not for each clip."""
 
     def utterances(self) -> AsyncIterator[list[Utterance]]:
         """The whole clip's speech, a few minutes at a time. Raises JobError."""
