@@ -11,6 +11,7 @@ from kafka import KafkaProducer, errors
 from kafka.consumer.fetcher import Fetcher
 from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
 from kafka.net.compat import KafkaNetClient
+from kafka.protocol.api_header import ResponseClassRegistry
 from kafka.protocol.consumer import FetchRequest
 from kafka.record import MemoryRecords
 from kafka.record.default_records import DefaultRecordBatch
@@ -27,6 +28,7 @@ _READ_COMMITTED = 1
 
 _read_record = DefaultRecordBatch._read_msg
 _holds_abort_marker = Fetcher.PartitionRecords._contains_abort_marker
+_register_response = ResponseClassRegistry.register_response_class
 
 
 class _LenientBytes(bytearray):
@@ -52,16 +54,26 @@ def _holds_abort_marker_unless_empty(records: Any, batch: Any) -> bool:
     return bool(batch.records_count and _holds_abort_marker(records, batch))
 
 
+def _register_unless_of_one_version(response: Any) -> None:
+    """A version's class is made on first use, and takes its reply's place in a registry of weak references.
+
+    If two threads make it at once, the registered one may be collected, and no such reply can be read again.
+    """
+    if getattr(response, "_class_version", None) is None:
+        _register_response(response)
+
+
 def _is_news(entry: logging.LogRecord) -> bool:
     """Waiting for a dead worker's transaction to abort is logged as an unknown error, ten times a second."""
     return not any(isinstance(argument, errors.UnstableOffsetCommitError) for argument in entry.args or ())
 
 
 def patch() -> None:
-    """Mend the client where it cannot get past a record that a broker may well hold, or raises a false alarm."""
+    """Mend the client where it cannot read what a broker may well send, or raises a false alarm."""
     logging.getLogger("kafka.coordinator.consumer").addFilter(_is_news)
     DefaultRecordBatch._read_msg = _read_record_with_any_header_name
     Fetcher.PartitionRecords._contains_abort_marker = _holds_abort_marker_unless_empty
+    ResponseClassRegistry.register_response_class = _register_unless_of_one_version
 
 
 class _BootstrapOrder:
