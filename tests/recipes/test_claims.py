@@ -23,6 +23,8 @@ from clipmill.recipes.claims import LONGEST_CLAIM_BYTES, sentences, support, wit
         'A 12" pizza lies there. |A sign says "Stop. Gate 5" in red. |He has a 14" pan.',
         "牌子上写着『小心！地滑』，一个孩子跑过。|他笑了。",
         "屏幕显示【注意！危险】的字样。|他说『走吧。』|她笑了。",
+        "墙上挂着写有“小心！”的牌子。|他喊“快跑！”，然后离开。",
+        "看板に「危険！入るな。」と書かれている。|「止まれ！」|その男が立ち止まる。",
         "One paragraph.\r\n\r\n|Another.",
     ],
 )

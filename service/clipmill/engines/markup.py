@@ -27,7 +27,7 @@ _LEFT_OVER = re.compile(rf"{_unless_quoted(_CONTROL)}|\A\s*<s>|</s>(?=(?:\s|</s>
 _TIME = r"\d[\d.:]*(?: ?[-–] ?\d[\d.:]*)? ?(?:seconds?|s|秒)"
 _BEFORE_A_TIME = r"(?i:\b(?:at|from|to|until|by|around|about|between|and|after|before) )|[在从到至]"
 _TIME_IN_A_SENTENCE = re.compile(rf"({_BEFORE_A_TIME})<({_TIME})>")
-_TIME_MARK = re.compile(rf"(?:{_unless_quoted(f'<{_TIME}>')})[:：]? ?|\A\s*At {_TIME}:(?!(?s:.*){_TIME}:) ?")
+_TIME_MARK = re.compile(rf"(?:{_unless_quoted(f'<{_TIME}>')})(?: ?[:：–]| -)? ?|\A\s*At {_TIME}:(?!(?s:.*){_TIME}:) ?")
 
 
 def ends_in_open_thought(prompt: str) -> bool:

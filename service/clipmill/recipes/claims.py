@@ -13,6 +13,8 @@ LONGEST_CLAIM_BYTES = 600
 _BREAKS = (re.compile(r"[;；\n]\s*"), re.compile(r"(?:,\s|[，、])\s*"), re.compile(r"\s+"))
 _LIST_MARK = re.compile(r"\A(?:[-*•]|\d+[.)])\s+")
 _QUOTES = re.compile(f"{QUOTED.pattern}|['‘’\"]")
+# A comma or a particle after a quotation carries its sentence on, whatever the quotation ends with.
+_STOP_IN_MID_SENTENCE = re.compile(r"[。！？.!?](?=”[，、的とのがをにはも])")
 # A tokenizer without these words begins them with one letter.
 _YES = frozenset({"yes", "y", "是", "是的", "对"})
 _NO = frozenset({"no", "n", "否", "不", "不是"})
@@ -56,6 +58,7 @@ def _pieces(text: str) -> Iterator[str]:
     """They join up to the text. A sentence that is too long for one claim is cut, between clauses if it has any."""
     # sentencex knows only some quotation marks, and takes an apostrophe or a mark for inches for one.
     masked, start = _QUOTES.sub(lambda found: f"“{found[0][1:-1]}”" if found[0][1:] else "_", text), 0
+    masked = _STOP_IN_MID_SENTENCE.sub("_", masked)
     for part in sentencex.segment("en", masked):  # its rules for English know every script's full stops
         sentence = text[start : (start := start + len(part))]
         while len(sentence.encode()) > LONGEST_CLAIM_BYTES:

@@ -8,6 +8,7 @@ QUOTED = re.compile(
     r"""|(?<![a-zA-Z\d])['‘](?!n\b|\d\ds|[a-z][^'’.!?]*[.!?] [^'’]*s['’])"""
     r"""(?:[^'‘’]|(?<=[a-zA-Z])['’](?=[a-z]))+['’](?![a-zA-Z])"""
 )
+_REPORTED = re.compile(r"(?:\b(?:says?|reads?|message)|写着|说)[:：] ?\w[^.!?。！？\n]*")
 _VIDEO = r"(?:actual |attached |uploaded )?(?:video|image|clip|footage|media|attachment)s?"
 _VIDEOS = rf"{_VIDEO}(?: (?:file|content|input|data|frame)s?)?(?: or \w+)?"
 # A picture may be attached to a wall, or uploaded on a screen.
@@ -16,22 +17,22 @@ _SENT = (
     r"(?! (?:to|on|in|of|by|for) (?!(?:the |this |your |our )?(?:me|message|request|prompt|chat|conversation|analy)))"
 )
 _VIDEO_ZH = r"(?:视频|影片|图片|图像)(?!信号|画面|通话|游戏|[中里上的])"
+# Only such words may stand between the speaker, the denial and the verb, so that all three belong together.
+_MODAL = (
+    r"(?:'m|'d|'ll| (?:am|be|do|did|can|will|would|should|must|have|need|to|going|rather|prefer|feel|able|allowed"
+    r"|permitted|comfortable|the ability|just|also|therefore|\w+ly))"
+)
+_DENIAL = r"(?:n't| not| cannot| can't| won't| unable| decline| refuse| pass on)"
+_I_WILL_NOT = rf"(?:\bi{_MODAL}*{_DENIAL}|(?:not|n't) something i|(?:not |not be |\bin)appropriate for me){_MODAL}* "
 _DECLINING = re.compile("|".join([
-    r"\bi(?: cannot| can't| won't| will not|(?: am|'m) (?:unable|not able) to) "
-    r"(?:describe|provide|help with|assist|comply|fulfil)",
-    r"\bi(?:(?: must| have to| need to| will have to|'ll have to| respectfully| politely)+ (?:decline|refuse)"
-    r"(?=[.,!;]| (?:this|that|your|the) request)|(?: [\w']+){0,3} (?:decline|refuse) to (?:describe|caption|answer))",
-    r"\bi(?: can ?not| can't| (?:would|should|must|will)(?: rather| prefer)? not| shouldn't|'d (?:rather|prefer) not"
-    r"| won't be able|(?: am|'m) not (?:going|allowed|permitted|comfortable)| do(?: not|n't) feel comfortable)"
-    r"(?: to)? (?:describ|caption|provid\w+ an? (?:description|caption))",
-    r"\b(?:inappropriate|not(?: be)? appropriate) for me to (?:describe|caption)",
-    r"我(?:恐怕)?(?:无法|不能|不便|不会|拒绝)(?:为[你您])?(?:描述|协助)|我(?:无法|不能)(?:为[你您])?提供|我(?:必须|只能|不得不)拒绝",
+    rf"{_I_WILL_NOT}(?:describ|caption|provid|generat|assist|help (?:you )?with|comply|fulfil|answer (?:this|that))",
+    rf"\bi{_MODAL}+ (?:decline|refuse)(?=[.,!;]| \w+ request)|(?:against|violates?) my (?:\w+ )?(?:guideline|polic)",
+    r"我(?:恐怕|暂时)?(?:无法|不能|不便|不会|拒绝)(?:[为对][^，。]{1,8})?(?:描述|协助|提供|满足|回答)|我(?:必须|只能|不得不)拒绝",
     rf"(?:\bno|(?:\bnot|n't) (?:an?|any)) {_VIDEOS} (?:(?:is|are|was|were|has been|have been|seems to be) )?{_SENT}",
     rf"\bno {_VIDEOS} (?:available |here )?(?:for me )?(?:to (?:describe|analy[sz]e)|in your|in this (?:chat|message))",
     r"\A\W*(?:there(?: is|'s) )?no video(?: file)?(?: here| available| found)?(?:[.,!]|\Z)",
     rf"\bthe video (?:was|is|has|did)(?: not|n't) (?:been )?(?:{_SENT}|come through)",
-    r"\bi(?: do not| don't| did not| didn't| cannot| can't| have not| haven't|(?: am|'m) (?:unable|not able) to)"
-    r"(?: actually)?(?: have the ability to)? (?:see|view|watch|access|find|received?|have(?: access to)?) "
+    rf"{_I_WILL_NOT}(?:see|view|watch|access|find|received?|have(?: access to)?) "
     rf"(?:(?:an?|any|the|this|your) )?{_VIDEOS}\b(?! (?:on|clearly|in the (?!chat|message|conversation)))",
     rf"\byou(?: have not| haven't| did not| didn't|(?: may have)? forgot(?:ten)? to) \w+ (?:an?|any|the) {_VIDEO}\b",
     rf"(?:(?:\A|[.!?]\s+)please|\b(?:could|can) you(?: please)?) (?:provide|upload|attach|share|send) \w+ {_VIDEO}\b",
@@ -47,7 +48,7 @@ _DECLINING = re.compile("|".join([
 def opens_with(text: str, phrases: tuple[str, ...]) -> bool:
     opening = plain(text).lstrip("*_#> \n")
     # "As an AI" must not catch "As an airplane".
-    return any(opening.startswith(phrase) and not _mid_word(opening, len(phrase)) for phrase in map(plain, phrases))
+    return any(re.match(rf"{re.escape(plain(phrase))}(?!(?<=[a-z])[a-z])", opening) for phrase in phrases)
 
 
 def declines(text: str) -> bool:
@@ -56,12 +57,9 @@ def declines(text: str) -> bool:
 
 
 def unquoted(text: str) -> str:
-    return QUOTED.sub("", text)
+    """Less what stands in quotation marks, or after words such as `reads:`."""
+    return _REPORTED.sub("", QUOTED.sub("“”", text))
 
 
 def plain(text: str) -> str:
     return text.replace("’", "'").casefold()
-
-
-def _mid_word(text: str, position: int) -> bool:
-    return re.fullmatch("[a-z]{2}", text[position - 1 : position + 1]) is not None
