@@ -10,7 +10,7 @@ from pydantic import Field
 from clipmill.clip import Request, Role
 from clipmill.errors import Code, JobError, Stage
 from clipmill.recipes.checks import Accepted
-from clipmill.recipes.kinds.kind import Part, Run, Unprompted
+from clipmill.recipes.kinds.kind import Kind, Part, Run
 from clipmill.recipes.taxonomy import Text
 from clipmill.settings.section import Section
 
@@ -54,10 +54,11 @@ def _dot(one: Sequence[float], other: Sequence[float]) -> float:
 
 
 @dataclass(frozen=True)
-class Embed(Unprompted):
+class Embed(Kind):
     embed: EmbedOptions
 
     role = Role.EMBED
+    asks = summarises = False
     sees_video = True
 
     @property

@@ -1,7 +1,5 @@
 """A task that the model answers in prose."""
 
-from clipmill.clip import Answer
-from clipmill.recipes.checks import Accepted, check_prose, finished_text
 from clipmill.recipes.kinds.kind import Kind
 
 
@@ -11,6 +9,3 @@ class FreeText(Kind):
 
     def instructions(self) -> list[str]:
         return [f"Write your answer in {self.language}."] if self.language else []
-
-    def check(self, answer: Answer) -> Accepted:
-        return check_prose(finished_text(answer, self.generation.max_tokens), self.checks, self.language)

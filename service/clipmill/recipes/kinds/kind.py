@@ -1,6 +1,5 @@
 """What a kind of task says of itself: how it is answered, how its windows are joined, and which columns it has."""
 
-from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,7 +7,7 @@ from typing import Any, ClassVar, Protocol
 
 from clipmill.clip import Answer, Clip, Generation, Request, Role, Utterance
 from clipmill.concurrency import gather
-from clipmill.recipes.checks import Accepted
+from clipmill.recipes.checks import Accepted, check_prose, finished_text
 from clipmill.recipes.context import SEPARATOR_TOKENS, quote_answer, quote_read
 from clipmill.recipes.options import Checks, GenerationOptions
 from clipmill.schema.job import Job
@@ -66,8 +65,8 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Kind(ABC):
-    """Its fields are keys of the task. By default the model is asked the prompt, and merges the windows' answers."""
+class Kind:
+    """Its fields are keys of the task. By default the model answers in prose, and merges the windows' answers."""
 
     prompt: str | None
     language: str | None
@@ -115,9 +114,9 @@ class Kind(ABC):
         """All that the model is told."""
         return "\n\n".join([*([self.prompt.strip()] if self.prompt else []), *self.instructions()])
 
-    @abstractmethod
     def instructions(self) -> list[str]:
         """What follows the prompt: the form and the language of the answer."""
+        return []
 
     @property
     def constraint(self) -> dict[str, Any] | None:
@@ -136,9 +135,9 @@ class Kind(ABC):
     async def answer(self, run: Run) -> Accepted:
         return await run.ask(self.reading_text(run.answers))
 
-    @abstractmethod
     def check(self, answer: Answer) -> Accepted:
         """Raises Rejected."""
+        return check_prose(finished_text(answer, self.generation.max_tokens), self.checks, self.language)
 
     def fit(self, accepted: Accepted, clip: Clip) -> Accepted:
         """Hold a checked answer to the clip that the model saw. Raises Rejected."""
@@ -193,15 +192,3 @@ class Kind(ABC):
                 seed=None if generation.seed is None else generation.seed + attempt,
             )
         return Request(text, clip, generation, self.constraint, logprobs=self.scored)
-
-
-class Unprompted(Kind):
-    """The base of every kind whose model reads no prompt."""
-
-    asks = summarises = False
-
-    def instructions(self) -> list[str]:
-        return []
-
-    def check(self, answer: Answer) -> Accepted:
-        raise TypeError("no text was asked for")

@@ -1,7 +1,7 @@
 """A task that the model answers in JSON, under a schema."""
 
 import json
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,7 +12,7 @@ from clipmill.recipes.constraint import Validator, decoding_constraint, validato
 from clipmill.recipes.kinds.kind import Kind
 
 
-class JsonKind(Kind):
+class JsonKind(Kind, ABC):
     """The base of every kind that answers in JSON."""
 
     @property

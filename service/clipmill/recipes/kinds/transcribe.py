@@ -12,7 +12,7 @@ from clipmill.clip import Answer, Flag, Generation, Request, Role, Utterance
 from clipmill.concurrency import gather
 from clipmill.recipes.checks import Accepted
 from clipmill.recipes.claims import sentences
-from clipmill.recipes.kinds.kind import Run, Unprompted
+from clipmill.recipes.kinds.kind import Kind, Run
 from clipmill.recipes.language import language_code
 from clipmill.recipes.taxonomy import Text
 from clipmill.schema.timed import TIMED_TEXTS, TimedText, timed_text
@@ -36,11 +36,11 @@ class TranscribeOptions(Section):
 
 
 @dataclass(frozen=True)
-class Transcribe(Unprompted):
+class Transcribe(Kind):
     transcribe: TranscribeOptions
 
     role = Role.TRANSCRIBE
-    sees_video = False
+    asks = summarises = sees_video = False
     timed = True
 
     def __post_init__(self) -> None:
