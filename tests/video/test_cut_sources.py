@@ -76,10 +76,12 @@ def test_sound_follows_the_frames_across_jumps_in_their_stamps(tmp_path, muxer, 
 
 
 @pytest.mark.parametrize("layout", ["stereo", "5.1", "7.1"])
-def test_a_downmix_does_not_clip(tmp_path, layout):
+def test_a_downmix_does_not_clip_and_a_loud_tone_stays_clean(tmp_path, layout):
     sources = f"testsrc2=s=64x64:r=10:d=0.5;aevalsrc=0.7*sin(2*PI*440*t):c={layout}:s=48000:d=0.5"
     ffmpeg("-filter_complex", sources, "-c:a", "flac", tmp_path / "a.mkv")
-    assert np.abs(sound_of(tmp_path / "a.mkv")[4000:20000]).max() == pytest.approx(0.7, abs=0.05)
+    samples = sound_of(tmp_path / "a.mkv")[4000:20000]
+    assert np.abs(samples).max() == pytest.approx(0.7, abs=0.05)
+    assert np.std(samples - 0.7 * np.sin(2 * np.pi * 440 * np.arange(4000, 20000) / 48000)) < 0.02
 
 
 @pytest.mark.parametrize(("start", "copied"), [(0, True), (1, False)])

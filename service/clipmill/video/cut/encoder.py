@@ -21,7 +21,6 @@ Preset = Literal["ultrafast", "superfast", "veryfast", "faster", "fast", "medium
 
 _MATRIX_TAGS = {Colorspace.ITU709: 1, Colorspace.ITU601: 6}  # as H.273 numbers them
 _SOUND_BITS_A_SECOND = 128_000
-_SOUND_OPTIONS = {"aac_coder": "fast"}  # FFmpeg's manual finds it worse only under 64 kb/s
 _EVEN_SECONDS = Fraction(1, 1000)  # Matroska and FLV round an even rate's times by so much
 # Only slices and parameter sets pass, since cameras put their position and serial number into the other units.
 _PICTURES_ONLY = (
@@ -97,9 +96,7 @@ class Mp4:
 
     def _add_sound_stream(self) -> None:
         if layout := self._sound_layout:
-            self._sound = self._output.add_stream(
-                "aac", RATE, _SOUND_OPTIONS, layout=layout, bit_rate=_SOUND_BITS_A_SECOND
-            )
+            self._sound = self._output.add_stream("aac", RATE, layout=layout, bit_rate=_SOUND_BITS_A_SECOND)
 
     def add_sound(self, frames: Iterable[AudioFrame]) -> bool:
         """Whether there was any. The muxer leaves out a track that stays empty."""
