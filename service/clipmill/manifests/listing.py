@@ -8,16 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from clipmill.errors import ConfigError, JobError
 from clipmill.manifests.locations import SCHEME, absolute
 from clipmill.manifests.row import Note, RawRow
 from clipmill.settings.sources import SourceSettings
+from clipmill.storage.listing import list_store
+from clipmill.storage.output import Location, locate
+from clipmill.storage.stores import check_key
 from clipmill.text import open_text
-
-if TYPE_CHECKING:
-    from clipmill.storage.output import Location
 
 _LONGEST_CAPTION = 1 << 16
 _DOWNLOADS = 16
@@ -29,7 +28,7 @@ VIDEO = rf"(?i:{'|'.join(map(re.escape, VIDEO_SUFFIXES))})"
 
 
 class VideoFolder:
-    """`source` is a folder, or a prefix in a store. The store client is slow to import, and most lists need none."""
+    """`source` is a folder, or a prefix in a store."""
 
     def __init__(self, source: str, sources: SourceSettings, encoding: str | None, note: Note) -> None:
         self._source, self._sources, self._encoding, self._note = source, sources, encoding, note
@@ -50,21 +49,15 @@ class VideoFolder:
     def _urls(self) -> Iterator[str]:
         if self._bucket is None:
             return _files_under(Path(absolute(self._source)))
-        from clipmill.storage.listing import list_store
-
         return list_store(self._sources, self._source)
 
     @cached_property
-    def _root(self) -> "Location":
-        from clipmill.storage.output import locate
-
+    def _root(self) -> Location:
         return locate(f"{self._bucket}/", self._sources)
 
     def _local(self, url: str) -> AbstractContextManager[Path]:
         if self._bucket is None:
             return nullcontext(Path(url))
-        from clipmill.storage.stores import check_key
-
         check_key(key := url.removeprefix(f"{self._bucket}/"))
         return (self._root / key).reading()
 
