@@ -63,11 +63,10 @@ def _cut(event: TimedText | None, encoding: Encoding, video: Video, labelled: La
     if len(numbers) == frames.count and _can_be_copied(video, reader, frames, picture, encoding.fps):
         with closing(source.reopened()) as whole:
             copied = (file := Mp4(picture, frames.tick, layout)).copy(whole, reader.clock(0).origins[0])
-    shown = Counter(() if copied else numbers)
-    coming = labelled.decode(shown)
     if copied:
-        deque(coming, 0)
+        deque(labelled.decode(()), 0)  # the pictures must still be those that were labelled
     else:
+        coming = labelled.decode(shown := Counter(numbers))
         picture = Picture.of(first := next(coming), content, encoding.size, encoding.multiple_of)
         repeated = (picture.frame(one) for one in chain([first], coming) for _ in range(shown[one.number]))
         (file := Mp4(picture, tick, layout)).encode(repeated, times, encoding)
@@ -121,7 +120,6 @@ def _can_be_copied(video: Video, reader: Reader, frames: Timeline, picture: Pict
         and frames.ends_video  # a fragmented file's index lists only the fragments that have been read
         and frames.count == len(container.stream.index_entries)  # so no edit list hides a frame either
         and not reader.is_damaged(frames.first, frames.last)
-        and not container.parameters_change
         and opening.is_plain
         and opening.orientation == Orientation()
         and not opening.frame.interlaced_frame

@@ -97,20 +97,14 @@ def _decoded(container: Container, clock: Clock, start: float, duration: float) 
             previous = stamp - begin
         if previous > duration + _JUMP_SECONDS:
             return
-        for frame in _decode(packet) if previous > -_MARGIN_SECONDS else ():
-            if frame.time is not None:
-                frame.pts, frame.time_base = round((frame.time - begin) * frame.rate), Fraction(1, frame.rate)
-            yield frame
+        with suppress(av.FFmpegError):  # a damaged packet leaves a gap
+            for frame in packet.decode() if previous > -_MARGIN_SECONDS else ():
+                if frame.time is not None:
+                    frame.pts, frame.time_base = round((frame.time - begin) * frame.rate), Fraction(1, frame.rate)
+                yield frame
 
 
 def _packets(container: Container, track: AudioStream) -> Iterator["av.Packet[Any]"]:
     with suppress(av.FFmpegError, IndexError):
         yield from container.input.demux(container.stream, track)
     container.file.raise_error()
-
-
-def _decode(packet: "av.Packet[Any]") -> list[Any]:
-    try:
-        return packet.decode()
-    except av.FFmpegError:
-        return []
