@@ -34,6 +34,7 @@ async def engine(hybrid):
         "dtype": "bfloat16",
         "max_model_len": 4096,
         "num_gpu_blocks_override": 48,
+        "encoder_cache_size": 12288,  # vLLM allows no less
         "scheduler_cls": counts.SCHEDULER,
     }
     engine = create_engine(
@@ -84,17 +85,19 @@ async def test_questions_that_share_the_video_get_the_answers_of_a_plain_forward
     assert done["encoded_tokens"] == done["first_encoded_tokens"] == 3 * 160
 
 
-async def test_a_late_claim_finds_the_video_although_other_clips_have_filled_the_cache(engine):
+async def test_a_late_claim_finds_the_video_although_other_clips_have_filled_the_caches(engine):
     clip = clip_of(2, revisited=True)
     async with engine.admit(clip):
         await engine.generate(Request("Describe it.", clip, SHORT))
-        for seed in range(10, 22):
-            await engine.generate(Request("Describe it.", clip_of(seed), FIRST_TOKEN))
+        for seed in range(10, 23):
+            other = replace(make_clip(SECONDS, 512, 640, seed), revisited=seed % 2 == 0)
+            await engine.generate(Request("Describe it.", other, FIRST_TOKEN))
         before = counts.read()
         await asyncio.gather(*(engine.generate(Request(f"Is it {n}?", clip, FIRST_TOKEN)) for n in range(4)))
         assert since(before)["repeated_tokens"] <= 4 * 16
+        assert since(before)["encoded_tokens"] == 0
     # Once it has left, nothing holds it.
-    for seed in range(22, 34):
+    for seed in range(23, 35):
         await engine.generate(Request("Describe it.", clip_of(seed), FIRST_TOKEN))
     assert (await engine.generate(Request("Again?", clip, FIRST_TOKEN))).cached_tokens == 0
     assert engine.resident.sender.ranks[0].kv_cache.used == 0

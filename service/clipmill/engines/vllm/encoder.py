@@ -9,9 +9,10 @@ LEAST_CLIP_TOKENS = 16384
 _NEXT_CLIP_TOKENS = 8192
 # vLLM makes room for the longest video that Qwen3-VL's processor would give, whatever it is told.
 _LONGEST_QWEN_VIDEO = 12288
-# A hybrid takes several large steps over a video. Its questions follow, and need the last frames' encoding again.
+# A hybrid takes several large steps over a video.
 _HYBRID_ADMITTED_TOKENS = 24576
-_HYBRID_KEPT_TOKENS = 32768
+# Questions need the encoding of their clip's last frames, and a hybrid's KV cache holds over a hundred clips.
+_HYBRID_KEPT_TOKENS = 65536
 
 
 def is_hybrid(config: Mapping[str, Any]) -> bool:
@@ -57,6 +58,6 @@ class EncoderPlan:
             # A step then holds several parts, and every GPU encodes some.
             return [range(pair, pair + 1) for pair in range(pairs)]
         if self.divisible and revisited and pairs > 1:
-            # The prefix cache ends a few tokens short of the video's end. For those, only this part is encoded again.
+            # The prefix cache ends a few tokens short of the video's end. For those, only this part need be kept.
             return [range(pairs - 1), range(pairs - 1, pairs)]
         return [range(pairs)]
