@@ -38,7 +38,7 @@ import traceback
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.throughput import counts, stand_in
+from benchmarks.throughput import counts, kernels, stand_in
 from benchmarks.throughput.designs import DESIGNS, Trial
 from benchmarks.throughput.footage import CORPORA, Footage, store_of
 from benchmarks.throughput.meter import Meter
@@ -81,6 +81,7 @@ def parse_arguments():
     add("--size", default="1920x1080", help="of the videos (default: %(default)s)")
     add("--warm-up", type=float, default=25, help="seconds left out of each run (default: %(default)s)")
     add("--seconds", type=float, default=35, help="the least that each run is measured for (default: %(default)s)")
+    add("--kernels", type=float, default=0, metavar="SECONDS", help="record the GPU's kernels after each run")
     add("--folder", type=Path, help="keeps the generated inputs; by default a temporary one")
     add("--out", type=Path, help="a JSON Lines file that gets each run's figures and profile")
     arguments = parser.parse_args()
@@ -109,7 +110,7 @@ class Bench:
     store: str
     overrides: list[str]
 
-    async def measure(self, run, warm_up, seconds, share_in_flight=1):
+    async def measure(self, run, warm_up, seconds, share_in_flight=1, kernel_seconds=0):
         design, _, clips, *_ = run.split(":")
         # Filling the engine's batch takes long, and only these two fill it.
         warm_up = warm_up if design in ("ceiling", "clipmill") else warm_up / 4 if design.startswith("vllm-") else 0
@@ -118,7 +119,11 @@ class Bench:
         gc.collect()  # or an earlier run's frames would count in this one's memory
         meter = Meter(warm_up, seconds, counts.read)
         trial = Trial(self.rig, settings, load_recipe(settings.recipe), corpus, meter, share_in_flight)
-        figures = await meter.measure(DESIGNS[design](trial))
+
+        async def record():
+            return {"kernels": await kernels.record(self.rig.resident.llm, kernel_seconds)}
+
+        figures = await meter.measure(DESIGNS[design](trial), record if kernel_seconds else None)
         return {"run": run, "share_in_flight": share_in_flight, "kv_tokens": self.rig.resident.kv_tokens, **figures}
 
 
@@ -149,7 +154,8 @@ async def run_all(bench, arguments):
         design, recipe, *_ = run.split(":")
         try:
             shares = arguments.in_flight if design == "ceiling" else [1]
-            tries = [await bench.measure(run, arguments.warm_up, arguments.seconds, share) for share in shares]
+            lengths = arguments.warm_up, arguments.seconds
+            tries = [await bench.measure(run, *lengths, share, arguments.kernels) for share in shares]
         except Exception:
             traceback.print_exc()
             print(f"| {run} | failed |", flush=True)
@@ -159,6 +165,8 @@ async def run_all(bench, arguments):
         if design == "ceiling":
             ceilings[recipe, corpus_of(run)] = best["clips_per_second"]
         print(row(best, ceilings.get((recipe, corpus_of(run)))), flush=True)
+        if arguments.kernels:
+            print(f"| The GPU's time: {kernels.describe(best['kernels'])} |", flush=True)
         if arguments.out:
             with arguments.out.open("a") as out:
                 out.writelines(json.dumps(figures) + "\n" for figures in tries)
@@ -170,6 +178,7 @@ async def main(arguments, folder):
         "engine.tensor_parallel_size=1",
         "pipeline.canary=false",
         f"engine.args.scheduler_cls={counts.SCHEDULER}",
+        f"engine.args.worker_extension_cls={kernels.RECORDER}",
     ]
     if arguments.model is None:
         stand_in.write_model(folder / arguments.shape, arguments.shape)

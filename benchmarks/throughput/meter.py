@@ -36,8 +36,8 @@ class Meter:
             self._cpu.append(_cpu_seconds())
             self._totals.append(self._counts())
 
-    async def measure(self, design):
-        """Run a design, which is a coroutine without an end, until the window closes."""
+    async def measure(self, design, afterwards=None):
+        """Run a design, which is a coroutine without an end, until the window closes and `afterwards` has returned."""
         running = asyncio.create_task(design)
         gpus = _Gpus()
         try:
@@ -48,10 +48,10 @@ class Meter:
                     for name, value in (await asyncio.to_thread(lambda: gpus.now() | _memory())).items():
                         self._facts[name].append(value)
                 await asyncio.sleep(0.25)
+            return self._figures() | (await afterwards() if afterwards else {})
         finally:
             running.cancel()
             await asyncio.wait([running])
-        return self._figures()
 
     def _figures(self):
         times, facts = self._finished, self._facts
