@@ -1,15 +1,15 @@
 """The designs that are compared. Each is a coroutine that labels clips for ever and counts them on a meter."""
 
 import asyncio
-import multiprocessing
 import os
 import time
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
 from statistics import fmean
 
+from loky import ProcessPoolExecutor
 from PIL import Image
 
 from benchmarks.throughput.footage import Corpus
@@ -152,14 +152,14 @@ async def batch_script(trial):
             trial.meter.count([{**usage, "total": time.monotonic() - began} for usage in usages])
 
     first = prepare(list(map(Image.fromarray, sample.pixels)))
-    # Not multiprocessing's Pool, which can hang when it is ended while a process sends its frames.
-    pool = ProcessPoolExecutor(20, multiprocessing.get_context("spawn"))
+    # The standard library's pools hang, or wait for a minute, if they are ended while their processes work.
+    pool = ProcessPoolExecutor(20)
     try:
         async with asyncio.TaskGroup() as stages:
             stages.create_task(load())
             stages.create_task(generate())
     finally:
-        await asyncio.to_thread(pool.shutdown, cancel_futures=True)
+        await asyncio.to_thread(pool.shutdown, kill_workers=True)
 
 
 DESIGNS = {
