@@ -69,9 +69,12 @@ def rows_of(run, count, first, prompter, footage, size):
         yield {"run": run, "number": number, "clip": json.dumps(clip)}
 
 
-def decode(row):
+def decode(row, started):
     import cv2
 
+    # Clips that were decoded while the engine starts would cost their run nothing.
+    while row["number"] and not started.exists():
+        time.sleep(0.1)
     cv2.setNumThreads(1)
     clip, frames = json.loads(row["clip"]), []
     indices = clip["indices"]
@@ -136,9 +139,10 @@ def main(arguments, scratch):
     label = build_processor(config, preprocess=prepare, postprocess=lambda row: {name: row[name] for name in kept})
     clips = ray.data.from_items(rows, override_num_blocks=len(rows))
     answered, finished = Counter(), defaultdict(list)
-    for batch in label(clips.flat_map(decode, compute=ray.data.TaskPoolStrategy(size=arguments.decoders))).iter_batches(
-        batch_size=None, prefetch_batches=0
-    ):
+    started = scratch / "started"
+    decoded = clips.flat_map(decode, fn_args=[started], compute=ray.data.TaskPoolStrategy(size=arguments.decoders))
+    for batch in label(decoded).iter_batches(batch_size=None, prefetch_batches=0):
+        started.touch()
         for run, number, tasks in zip(batch["run"], batch["number"], batch["tasks"], strict=True):
             answered[number] += 1
             if answered[number] == tasks:
