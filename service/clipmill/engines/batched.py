@@ -1,22 +1,16 @@
 """An engine around a small model in this process, which answers all the requests that wait in one batch."""
 
 import asyncio
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from itertools import islice
 from typing import Protocol
 
 from clipmill.clip import Answer, Request
-from clipmill.concurrency import in_background
-from clipmill.engines.protocol import Model
-from clipmill.errors import EngineDead
+from clipmill.engines.in_process import InProcessEngine, LoadedModel
 from clipmill.settings.engine import EngineSettings
 
 
-class BatchModel(Protocol):
-    @property
-    def model(self) -> Model: ...
-
+class BatchModel(LoadedModel, Protocol):
     @property
     def batch_size(self) -> int: ...
 
@@ -24,24 +18,15 @@ class BatchModel(Protocol):
         """Blocks. Raises JobError if a request is at fault."""
 
 
-class BatchedEngine(ABC):
+class BatchedEngine(InProcessEngine[BatchModel]):
     def __init__(self, settings: EngineSettings) -> None:
-        self._settings = settings
-        self._loaded: BatchModel | None = None
+        super().__init__(settings)
         self._waiting: dict[asyncio.Future[Answer], Request] = {}
         self._serving: asyncio.Task[None] | None = None
-
-    @abstractmethod
-    def load(self, settings: EngineSettings) -> BatchModel:
-        """Runs in a thread. Heavy libraries are imported here."""
 
     @property
     def capacity(self) -> int:
         return 2 * self._alive().batch_size
-
-    async def start(self) -> Model:
-        self._loaded = await in_background(lambda: self.load(self._settings))
-        return self._loaded.model
 
     async def generate(self, request: Request) -> Answer:
         answer = asyncio.Future[Answer]()
@@ -69,14 +54,3 @@ class BatchedEngine(ABC):
                 return [error]
         # One request must not fail its neighbours, and alone it may fit the device's memory.
         return [answer for request in requests for answer in await self._answers([request])]
-
-    async def check(self) -> None:
-        self._alive()
-
-    async def close(self) -> None:
-        self._loaded = None
-
-    def _alive(self) -> BatchModel:
-        if self._loaded is None:
-            raise EngineDead(f"the {self._settings.kind} engine is not running")
-        return self._loaded
