@@ -142,6 +142,19 @@ def test_a_mix_of_recipes_or_models_is_told(export):
     assert "mix" not in export.output.replace("test_a_mix", "")
 
 
+def test_a_pass_that_adds_a_task_to_some_clips_is_no_mix(export):
+    def mood(job_id, recipe):
+        return labelled(job_id, None, recipe) | {"caption": None, "mood": "Calm."}
+
+    large = {"models": {"large": {"name": "gemma", "revision": "1"}}, "written_by": {"tag": "gemma"}}
+    rows = [*(labelled(job_id, "human", **large) for job_id in "abc"), mood("a", "new")]
+    for options in ([], ["--history"]):
+        export(rows, *options)
+        assert "the rows mix" not in export.output
+    export([*rows, mood("b", "odd")])
+    assert "the rows mix 2 recipes: 1 by new (newnew) on qwen, 1 by odd (oddodd) on qwen;" in export.output
+
+
 @pytest.mark.parametrize("typed", ["unsave", "un-safe", "Unsafes", "unsafe,human"])
 def test_a_near_miss_of_a_category_is_an_error_and_writes_nothing(export, tmp_path, typed):
     with pytest.raises(ConfigError, match=f"no outcome has the category '{typed}', but some have 'unsafe'"):

@@ -109,7 +109,7 @@ class Labels:
         return (embeddings and Vectors(embeddings, order)) or None
 
     def warn_of_a_mix(self) -> None:
-        if shares := mix_of(makers_of(self.scratch, self.name)):
+        if shares := mix_of(self.scratch, self.name):
             counts = {"recipes": len({made[1] for made in shares}), "models": len({made[2:] for made in shares})}
             mixed = " and ".join(f"{count} {kind}" for kind, count in counts.items() if count > 1)
             listed = ", ".join(f"{count:,} by {maker}" for maker, count in shares.most_common(_MOST_LISTED))
