@@ -43,6 +43,11 @@ def test_each_still_of_a_montage_is_a_shot(shots_of, look, length, fps):
     assert shots_of(frames, fps) == [(start, start + length - 1) for start in range(0, 70 * length, length)]
 
 
+def test_each_flat_colour_of_a_slideshow_is_a_shot(shots_of):
+    frames = [rgb for colour in [(255, 0, 0), (0, 130, 0), (0, 0, 255)] * 3 for rgb in flat(1, colour)]
+    assert shots_of(frames, fps=1) == [(at, at) for at in range(9)]
+
+
 @pytest.mark.parametrize(("repeats", "fps"), [(15, 30), (12, 24), (8, 25)])
 def test_action_in_repeated_noisy_frames_is_one_shot(shots_of, repeats, fps):
     random, frames = np.random.default_rng(0), []
@@ -74,6 +79,21 @@ def test_each_slide_is_a_shot(shots_of, colours):
     assert shots_of(frames[::10], fps=1) == [(0, 1), (2, 3), (4, 5)]
 
 
+@pytest.mark.parametrize("size", [15, 18, 24])
+def test_slides_of_soft_text_are_shots(shots_of, size):
+    def slide(text):
+        picture = Image.new("RGB", (512, 288), "black")
+        ImageDraw.Draw(picture).text((40, 14), text, "yellow", font_size=size, spacing=0.7 * size)
+        return [np.asarray(picture.reduce(2))] * 20
+
+    texts = [
+        "Open data\nSeven stone market\nReview the budget",
+        "Winter\nGarden team\nEarly result",
+        "North\nSmall model\nPrice",
+    ]
+    assert shots_of([rgb for text in texts for rgb in slide(text)]) == THREE
+
+
 @pytest.mark.parametrize("on", ["white", scene(5)])
 def test_a_pointer_a_subtitle_or_a_new_line_is_no_cut(shots_of, on):
     more = [[], [(160, "We pick them by hand")], [(140, "and store them"), (160, "until spring")], [(60, "Pears")]]
@@ -82,9 +102,10 @@ def test_a_pointer_a_subtitle_or_a_new_line_is_no_cut(shots_of, on):
     assert shots_of(frames) == [(0, 119)]
 
 
-def test_a_subtitle_on_a_black_band_is_no_cut(shots_of):
-    frames = np.array(B)
-    frames[20:40, 76:92, 16:144] = np.asarray(written((0, "We pick them"), on="black", ink="white")[0])[4:20, 10:138]
+@pytest.mark.parametrize("height", [16, 24])
+def test_a_subtitle_on_a_black_band_is_no_cut(shots_of, height):
+    frames, [band] = np.array(B), written((0, "We pick them"), on="black", ink="white", frames=1)
+    frames[20:40, 92 - height : 92, 16:144] = band[4 : 4 + height, 10:138]
     assert shots_of(frames) == [(0, 59)]
 
 
@@ -109,6 +130,13 @@ def test_blurred_action_is_no_transition(shots_of, seed):
     frames = [np.mean([wide[:, left : left + 160] for left in some], axis=0).astype(np.uint8) for some in lefts]
     assert shots_of(frames) == [(0, 55)]
     assert len(shots_of(frames[:20] + blend(frames[:16], frames[40:]) + frames[40:])) == 2
+
+
+@pytest.mark.parametrize("seed", [4, 5, 6])
+@pytest.mark.parametrize(("zoom", "length"), [(2, 10), (3, 14)])
+def test_a_sudden_zoom_is_no_transition(shots_of, seed, zoom, length):
+    zooming = film(scene(seed), length, zoom=zoom, view=0.3)
+    assert shots_of(zooming[:1] * 20 + zooming + zooming[-1:] * 20) == [(0, 39 + length)]
 
 
 def test_a_night_and_deep_blue_are_not_black(shots_of):

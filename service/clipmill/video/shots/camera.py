@@ -3,7 +3,8 @@
 import cv2
 import numpy as np
 
-from clipmill.video.shots.thumbnails import Floats, Pixels, lit_box
+from clipmill.video.image.borders import without_borders
+from clipmill.video.shots.thumbnails import Floats, Pixels
 
 # Points on a grid vote by area. Corners would crowd on the subject, and follow it instead of the camera.
 _GRID = np.dstack(np.meshgrid(np.linspace(0.1, 0.9, 8), np.linspace(0.12, 0.88, 6))).reshape(-1, 2)
@@ -23,8 +24,7 @@ def camera_step(before: Pixels, after: Pixels, size: tuple[int, int]) -> tuple[f
     The two grey pictures are upright, and are shown at `size`. Turns are in shares of its longer side.
     """
     shown = np.array(size) / max(size) / before.shape[::-1]
-    box = lit_box(np.stack([before, after]))
-    before, after = before[box], after[box]
+    before, after = without_borders(np.stack([before, after]))
     extent = np.array(before.shape[::-1])
     points = (_GRID * extent).astype(np.float32)
     moved, status, _ = cv2.calcOpticalFlowPyrLK(

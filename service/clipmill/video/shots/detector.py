@@ -21,13 +21,13 @@ _NEIGHBOURS = 6
 _FLASH_FRAMES = 8
 _REPEAT_SECONDS = 1.05  # how long a frame of a slower video is shown at most
 _NEW_SCENE = 0.78
-_DISSOLVE_HALVES = (1, 2, 3, 4, 6, 8, 11, 15, 20, 27, 36, 48, 64)
+_DISSOLVE_HALVES = (2, 3, 4, 6, 8, 11, 15, 20, 27, 36, 48, 64)
 _Mask = NDArray[np.bool_]
 
 
 def mark_frames(frames: Thumbnails, fps: float) -> NDArray[np.uint8]:
     marks = np.full(len(frames), Mark.SHOT, np.uint8)
-    flash = _flashes(frames)
+    flash = _flashes(frames, min(_FLASH_FRAMES, int(0.9 * fps)))  # it is over within a second
     for start, stop in _fades(frames, flash):
         marks[start:stop] = Mark.TRANSITION
     marks[frames.black] = Mark.BLACK
@@ -38,12 +38,12 @@ def mark_frames(frames: Thumbnails, fps: float) -> NDArray[np.uint8]:
     return marks
 
 
-def _flashes(frames: Thumbnails) -> _Mask:
+def _flashes(frames: Thumbnails, longest: int) -> _Mask:
     """A few frames that are the view lit up or washed out, after which it is back."""
     flash, brightness = np.zeros(len(frames), bool), frames.brightness
     sudden = np.diff(np.diff(brightness).clip(0), prepend=0) > 4
     for before in np.flatnonzero(sudden & ~frames.black[:-1]).tolist():
-        rise = brightness[before + 1 : before + 2 + _FLASH_FRAMES] - brightness[before]
+        rise = brightness[before + 1 : before + 2 + longest] - brightness[before]
         over = np.flatnonzero(rise < 0.3 * np.maximum.accumulate(rise))
         if flash[before] or not len(over):
             continue
@@ -51,7 +51,7 @@ def _flashes(frames: Thumbnails) -> _Mask:
         # Light on a part of the view makes no other part darker, as another view would.
         darker = cv2.subtract(frames.luma[[before, after]].min(axis=0), frames.luma[peak]).mean()
         lit = darker < 0.05 * (brightness[peak] - brightness[before])
-        if lit or (rise[0] > 10 and (brightness[peak] > 200 or frames.correlation(before, peak) > 0.5)):
+        if lit or (rise[0] > 10 and frames.correlation(before, peak) > 0.5):
             flash[before + 1 : after] = frames.scene_change(before, after) < 0.6
     return flash
 
@@ -65,13 +65,12 @@ def _cuts(frames: Thumbnails, fps: float, ruled_out: _Mask) -> Iterator[int]:
     # The median holds among rapid cuts, and the third largest in uneven motion. In a slideshow every step may be a cut.
     median, most = around[:, _NEIGHBOURS - 1] * (fps > 1), around[:, -3]
     # Where each frame is shown many times, every step stands out from its neighbours, but not from the next step.
-    held = (_largest_nearby(usual, 1) < step / 5) & (median < 0.3)
-    pace = held * _largest_nearby(usual * held, reach)
+    pace = (median < 0.3) * _largest_nearby(usual, reach)
     over_median, over_most = step / (median + 0.3), step / (np.maximum(most, pace) + 0.3)
     view = np.select([(over_most > 10) & (step > 10), (over_most > 3) & (step > 3)], [0.17, 0.35], np.inf)
     view[(over_median > 3) & (step > 10) & (frames.contrast < 3)] = 0  # one flat colour after another
     alike, alone = frames.correlation(numbers - 1, numbers), step > 3 * _largest_nearby(usual, reach // 2) + 0.1
-    scene = np.select([held & (alike < 0.15), alone, over_median > 2], [0.45, 0.7, _NEW_SCENE], 1)
+    scene = np.select([alone, over_median > 2], [0.7, _NEW_SCENE], 1)
     for at in np.flatnonzero(((over_median > 1.3) | alone) & ~ruled_out).tolist():
         pair = frames.grey[at - 1 : at + 1]
         box = changed_box(frames.luma[at - 1 : at + 1]) if step[at] > 3 * most[at] + 0.3 else None
@@ -133,7 +132,7 @@ def _ramp(frames: Thumbnails, levels: Floats, numbers: NDArray[np.int_]) -> int:
 def _dissolves(frames: Thumbnails, marks: NDArray[np.uint8], flash: _Mask) -> Iterator[tuple[int, int]]:
     """Halfway through a dissolve, a frame is the average of two unrelated views, and has less detail than they."""
     between, detail = frames.variance_between, frames.detail
-    taken, cuts = np.cumsum(marks >= Mark.TRANSITION), np.cumsum(marks == Mark.CUT)
+    taken = np.cumsum(marks != Mark.SHOT)
     numbers = np.arange(len(frames))
     steps = np.where(flash | np.roll(flash, 1), 0, between(numbers - 1, numbers))
     candidates = []
@@ -142,15 +141,14 @@ def _dissolves(frames: Thumbnails, marks: NDArray[np.uint8], flash: _Mask) -> It
             break
         first, middle, last = numbers[: -2 * half], numbers[half:-half], numbers[2 * half :]
         whole = between(first, last) + 1
-        off_average = np.sqrt(np.maximum((between(first, middle) + between(middle, last)) / 2 / whole - 0.25, 0))
+        halves = np.array([between(first, middle), between(middle, last)]) / whole  # a quarter each, in a dissolve
+        off_average = np.sqrt(np.maximum(halves.mean(axis=0) - 0.25, 0))
         doubt = off_average + 0.6 * detail[middle] / (np.hypot(detail[first], detail[last]) / 2 + 0.1)
         doubt += 0.005 * half  # over a long time, motion gives such frames by chance
-        likely = (doubt < 1.2) & (off_average < 0.55) & (whole > 64) & (frames.correlation(first, last) < 0.8)
+        likely = (doubt < 1.2) & (halves.min(axis=0) > 1 / 16) & (whole > 64) & (frames.correlation(first, last) < 0.8)
         likely &= (taken[first] == taken[last]) & (marks[first] < Mark.TRANSITION)
         likely &= ~(flash[first] | flash[middle] | flash[last])
         likely &= sliding_window_view(steps[1:], 2 * half).max(axis=1) < whole / 2
-        # The steps of a very short dissolve pass for cuts.
-        likely &= (cuts[first] == cuts[last]) | ((half <= 3) & (off_average < 0.25))
         candidates += [(doubt[at], at, at + 2 * half) for at in np.flatnonzero(likely).tolist()]
     found, refused = np.zeros(len(frames), bool), np.zeros(len(frames), int)
     for score, start, stop in sorted(candidates):
@@ -159,31 +157,23 @@ def _dissolves(frames: Thumbnails, marks: NDArray[np.uint8], flash: _Mask) -> It
         if found[start + 1 : stop].any() or stop - start <= refused[centre]:
             continue
         # Fast action blurs too, but its picture travels.
-        if (
-            frames.scene_change(start, stop) < max(_NEW_SCENE, score - 0.15)
-            or frames.travel(centre, centre + 1) * (stop - start) > 0.4
-        ):
+        if frames.scene_change(start, stop) < max(_NEW_SCENE, score - 0.15) or frames.travel(start, stop) > 0.4:
             refused[start:stop] = np.maximum(refused[start:stop], stop - start)
             continue
-        start, stop = _blended(frames, marks, flash, start, stop)
+        start, stop = _blended(frames, marks, start, stop)
         found[start:stop] = True
         yield start, stop
 
 
-def _blended(frames: Thumbnails, marks: NDArray[np.uint8], flash: _Mask, first: int, last: int) -> tuple[int, int]:
+def _blended(frames: Thumbnails, marks: NDArray[np.uint8], first: int, last: int) -> tuple[int, int]:
     """The start and stop of the frames that move steadily from the view of `first` to that of `last`."""
     low, high = max(2 * first - last - 2, 0), min(2 * last - first + 2, len(frames) - 1)
     low += int(np.flatnonzero(marks[low : first + 1]).max(initial=0))
     high = last + int(np.flatnonzero(marks[last + 1 : high + 1]).min(initial=high - last))
     numbers = np.arange(low, high + 1)
-    lit = numbers[~flash[numbers]]
-    progress = np.interp(numbers, lit, frames.covariance[last, lit] - frames.covariance[first, lit])
+    progress = frames.covariance[last, numbers] - frames.covariance[first, numbers]
     rate = (progress[last - low] - progress[first - low]) / (last - first)
     lead, middle = progress - 0.4 * rate * numbers, (first + last) // 2 - low
     start, stop = low + int(lead[:middle].argmin()) + 1, low + middle + 1 + int(lead[middle + 1 :].argmax())
-    # Motion hides that progress far from the middle. There, each view's detail is still coming back.
-    detail = np.log(np.interp(numbers, lit, frames.detail[lit]) + 0.1) * (stop - start + 1)
-    start = low + 1 + int((detail + 0.5 * numbers)[: start - low].argmax())
-    stop += int((detail - 0.5 * numbers)[stop - low :].argmax())
     spare = (stop - start + 4) // 10  # a frame too many costs less than one too few
     return max(start - spare, low + 1), min(stop + spare, high)

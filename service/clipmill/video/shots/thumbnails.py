@@ -1,7 +1,7 @@
 """Small copies of consecutive frames, and how unlike any two of them are."""
 
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import cv2
 import numpy as np
@@ -9,7 +9,7 @@ from av import VideoFrame
 from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
 from numpy.typing import NDArray
 
-from clipmill.video.image.borders import BLACK_LEVEL
+from clipmill.video.image.borders import BLACK_LEVEL, inside_borders, without_borders
 from clipmill.video.image.stillness import BLACK_STRAY_SHARE, LIGHT_LEVELS
 
 WIDTH, HEIGHT = 128, 72
@@ -43,24 +43,13 @@ def write_thumbnail(frame: VideoFrame, yuv: Pixels) -> None:
             threads=1,
         )
     # Scaling the planes in place costs far less than FFmpeg's scaler and `to_ndarray`.
-    luma, *chroma = map(_pixels, frame.planes)
+    luma, *chroma = cast(list[Pixels], [np.from_dlpack(plane) for plane in frame.planes])
     grey = yuv[:HEIGHT]
     cv2.resize(cv2.resize(luma, _TWICE) if frame.width >= _LARGE_WIDTH else luma, (WIDTH, HEIGHT), grey)
     if frame.color_range != ColorRange.JPEG:
         cv2.LUT(grey, _FULL_RANGE, grey)
     for plane, colour in zip(chroma, yuv[HEIGHT:].reshape(2, HEIGHT // 2, -1), strict=True):
         cv2.resize(plane, (WIDTH // 2, HEIGHT // 2), colour)
-
-
-def _pixels(plane: Any) -> Pixels:
-    return np.ndarray((plane.height, plane.width), np.uint8, plane, 0, (plane.line_size, 1))
-
-
-def lit_box(pair: Pixels) -> Box:
-    """What the black around two pictures leaves of them, unless that is as small as a logo or the moon."""
-    left, top, width, height = cv2.boundingRect(cv2.medianBlur((cv2.max(*pair) > BLACK_LEVEL).view(np.uint8), 3))
-    large = 2 * height > pair.shape[1] or 2 * width > pair.shape[2]
-    return np.s_[top : top + height, left : left + width] if large else np.s_[:, :]
 
 
 def _shrink(pictures: Pixels, factor: int) -> Pixels:
@@ -113,13 +102,12 @@ class Thumbnails:
 
     def mismatch(self, one: int, other: int) -> float:
         """What neither motion nor lighting explains between two frames: 0 for one view, about 0.9 for two."""
-        pair = self.luma[[one, other]]
-        a, b = map(_normalised, pair[:, *lit_box(pair)])
+        a, b = map(_normalised, without_borders(self.luma[[one, other]]))
         return _residual(a, b, _optical_flow().calc(a, b, None)) / _USUAL_CONTRAST
 
     def scene_change(self, one: int, other: int, box: Box | None = None) -> float:
         """About 1 or more for two scenes. Fast action changes the shapes too, but motion still explains its colours."""
-        box = box or lit_box(self.luma[[one, other]])
+        box = box or inside_borders(self.luma[[one, other]])
         pair = [cv2.resize(cv2.merge([self.luma[at], *self._chroma[at]])[box], _FLOW_SIZE) for at in (one, other)]
         a, b = (_normalised(picture[..., 0]) for picture in pair)
         flow = _optical_flow().calc(a, b, None)
@@ -127,10 +115,11 @@ class Thumbnails:
         spread = float(np.mean([cv2.meanStdDev(picture)[1] for picture in colours])) + 2
         return min(1.5 * _residual(a, b, flow) / _USUAL_CONTRAST, _residual(colours[0], colours[1], flow) / spread)
 
-    def travel(self, one: int, other: int) -> float:
-        """How far the average pixel moves between two frames, as a share of the picture's side."""
-        flow = _optical_flow().calc(*map(_normalised, self.luma[[one, other]]), None) / _FLOW_SIZE
-        return float(np.hypot(*flow.T).mean())
+    def travel(self, first: int, last: int) -> float:
+        """How far the average pixel moves, as a share of the picture's side. It is judged by five steps on the way."""
+        steps = np.linspace(first, last - 1, 7)[1:-1].round().astype(int)
+        flows = np.array([_optical_flow().calc(*map(_normalised, self.luma[at : at + 2]), None) for at in steps])
+        return float(np.hypot(*(flows / _FLOW_SIZE).T).mean() * (last - first))
 
 
 def _residual(a: Pixels, b: Pixels, flow: Floats) -> float:
