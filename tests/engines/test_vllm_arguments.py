@@ -40,6 +40,34 @@ def test_every_step_fits_a_cuda_graph_unless_the_model_or_the_user_needs_large_s
     assert whole["max_num_batched_tokens"] == 16384
 
 
+HYBRID = {"num_attention_heads": 16, "head_dim": 256, "hidden_size": 2048, "layer_types": ["linear_attention"]}
+DENSE = {"num_attention_heads": 32, "hidden_size": 4096}
+SPLITS = "flash_attn_max_num_splits_for_cuda_graph"
+
+
+@pytest.mark.parametrize(
+    ("config", "args", "splits"),
+    [
+        ({"num_attention_heads": 64, "head_dim": 128}, {"tensor_parallel_size": 4}, 32),  # the default model
+        (HYBRID, {}, 4),  # with 32, it ran out of memory
+        (HYBRID, {"max_num_batched_tokens": 32768}, 4),
+        (HYBRID | {"num_attention_heads": 128}, {}, 1),
+        (DENSE, {}, 18),
+        (DENSE, {"kv_cache_dtype": "fp8"}, 9),
+        (DENSE, {"attention_config": {SPLITS: 64}}, 64),
+    ],
+)
+def test_attention_is_split_only_so_often_that_its_buffers_fit_the_headroom(config, args, splits):
+    settings = EngineSettings(family="qwen3-vl", tensor_parallel_size=1, args=args)
+    assert arguments(settings, text_config=config)["attention_config"] == {SPLITS: splits}
+
+
+def test_a_users_other_choices_for_attention_stay():
+    settings = EngineSettings(family="qwen3-vl", args={"attention-config": {"backend": "FLASHINFER"}})
+    ours = engine_arguments(settings, describe_model(settings), ["tensor_parallel_size", "attention_config"], HYBRID)
+    assert ours["attention_config"] == {"backend": "FLASHINFER", SPLITS: 16}
+
+
 def test_only_a_hybrid_with_a_prefix_cache_matches_prefixes_within_a_block():
     hybrid = {"layer_types": ["linear_attention", "full_attention"]}
     assert arguments(EngineSettings(family="qwen3-vl"), **hybrid)["prefix_match_unit"] == 16

@@ -31,8 +31,8 @@ class Measured:
 
 # From docs/reference/benchmarks.md: the engine's rate with the `default` recipe, whose clips compute 6,000 tokens.
 _MEASURED = (
-    Measured("Qwen3-VL-235B-A22B-FP8", ModelSize(22e9, experts=True), 2.97 * 6000 / 4),
-    Measured("Qwen3.5-35B-A3B-FP8", ModelSize(3e9, experts=True), 5.0 * 6000),
+    Measured("Qwen3-VL-235B-A22B-FP8", ModelSize(22e9, experts=True), 3.12 * 6000 / 4),
+    Measured("Qwen3.5-35B-A3B-FP8", ModelSize(3e9, experts=True), 4.91 * 6000),
     Measured("Qwen3-VL-8B", ModelSize(8e9, experts=False), 3.91 * 6000),
 )
 

@@ -18,6 +18,10 @@ _HYBRID_STEP_TOKENS = 8704
 _MATCH_TOKENS = 16
 _SMALL_GRAPHS = (1, 2, 4, 8, 16, 24, *range(32, 128, 16), *range(128, 256, 32), *range(256, 768, 128))
 _GRAPH_SIZES = (*_SMALL_GRAPHS, *range(768, 4097, 256), *range(4608, _HYBRID_STEP_TOKENS + 1, 512))
+# In a step that fits a CUDA graph, FlashAttention 3 keeps its output for each split of the keys. vLLM does not count
+# that memory, which with its 32 splits would be 4 GiB for Qwen3.5-35B-A3B. The headroom has this much for it.
+_SPLITS_BYTES = 576 << 20
+_MOST_SPLITS = 32
 _MOST_IMAGES = 256
 _LEAST_PART_TOKENS = 4  # a time stamp, two markers and one patch
 
@@ -72,6 +76,16 @@ def engine_arguments(
         if isinstance(compilation, dict) and not any("cudagraph_capture_size" in name for name in compilation):
             step = theirs.get("max_num_batched_tokens")
             most = step if isinstance(step, int) else usual
-            compilation = {"cudagraph_capture_sizes": [size for size in _GRAPH_SIZES if size <= most], **compilation}
+            sizes = [size for size in _GRAPH_SIZES if size <= most]
+            compilation = {"cudagraph_capture_sizes": sizes, **compilation}
+            if isinstance(attention := theirs.get("attention_config", {}), dict):
+                splits = _attention_splits(config, max(sizes, default=1), float(theirs["tensor_parallel_size"]))
+                theirs["attention_config"] = {"flash_attn_max_num_splits_for_cuda_graph": splits, **attention}
         ours["compilation_config"] = compilation
     return ours | theirs
+
+
+def _attention_splits(config: Mapping[str, Any], step_tokens: int, ranks: float) -> int:
+    text = config.get("text_config", config)
+    width = text["num_attention_heads"] * text["head_dim"] if text.get("head_dim") else text.get("hidden_size", 1)
+    return max(1, min(_MOST_SPLITS, int(_SPLITS_BYTES * ranks / (4 * width * step_tokens))))  # in float32

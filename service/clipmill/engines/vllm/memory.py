@@ -16,7 +16,7 @@ _WORKING_BYTES = 4 << 30
 # With fewer clips than this, most of a step goes into reading the weights.
 _ENOUGH_CLIPS = 100
 _TEXT_TOKENS = 400  # of a clip's running questions and answers, on average
-# Outside vLLM's share of a card: CUDA's context, and what encoding a long clip takes beyond vLLM's trial run.
+# Outside vLLM's share of a card: CUDA's context, and what attention and a long clip take beyond vLLM's trial run.
 _UNCOUNTED_BYTES = 3328 << 20
 # NCCL's buffers and those of vLLM's own all-reduce. vLLM makes them before it starts to count.
 _COMMUNICATION_BYTES = 1 << 30
