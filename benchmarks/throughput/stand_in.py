@@ -71,7 +71,7 @@ _HYBRID_UNQUANTISED = (
     "mlp.shared_expert_gate",
     *(f"linear_attn.{name}" for name in ("conv1d", "in_proj_a", "in_proj_b")),
 )
-SHAPES = ("8b", "rank", "quarter-rank", "hybrid")
+SHAPES = ("8b", "rank", "hybrid")
 _CLAIMS = 8
 _PROSE = pydoc_data.topics.topics
 _TAG = json.dumps({"primary_category": "robot", "sub_tags": {"scenes": "a kitchen", "actions": "lifts a cup"}})
@@ -94,16 +94,15 @@ def write_model(folder, shape):
         fp8 = _fp8(_HYBRID_TEXT, _HYBRID_VISION, _HYBRID_UNQUANTISED)
         config = tiny_qwen.model_config(tokenizer, _HYBRID_TEXT, _HYBRID_VISION, [11, 11, 10], "Qwen3_5Moe", **fp8)
     else:
-        layers = _RANK_TEXT["num_hidden_layers"] // (1 if shape == "rank" else 4)
-        config = _rank(tokenizer, layers)
-        sizes = {"metadata": {"total_size": layers * _RANK_LAYER_BYTES + _EMBEDDING_BYTES}}
+        config = _rank(tokenizer)
+        sizes = {"metadata": {"total_size": _RANK_TEXT["num_hidden_layers"] * _RANK_LAYER_BYTES + _EMBEDDING_BYTES}}
         (folder / "model.safetensors.index.json").write_text(json.dumps(sizes))
     config.dtype = "bfloat16"
     config.save_pretrained(folder)
 
 
-def _rank(tokenizer, layers):
-    text = {**_RANK_TEXT, "num_hidden_layers": layers, "tie_word_embeddings": True}
+def _rank(tokenizer):
+    text = {**_RANK_TEXT, "tie_word_embeddings": True}
     fp8 = _fp8(text, _RANK_VISION, ["mlp.gate"])
     return tiny_qwen.model_config(
         tokenizer, text, _RANK_VISION, [24, 20, 20], "Qwen3VLMoe", tie_word_embeddings=True, **fp8
