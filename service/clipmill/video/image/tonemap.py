@@ -29,7 +29,8 @@ def to_bt709(rgb: NDArray[np.uint16], transfer: int, primaries: int) -> NDArray[
     if primaries in WIDE_PRIMARIES:
         light = np.maximum(light @ np.array(WIDE_PRIMARIES[primaries], np.float32).T, 0)
     if transfer not in (PQ, HLG):  # back along the same curve, by the light halfway between each two of 256 levels
-        return np.asarray(np.searchsorted(_light(transfer, 511)[1::2], light), np.uint8).reshape(rgb.shape)
+        by_root = np.searchsorted(_light(transfer, 511)[1::2], np.linspace(0, 1, 4096) ** 2).astype(np.uint8)
+        return np.asarray(by_root.take((np.sqrt(light) * 4095 + 0.5).astype(np.uint16), mode="clip")).reshape(rgb.shape)
     # All three channels are dimmed alike, so that highlights keep their hue.
     brightest = np.maximum(np.maximum(light[:, 0], light[:, 1]), np.maximum(light[:, 2], _KNEE))
     over = (brightest - _KNEE) / (1 - _KNEE)
