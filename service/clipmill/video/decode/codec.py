@@ -43,6 +43,7 @@ class Codec:
         self.faults = 0  # how many packets it has refused
         # Frames come out late and do not carry their proportions, so each change is kept with its packet's stamp.
         self._aspects: list[tuple[float, Fraction | None]] = [(-math.inf, None)]
+        self._latest_aspect: Fraction | None = None
 
     def skip_loop_filter(self) -> None:
         """Before the first packet: only the frames' order, times and sizes are wanted, not their pixels."""
@@ -86,8 +87,11 @@ class Codec:
             if count > errors and logged and (size := _OVERSIZE.match(logged[2])):
                 self._container.check_size(int(size[1]), int(size[2]))
         self._container.check_size(self.context.width, self.context.height)
-        if packet is not None and (aspect := self.context.sample_aspect_ratio) != self._aspects[-1][1]:
-            self._aspects.append((packet.pts or 0, aspect))
+        if packet is not None and (aspect := self.context.sample_aspect_ratio) != self._latest_aspect:
+            self._latest_aspect, coded = aspect, fraction(aspect)
+            # The container's word counts, unless the stream has changed its own since the start.
+            changed = coded if coded != self._container.coded_pixel_aspect else None
+            self._aspects.append((packet.pts or 0, changed))
         if self.faults:
             # FFmpeg often reports a lack of memory as invalid data. This raises MemoryError if that was the cause.
             np.empty(8 * self.pixels, np.uint8)
@@ -104,7 +108,6 @@ class Codec:
         return Decoded(number, frame, self.pixel_aspect(frame), orientation, self._container.presentation)
 
     def pixel_aspect(self, frame: VideoFrame) -> Fraction:
-        """The container's word counts, unless the stream has changed its own since the start."""
         stamp = math.inf if frame.pts is None else frame.pts
-        coded = fraction(next((aspect for since, aspect in reversed(self._aspects) if since <= stamp), None))
-        return coded if coded and coded != self._container.coded_pixel_aspect else self._container.pixel_aspect
+        changed = next(aspect for since, aspect in reversed(self._aspects) if since <= stamp)
+        return changed or self._container.pixel_aspect

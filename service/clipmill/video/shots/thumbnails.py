@@ -1,7 +1,7 @@
 """Small copies of consecutive frames, and how unlike any two of them are."""
 
 from functools import cache
-from typing import Any, cast
+from typing import Any
 
 import cv2
 import numpy as np
@@ -42,14 +42,18 @@ def write_thumbnail(frame: VideoFrame, yuv: Pixels) -> None:
             dst_color_range=ColorRange.JPEG,
             threads=1,
         )
-    # Scaling the planes in place costs far less than FFmpeg's scaler and `to_ndarray`.
-    luma, *chroma = cast(list[Pixels], [np.from_dlpack(plane) for plane in frame.planes])
+    # Scaling the planes in place costs far less than FFmpeg's scaler, `to_ndarray` or DLPack.
+    luma, *chroma = map(_pixels, frame.planes)
     grey = yuv[:HEIGHT]
     cv2.resize(cv2.resize(luma, _TWICE) if frame.width >= _LARGE_WIDTH else luma, (WIDTH, HEIGHT), grey)
     if frame.color_range != ColorRange.JPEG:
         cv2.LUT(grey, _FULL_RANGE, grey)
     for plane, colour in zip(chroma, yuv[HEIGHT:].reshape(2, HEIGHT // 2, -1), strict=True):
         cv2.resize(plane, (WIDTH // 2, HEIGHT // 2), colour)
+
+
+def _pixels(plane: Any) -> Pixels:
+    return np.ndarray((plane.height, plane.width), np.uint8, plane, 0, (plane.line_size, 1))
 
 
 def _shrink(pictures: Pixels, factor: int) -> Pixels:
