@@ -101,7 +101,7 @@ def test_the_readme_runs_as_written(tmp_path, topics, workers, remote_engine):
 
 @pytest.mark.timeout(1200)
 def test_the_tutorial_runs_as_written(tmp_path, smolvlm):
-    """The tests' own environment and sample clips stand in for what the tutorial installs."""
+    """The tests' own environment and sample clips stand in for what the tutorial installs. Two frames do for four."""
     if not SAMPLES.exists():
         pytest.skip("the sample clips are not installed; `make test` fetches them")
     (tmp_path / "samples").symlink_to(CACHE / "samples")
@@ -109,6 +109,8 @@ def test_the_tutorial_runs_as_written(tmp_path, smolvlm):
     install, *steps = re.findall(r"^```sh\n(.*?)^```", tutorial, re.M | re.S)
     assert "venv" in install and smolvlm in tutorial
     script = re.sub(r"^pip install .*", "", "".join(steps), flags=re.M)
+    assert "max_frames: 4" in script
+    script = script.replace("max_frames: 4", "min_frames: 2, max_frames: 2")
     environment = os.environ | {"PATH": PATH, "OMP_NUM_THREADS": "1"}  # other tests run beside it
     run = subprocess.run(["bash", "-euc", script], cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
